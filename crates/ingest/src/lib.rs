@@ -1,0 +1,1 @@
+//! Getting data in, exactly once: `COPY INTO`, volumes, and pipes from files, Kafka and HTTP.
