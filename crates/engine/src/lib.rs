@@ -20,6 +20,7 @@ pub mod extend;
 mod extension;
 mod files;
 mod inspect;
+pub mod intake;
 mod lake;
 mod procedure;
 pub mod protocol;
