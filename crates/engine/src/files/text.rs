@@ -126,7 +126,8 @@ impl PartitionStream for TextScan {
             blocking(move || scan.decode(&chunk?))
         };
         let chunks = futures::stream::poll_fn(move |context| receiver.poll_recv(context)).chain(died);
-        let batches = chunks.map(decode).buffered(context.session_config().target_partitions());
+        // A place is filled only when the next batch is asked for, so each thread needs two.
+        let batches = chunks.map(decode).buffered(2 * context.session_config().target_partitions());
         Box::pin(RecordBatchStreamAdapter::new(self.schema.clone(), batches.map_err(external)))
     }
 }

@@ -145,6 +145,9 @@ impl WriteExec {
         loop {
             let next = stream.lock().await.try_next().await.lift()?;
             let Some(mut batch) = next else { break };
+            // Giving up the lock wakes the next writer on this very thread, where no other thread may take it
+            // from. Encoding never waits, so this is also where a cancellation gets in.
+            tokio::task::yield_now().await;
             seen += batch.num_rows() as u64;
             if seen > ROWS_BEFORE_SHARING {
                 sharing.cancel();
@@ -161,8 +164,6 @@ impl WriteExec {
                 self.monitor.report(|progress| progress.rows_written += batch.num_rows() as u64);
             }
             sketcher.update(&batch)?;
-            // Encoding never waits, so nothing else would let a cancellation in.
-            tokio::task::yield_now().await;
         }
         sharing.cancel();
         let sketches = sketcher.finish();

@@ -11,7 +11,7 @@ use foldhash::HashSet;
 use foldhash::fast::FixedState;
 
 /// A dictionary pays if each value starts this many runs of rows, or is in this many rows.
-const RUNS_PER_VALUE: f64 = 2.0;
+const RUNS_PER_VALUE: f64 = 4.0;
 const ROWS_PER_VALUE: f64 = 16.0;
 /// What a dictionary spends on the length of a text or binary value.
 const LENGTH_BYTES: usize = 4;
