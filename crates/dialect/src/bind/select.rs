@@ -14,7 +14,7 @@ use super::naming::output_name;
 use super::scope::{Env, Output, Rel, Slot, Visibility};
 use super::window::SortKey;
 use super::{Binder, build, project, refuse};
-use crate::operators::condition;
+use crate::operators::{condition, ordered};
 use crate::relations::parts;
 use crate::value::Value;
 
@@ -192,7 +192,7 @@ impl Binder<'_> {
             let keys = order
                 .into_iter()
                 .zip(positions)
-                .map(|(key, at)| SortKey { value: rel.scope.slots[at].value(), ..key }.sort());
+                .map(|(key, at)| SortKey { value: ordered(rel.scope.slots[at].value()), ..key }.sort());
             let sort =
                 datafusion::logical_expr::Sort { expr: keys.collect(), input: rel.plan.into(), fetch: None };
             rel.plan = LogicalPlan::Sort(sort);

@@ -16,6 +16,7 @@ use super::scope::{Env, Scope};
 use super::{Binder, build};
 use crate::error::Ours;
 use crate::functions::{Modifiers, Window};
+use crate::operators::ordered;
 use crate::types::{CALENDAR, is_interval, is_moment};
 use crate::value::{Value, exprs};
 
@@ -45,14 +46,15 @@ impl Binder<'_> {
             WindowType::WindowSpec(spec) => inherited(spec, env.windows)?,
             WindowType::NamedWindow(name) => named(name, env.windows)?,
         };
-        let mut partition_by = exprs(self.exprs(&spec.partition_by, env)?);
+        let mut partition_by = exprs(self.exprs(&spec.partition_by, env)?.into_iter().map(ordered));
         partition_by.retain(|key| key.as_literal().is_none());
         let keys = self.sort_keys(&spec.order_by, env)?;
         let frame = match &spec.window_frame {
             Some(frame) => self.frame(frame, keys.first().map(|key| &key.value.ty))?,
             None => WindowFrame::new((!keys.is_empty()).then_some(false)),
         };
-        let mut order_by = keys.into_iter().map(SortKey::sort).collect();
+        let mut order_by =
+            keys.into_iter().map(|key| SortKey { value: ordered(key.value), ..key }.sort()).collect();
         frame.regularize_order_bys(&mut order_by).ours()?;
         Ok(Window { partition_by, order_by, frame })
     }

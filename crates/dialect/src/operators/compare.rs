@@ -1,7 +1,10 @@
 //! Comparisons. A constant takes the other side's type wherever that changes no answer, which
 //! leaves a bare column for pruning to read.
 
-use arrow::datatypes::DataType;
+use std::sync::Arc;
+
+use arrow::array::AsArray;
+use arrow::datatypes::{DataType, Float32Type, Float64Type};
 use datafusion::common::ScalarValue;
 use datafusion::logical_expr::{Expr, Like, Operator, binary_expr};
 use vatn_base::{Error, Result};
@@ -10,6 +13,26 @@ use crate::convert::{Mode, convert};
 use crate::kernel::Kernel;
 use crate::types::{as_decimal, common_type, common_type_of, is_text, type_name};
 use crate::value::{Value, exprs};
+
+/// A value to sort or partition by. Floats sort by their bits, which tell the two zeros apart, and NaNs too.
+pub(crate) fn ordered(value: Value) -> Value {
+    if !matches!(value.ty, DataType::Float32 | DataType::Float64) {
+        return value;
+    }
+    // Adding zero turns -0.0 into 0.0.
+    let plain = Kernel::arrays("ordered", value.ty.clone(), |args| {
+        Ok(match args[0].as_primitive_opt::<Float32Type>() {
+            Some(floats) => {
+                Arc::new(floats.unary::<_, Float32Type>(|x| if x.is_nan() { f32::NAN } else { x + 0.0 }))
+            }
+            None => {
+                let doubles = args[0].as_primitive::<Float64Type>();
+                Arc::new(doubles.unary::<_, Float64Type>(|x| super::one_nan(x + 0.0)))
+            }
+        })
+    });
+    plain.call(vec![value])
+}
 
 pub(crate) fn compare(op: Operator, left: Value, right: Value) -> Result<Value> {
     let ty =

@@ -10,7 +10,7 @@ mod temporal;
 use vatn_base::Error;
 
 pub(crate) use arithmetic::{Arithmetic, arithmetic, bitwise, negate, numeric, one_nan};
-pub(crate) use compare::{compare, in_list, like};
+pub(crate) use compare::{compare, in_list, like, ordered};
 pub(crate) use decimal::{decimal_kernel, divide_half_up};
 pub(crate) use guard::GuardFilters;
 pub(crate) use logic::{case, condition, connect, not};
