@@ -4,8 +4,10 @@ use std::fmt;
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
-use arrow::array::{BooleanArray, RecordBatch};
+use arrow::array::{Array, BooleanArray, RecordBatch};
+use arrow::buffer::BooleanBuffer;
 use arrow::datatypes::{DataType, Schema};
+use datafusion::common::cast::as_boolean_array;
 use datafusion::common::{Result, ScalarValue, internal_datafusion_err};
 use datafusion::logical_expr::{ColumnarValue, Operator};
 use datafusion::physical_expr::PhysicalExpr;
@@ -13,6 +15,12 @@ use datafusion::physical_expr::expressions::{BinaryExpr, lit};
 use parking_lot::RwLock;
 
 use crate::KeySet;
+
+/// The rows for which a condition is true, and so neither false nor NULL.
+pub fn true_rows(truth: &dyn Array) -> Result<BooleanBuffer> {
+    let truth = as_boolean_array(truth)?;
+    Ok(truth.nulls().map_or_else(|| truth.values().clone(), |nulls| truth.values() & nulls.inner()))
+}
 
 /// Where a join leaves one column's keys, once it has read its build side.
 #[derive(Debug, Clone, Default)]

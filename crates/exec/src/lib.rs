@@ -13,7 +13,7 @@ mod substitute;
 mod switches;
 mod window;
 
-pub use filter::{KeyFilter, KeySlot};
+pub use filter::{KeyFilter, KeySlot, true_rows};
 pub use join::JoinExec;
 pub use keys::KeySet;
 pub use shared::{SharedExec, SharedRows};

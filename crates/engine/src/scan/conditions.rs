@@ -2,10 +2,9 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, RecordBatch, RecordBatchOptions};
+use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions};
 use arrow::buffer::BooleanBuffer;
 use arrow::datatypes::{Schema, SchemaRef};
-use datafusion::common::cast::as_boolean_array;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::error::Result;
 use datafusion::logical_expr::Operator;
@@ -16,7 +15,7 @@ use datafusion::physical_expr::expressions::{
 use datafusion::physical_expr::scalar_subquery::ScalarSubqueryExpr;
 use datafusion::physical_expr::utils::collect_columns;
 use datafusion::physical_expr::{PhysicalExprRef, conjunction};
-use vatn_exec::{KeyFilter, Optimization};
+use vatn_exec::{KeyFilter, Optimization, true_rows};
 
 use super::source::Source;
 
@@ -135,9 +134,7 @@ impl Condition {
     pub(super) fn test(&self, columns: Vec<ArrayRef>, rows: usize) -> Result<BooleanBuffer> {
         let options = RecordBatchOptions::new().with_row_count(Some(rows));
         let batch = RecordBatch::try_new_with_options(self.own_schema.clone(), columns, &options)?;
-        let truth = self.own.evaluate(&batch)?.into_array_of_size(rows)?;
-        let truth = as_boolean_array(&truth)?;
-        Ok(truth.nulls().map_or_else(|| truth.values().clone(), |nulls| truth.values() & nulls.inner()))
+        true_rows(&self.own.evaluate(&batch)?.into_array_of_size(rows)?)
     }
 }
 

@@ -10,7 +10,6 @@ use arrow::buffer::{BooleanBuffer, NullBuffer};
 use arrow::compute::kernels::cmp::not_distinct;
 use arrow::compute::{BatchCoalescer, SortOptions, take};
 use arrow::datatypes::SchemaRef;
-use datafusion::common::cast::as_boolean_array;
 use datafusion::common::{DataFusionError, JoinSide, JoinType, Result};
 use datafusion::execution::TryEmitter;
 use datafusion::physical_plan::joins::utils::ColumnIndex;
@@ -229,9 +228,7 @@ impl Prober {
             let (rows, sides) = (pairs.build.len(), pairs.sides(&table.columns, batch.columns()));
             let joined = assemble(filter.schema(), filter.column_indices(), rows, sides, no_marks)?;
             let holds = filter.expression().evaluate(&joined)?.into_array(rows)?;
-            let holds = as_boolean_array(&holds)?;
-            pairs = pairs
-                .keep(&holds.nulls().map_or(holds.values().clone(), |nulls| holds.values() & nulls.inner()));
+            pairs = pairs.keep(&crate::true_rows(&holds)?);
         }
         if self.spec.singles(JoinSide::Left).is_some() {
             for row in &pairs.build {

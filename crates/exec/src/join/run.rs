@@ -20,7 +20,8 @@ use super::JoinExec;
 use super::probe::Prober;
 use super::spec::{Side, Spec};
 use super::spill::{Part, Splitter};
-use super::table::{Gathered, Table, compact};
+use super::table::{Gathered, Table};
+use crate::memory::compact;
 
 struct Run {
     join: JoinExec,
@@ -138,8 +139,7 @@ impl Run {
     }
 
     fn take_in(&self, intake: &Mutex<Intake>, batch: RecordBatch) -> Result<()> {
-        let batch = self.spec.build.cut(&batch)?;
-        let batch = RecordBatch::try_new(batch.schema(), batch.columns().iter().map(compact).collect())?;
+        let batch = compact(self.spec.build.cut(&batch)?)?;
         let mut intake = intake.lock();
         if let Some(splitter) = intake.splitter.clone() {
             drop(intake);

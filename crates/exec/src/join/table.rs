@@ -12,6 +12,7 @@ use datafusion::physical_plan::spill::get_record_batch_memory_size;
 use super::codes::Coder;
 use super::index::Index;
 use super::spec::Spec;
+use crate::memory::compact_column;
 use crate::{KeySet, KeySlot};
 
 /// What a row needs while it is indexed, besides its values.
@@ -20,31 +21,12 @@ const INDEX_BYTES: usize = 24;
 const GRANTED_BYTES: usize = 2 << 20;
 /// Rows are numbered in 32 bits.
 const MOST_ROWS: usize = 1 << 31;
-/// Each batch that takes strings from a column copies its list of buffers.
-const MOST_BUFFERS: usize = 64;
 
 /// The build side's rows so far, and the memory that their table will need.
 pub(super) struct Gathered {
     batches: Vec<RecordBatch>,
     rows: usize,
     memory: MemoryReservation,
-}
-
-/// Copies out strings that keep much larger buffers alive, as those do that a filter has left.
-pub(super) fn compact(column: &ArrayRef) -> ArrayRef {
-    let is_wasteful = |buffers: &[arrow::buffer::Buffer], used: usize| {
-        buffers.len() > MOST_BUFFERS
-            || buffers.iter().map(|buffer| buffer.capacity()).sum::<usize>() > 2 * used
-    };
-    match (column.as_string_view_opt(), column.as_binary_view_opt()) {
-        (Some(text), _) if is_wasteful(text.data_buffers(), text.total_buffer_bytes_used()) => {
-            Arc::new(text.gc())
-        }
-        (_, Some(bytes)) if is_wasteful(bytes.data_buffers(), bytes.total_buffer_bytes_used()) => {
-            Arc::new(bytes.gc())
-        }
-        _ => column.clone(),
-    }
 }
 
 /// A slice of a large batch is charged for its own rows, since the table copies it.
@@ -107,7 +89,7 @@ impl Table {
         let whole = parts.into_iter().zip(spec.build.schema.fields()).map(|(part, field)| {
             Ok(match part.iter().map(AsRef::as_ref).collect::<Vec<_>>().as_slice() {
                 [] => new_empty_array(field.data_type()),
-                arrays => compact(&concat(arrays)?),
+                arrays => compact_column(&concat(arrays)?),
             })
         });
         let mut columns = whole.collect::<Result<Vec<_>>>()?;

@@ -18,6 +18,8 @@ pub use pool::Budget;
 
 /// How many sorted runs are merged at once.
 pub(crate) const MERGE_WIDTH: usize = 32;
+/// Each batch that takes strings from a column copies its list of buffers.
+const MOST_BUFFERS: usize = 64;
 
 /// The memory and the spill files of one session. Without a folder, those go to the system's.
 pub fn runtime(
@@ -37,16 +39,23 @@ pub fn runtime(
 
 /// The same rows, fit to be kept: a few strings no longer hold on to the large buffers that they came in.
 pub fn compact(batch: RecordBatch) -> Result<RecordBatch> {
-    let columns = batch.columns().iter().map(|column| match column.data_type() {
-        DataType::Utf8View => compact_views(column.as_string_view()).unwrap_or_else(|| column.clone()),
-        DataType::BinaryView => compact_views(column.as_binary_view()).unwrap_or_else(|| column.clone()),
-        _ => column.clone(),
-    });
+    let columns = batch.columns().iter().map(compact_column).collect();
     let options = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
-    Ok(RecordBatch::try_new_with_options(batch.schema(), columns.collect(), &options)?)
+    Ok(RecordBatch::try_new_with_options(batch.schema(), columns, &options)?)
+}
+
+pub(crate) fn compact_column(column: &ArrayRef) -> ArrayRef {
+    let compacted = match column.data_type() {
+        DataType::Utf8View => compact_views(column.as_string_view()),
+        DataType::BinaryView => compact_views(column.as_binary_view()),
+        _ => None,
+    };
+    compacted.unwrap_or_else(|| column.clone())
 }
 
 fn compact_views<T: ByteViewType>(array: &GenericByteViewArray<T>) -> Option<ArrayRef> {
-    let held: usize = array.data_buffers().iter().map(|buffer| buffer.capacity().max(buffer.len())).sum();
-    (held > 0 && held > 2 * array.total_buffer_bytes_used()).then(|| Arc::new(array.gc()) as ArrayRef)
+    let buffers = array.data_buffers();
+    let held: usize = buffers.iter().map(|buffer| buffer.capacity().max(buffer.len())).sum();
+    let is_wasteful = held > 0 && held > 2 * array.total_buffer_bytes_used();
+    (is_wasteful || buffers.len() > MOST_BUFFERS).then(|| Arc::new(array.gc()) as ArrayRef)
 }
