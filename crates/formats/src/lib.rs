@@ -11,11 +11,15 @@ mod csv;
 mod json;
 mod layout;
 mod options;
+mod records;
+mod reject;
 mod source;
 mod value;
 mod write;
 
 pub use layout::{Chunks, DecodeError, Layout, Sampling};
 pub use options::ReadOptions;
-pub use source::{Chunk, Compression, Encoder, Format, Input};
+pub use records::{RecordDecoder, Split};
+pub use reject::{Decoded, NewColumns, Policy, Reject};
+pub use source::{Chunk, Compression, Encoder, Format, Input, Seeker};
 pub use write::{TextFormat, TextWriter, WriteOptions, display_column, json_column};

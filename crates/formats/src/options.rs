@@ -4,7 +4,7 @@ use encoding_rs::Encoding;
 use vatn_base::{Error, Result};
 
 use crate::value::{Mark, Pattern};
-use crate::{Compression, Format};
+use crate::{Compression, Format, Policy};
 
 /// The longest record, unless `max_record_size` says otherwise.
 const MAX_RECORD_BYTES: usize = 64 << 20;
@@ -24,6 +24,16 @@ const TEXT_OPTIONS: &[&str] = &[
     "sample_size",
     "max_record_size",
 ];
+
+/// A format's name in errors, and its options.
+fn options_of(format: Format) -> (&'static str, Vec<&'static str>) {
+    match format {
+        Format::Csv => ("CSV", [CSV_OPTIONS, TEXT_OPTIONS].concat()),
+        Format::Json => ("JSON", TEXT_OPTIONS.to_vec()),
+        Format::Log => ("a log", TEXT_OPTIONS.to_vec()),
+        Format::Parquet => ("Parquet", Vec::new()),
+    }
+}
 
 /// What the user said about the files. Whatever is left unsaid is sniffed.
 #[derive(Clone, Debug, Default)]
@@ -45,15 +55,22 @@ pub struct ReadOptions {
     pub(crate) all_text: bool,
     pub(crate) sample_bytes: Option<usize>,
     max_record_bytes: Option<usize>,
+    pub(crate) policy: Policy,
 }
 
 impl ReadOptions {
+    /// Whether `name` is, in any of its spellings, an option for reading `format`.
+    pub fn knows(format: Format, name: &str) -> bool {
+        Setting::new(name, "", &options_of(format).1, "").is_ok()
+    }
+
+    #[must_use]
+    pub fn with_policy(self, policy: Policy) -> Self {
+        Self { policy, ..self }
+    }
+
     pub fn parse(format: Format, options: &[(String, String)]) -> Result<Self> {
-        let (label, known) = match format {
-            Format::Csv => ("CSV", [CSV_OPTIONS, TEXT_OPTIONS].concat()),
-            Format::Json => ("JSON", TEXT_OPTIONS.to_vec()),
-            Format::Parquet => ("Parquet", Vec::new()),
-        };
+        let (label, known) = options_of(format);
         let mut parsed = Self::default();
         for (name, value) in options {
             let option = Setting::new(name, value, &known, &format!("reading {label}"))?;

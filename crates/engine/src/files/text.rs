@@ -39,10 +39,14 @@ pub(super) fn shown_name(file: &vatn_storage::Location) -> String {
 pub(super) fn input(session: &Session, file: &FileInfo) -> Input {
     let (storage, runtime, opened) =
         (session.lake.storage().clone(), tokio::runtime::Handle::current(), file.clone());
+    let (ranged, waiting, location) = (storage.clone(), runtime.clone(), file.location.clone());
     Input {
         name: shown_name(&file.location),
-
         size: file.size,
+        modified: Some(file.modified_ms.saturating_mul(1000)),
+        read_at: Some(Arc::new(move |range| {
+            waiting.block_on(ranged.read_range(&location, range)).map_err(std::io::Error::other)
+        })),
         open: Arc::new(move || Ok(Box::new(BlockingReader::open(&storage, &runtime, &opened)?))),
     }
 }

@@ -18,7 +18,7 @@ pub(crate) use plan::{Column, Members, Shape, distinct_names};
 
 use crate::source::{Cutter, Syntax};
 use crate::value::{Customs, Rules};
-use crate::{Chunk, Format, Input, ReadOptions, csv, json};
+use crate::{Chunk, Decoded, Format, Input, ReadOptions, Reject, csv, json};
 
 pub(crate) const MAX_COLUMNS: usize = 10_000;
 const CHUNK_BYTES: usize = 2 << 20;
@@ -163,6 +163,17 @@ impl Layout {
                 .with_hint("pass sample_size => 'all' to look at every row first, or all_text => true"),
         };
         Err(DecodeError { error, widened: Some(widened) })
+    }
+
+    /// As [`decode`](Self::decode), but under a policy of quarantine bad rows are rejects.
+    pub fn decode_rows(&self, chunk: &Chunk, projection: Option<&[usize]>) -> Result<Decoded, DecodeError> {
+        let batch = self.decode(chunk, projection)?;
+        Ok(Decoded { origins: (0..batch.num_rows() as u32).collect(), batch, rejects: Vec::new() })
+    }
+
+    /// The place and raw bytes of some rows of the batch that `chunk` gave. The caller adds why it refuses them.
+    pub fn rejects_for(&self, _chunk: &Chunk, _rows: &[usize]) -> Result<Vec<Reject>> {
+        Err(Error::unsupported("rows cannot be traced yet"))
     }
 
     /// An error comes with whether another layout might avoid it.

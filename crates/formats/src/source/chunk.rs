@@ -23,6 +23,11 @@ pub struct Chunk {
 }
 
 impl Chunk {
+    /// Which of the layout's inputs it is from.
+    pub fn file(&self) -> usize {
+        self.file
+    }
+
     /// The stored bytes that were consumed for this chunk. They sum to the sizes of the inputs.
     pub fn input_bytes(&self) -> u64 {
         self.input_bytes

@@ -44,7 +44,7 @@ impl Compression {
         }))
     }
 
-    pub(super) fn from_magic(head: &[u8]) -> Self {
+    pub fn from_magic(head: &[u8]) -> Self {
         match head {
             [0x1f, 0x8b, ..] => Self::Gzip,
             // The second is a skippable frame, which parallel compressors put first.
@@ -56,7 +56,7 @@ impl Compression {
     }
 
     /// Reads every member or frame, since `cat a.gz b.gz` is a valid file.
-    pub(super) fn decoder(self, stored: impl Read + Send + 'static) -> io::Result<Box<dyn Read + Send>> {
+    pub fn decoder(self, stored: impl Read + Send + 'static) -> io::Result<Box<dyn Read + Send>> {
         Ok(match self {
             Self::None => Box::new(stored),
             Self::Gzip => Box::new(flate2::read::MultiGzDecoder::new(stored)),

@@ -12,6 +12,7 @@ const PROBE_BYTES: usize = 4096;
 pub enum Format {
     Csv,
     Json,
+    Log,
     Parquet,
 }
 
@@ -45,9 +46,10 @@ impl Format {
         match name.to_ascii_lowercase().as_str() {
             "csv" | "tsv" => Ok(Self::Csv),
             "json" | "jsonl" | "ndjson" => Ok(Self::Json),
+            "log" => Ok(Self::Log),
             "parquet" => Ok(Self::Parquet),
             _ => Err(Error::unsupported(format!("the format {name:?} is not supported"))
-                .with_hint("use csv, json or parquet")),
+                .with_hint("use csv, json, log or parquet")),
         }
     }
 }

@@ -12,6 +12,10 @@ use crate::ReadOptions;
 
 /// How much of a file's start decides its encoding.
 pub(super) const HEAD_BYTES: usize = 1 << 20;
+/// How many times its stored size a file may expand to, unless `max_expansion` says otherwise.
+pub(crate) const MAX_EXPANSION: u64 = 1000;
+/// Up to this size a file may expand by any factor.
+pub(super) const EXPANSION_GRACE_BYTES: u64 = 256 << 20;
 
 /// How a file's text is stored.
 #[derive(Clone, Copy, Debug)]
@@ -39,11 +43,11 @@ impl Read for Stored {
     }
 }
 
-fn wrapped(error: &io::Error) -> Option<Error> {
+pub(crate) fn wrapped(error: &io::Error) -> Option<Error> {
     error.get_ref()?.downcast_ref::<Error>().cloned()
 }
 
-fn unreadable(name: &str, error: &io::Error) -> Error {
+pub(crate) fn unreadable(name: &str, error: &io::Error) -> Error {
     let message = format!("cannot read {name}");
     wrapped(error).unwrap_or_else(|| match error.kind() {
         io::ErrorKind::NotFound => Error::not_found(message).because(error),

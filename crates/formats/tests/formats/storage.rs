@@ -129,8 +129,8 @@ fn the_stores_own_error_passes_through_the_codec() {
         let open = Arc::new(move || {
             Ok(Box::new(Cursor::new(start.clone()).chain(Cancelled)) as Box<dyn Read + Send>)
         });
-        assert_eq!(input(Input { name: "a".into(), size: 99, open }).error(), Error::cancelled());
+        assert_eq!(input(Input { size: 99, open, ..Input::from_bytes("a", []) }).error(), Error::cancelled());
     }
     let open = Arc::new(|| Err(io::ErrorKind::NotFound.into()));
-    assert_eq!(input(Input { name: "a".into(), size: 0, open }).error().kind(), ErrorKind::NotFound);
+    assert_eq!(input(Input { open, ..Input::from_bytes("a", []) }).error().kind(), ErrorKind::NotFound);
 }
