@@ -28,7 +28,7 @@ pub const SPARK_JARS: Tool = Tool {
            org.apache.iceberg:iceberg-aws-bundle:1.12.0",
 };
 
-const TOOLS: [Tool; 9] = [
+const TOOLS: [Tool; 10] = [
     PYTHON,
     SPARK_JARS,
     Tool { name: "minio", installer: Installer::Conda, pins: "minio-server=2025.01.20.14.49.07" },
@@ -37,6 +37,7 @@ const TOOLS: [Tool; 9] = [
     Tool { name: "azurite", installer: Installer::Npm, pins: "azurite@3.35.0" },
     Tool { name: "jdbc", installer: Installer::Maven, pins: "org.postgresql:postgresql:42.7.15" },
     Tool { name: "flink", installer: Installer::Maven, pins: include_str!("../jars/flink.txt") },
+    Tool { name: "kafka", installer: Installer::Maven, pins: include_str!("../jars/kafka.txt") },
     Tool { name: "kit", installer: Installer::Maven, pins: include_str!("../jars/kit.txt") },
 ];
 

@@ -33,7 +33,7 @@ def free_port() -> int:
 @contextlib.contextmanager
 def serve(
     command: Sequence[str | Path], variables: Mapping[str, str], probe: Callable[[], object], **options: Any
-) -> Iterator[None]:
+) -> Iterator[subprocess.Popen[bytes]]:
     """Runs a server, and enters once `probe` no longer raises."""
     with tempfile.TemporaryFile("w+") as log:
         server = subprocess.Popen(
@@ -57,7 +57,7 @@ def serve(
                         log.seek(0)
                         raise RuntimeError(f"{command[0]} did not start:\n{log.read()}") from error
                     time.sleep(0.1)
-            yield
+            yield server
         finally:
             watchdog.kill()
             watchdog.communicate()
