@@ -5,9 +5,9 @@ use uuid::Uuid;
 use vatn_base::{Error, ErrorKind, Result, fold};
 
 use crate::database::database_error;
-use crate::{Catalog, CommitNumber, Lease, Object, ObjectId, PinId};
+use crate::{Catalog, CommitNumber, Kind, Lease, Move, Object, ObjectId, PinId, Tally};
 
-const PRESENT: i64 = i64::MAX;
+pub(crate) const PRESENT: i64 = i64::MAX;
 /// The log keeps 90 days, and at most a million commits.
 const LOG_AGE_MS: i64 = 90 * 86_400_000;
 const LOG_LENGTH: i64 = 1_000_000;
@@ -40,6 +40,8 @@ pub struct Commit {
     pub pin: Option<PinId>,
     /// The claim under which background work commits.
     pub lease: Option<Lease>,
+    pub moves: Vec<Move>,
+    pub tallies: Vec<Tally>,
 }
 
 impl Catalog {
@@ -106,6 +108,18 @@ async fn apply(db: &mut AnyConnection, commit: &Commit) -> Result<CommitNumber> 
     }
     for edit in &commit.edits {
         check_tree(db, edit).await?;
+    }
+    crate::positions::apply(db, &commit.moves, number).await?;
+    for edit in &commit.edits {
+        match edit {
+            Edit::Create(pipe) if pipe.kind == Kind::Pipe => crate::pipes::admit(db, pipe.id).await,
+            Edit::Drop(pipe) if pipe.kind == Kind::Pipe => crate::pipes::forget(db, pipe.id).await,
+            _ => Ok(()),
+        }
+        .map_err(database_error)?;
+    }
+    for tally in &commit.tallies {
+        crate::pipes::add(db, tally, time_ms).await.map_err(database_error)?;
     }
     for (object, files) in &commit.garbage {
         let files = files.as_ref().map(|files| serde_json::Value::from(files.as_slice()).to_string());
@@ -219,5 +233,6 @@ async fn trim(db: &mut AnyConnection, number: i64, time_ms: i64) -> sqlx::Result
     sqlx::query("DELETE FROM commits WHERE number < $1").bind(oldest).execute(&mut *db).await?;
     let states = "DELETE FROM object_versions WHERE until_commit <= $1 AND NOT EXISTS \
         (SELECT 1 FROM objects o WHERE o.id = object_id AND o.dropped_commit = until_commit)";
-    sqlx::query(states).bind(oldest).execute(db).await.map(drop)
+    sqlx::query(states).bind(oldest).execute(&mut *db).await?;
+    crate::positions::trim(db, oldest, time_ms).await
 }

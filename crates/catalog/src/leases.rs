@@ -13,7 +13,32 @@ pub struct Lease {
     pub fence: i64,
 }
 
+/// Who has claimed some work, and until when.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Claim {
+    pub lease: Lease,
+    pub holder: String,
+    pub expires_ms: i64,
+}
+
 impl Catalog {
+    /// The last claim on the work called `name`, even if it has ended.
+    pub async fn claim_on(&self, name: &str) -> Result<Option<Claim>> {
+        let query = sqlx::query_as("SELECT holder, fence, expires_ms FROM leases WHERE name = $1").bind(name);
+        let row = query.fetch_optional(&self.quick).await.map_err(database_error)?;
+        let lease = |fence| Lease { name: name.to_owned(), fence };
+        Ok(row.map(|(holder, fence, expires_ms)| Claim { lease: lease(fence), holder, expires_ms }))
+    }
+
+    /// Takes work from its holder, whose commits fail from then on, unless another has taken it first.
+    pub async fn take_over(&self, from: &Lease, holder: &str, expires_ms: i64) -> Result<Option<Lease>> {
+        let take = "UPDATE leases SET holder = $1, fence = fence + 1, expires_ms = $2 \
+            WHERE name = $3 AND fence = $4";
+        let take = sqlx::query(take).bind(holder).bind(expires_ms).bind(&from.name).bind(from.fence);
+        let is_taken = take.execute(&self.durable).await.map_err(database_error)?.rows_affected() == 1;
+        Ok(is_taken.then(|| Lease { name: from.name.clone(), fence: from.fence + 1 }))
+    }
+
     /// Claims the work called `name`, unless another claim on it still runs.
     pub async fn acquire_lease(
         &self,

@@ -42,6 +42,8 @@ pub enum Family {
     Grant,
     Storage,
     Catalog,
+    Pipe,
+    Volume,
 }
 
 impl Family {
@@ -54,6 +56,8 @@ impl Family {
             Self::Grant => "grant",
             Self::Storage => "storage",
             Self::Catalog => "catalog",
+            Self::Pipe => "pipe",
+            Self::Volume => "volume",
         }
     }
 }
@@ -69,10 +73,12 @@ pub enum Kind {
     Grant,
     Storage,
     Catalog,
+    Pipe,
+    Volume,
 }
 
 impl Kind {
-    pub(crate) const ALL: [Self; 9] = [
+    pub(crate) const ALL: [Self; 11] = [
         Self::Namespace,
         Self::Table,
         Self::View,
@@ -82,6 +88,8 @@ impl Kind {
         Self::Grant,
         Self::Storage,
         Self::Catalog,
+        Self::Pipe,
+        Self::Volume,
     ];
 
     pub fn as_str(self) -> &'static str {
@@ -95,6 +103,8 @@ impl Kind {
             Self::Grant => "grant",
             Self::Storage => "storage",
             Self::Catalog => "catalog",
+            Self::Pipe => "pipe",
+            Self::Volume => "volume",
         }
     }
 
@@ -107,6 +117,8 @@ impl Kind {
             Self::Grant => Family::Grant,
             Self::Storage => Family::Storage,
             Self::Catalog => Family::Catalog,
+            Self::Pipe => Family::Pipe,
+            Self::Volume => Family::Volume,
         }
     }
 }

@@ -41,6 +41,7 @@ pub const ADMIN: &str = "admin";
 pub async fn assemble(mut options: LakeOptions) -> Result<Lake> {
     vatn_govern::plug(&mut options.extensions);
     vatn_flow::plug(&mut options.extensions);
+    vatn_ingest::plug(&mut options.extensions);
     Lake::open(options).await
 }
 

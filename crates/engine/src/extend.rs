@@ -9,3 +9,4 @@ pub use crate::procedure::{Arguments, Procedure, files_to_rewrite};
 pub use crate::session::access::{ADMIN, Authority, Grants, Privilege, Proof, Rights, owner_key};
 pub use crate::session::{Action, Resource};
 pub use crate::syntax::{Rule, Running, Statement, Syntax, boxed, spell};
+pub use crate::transaction::Break;

@@ -37,13 +37,14 @@ pub(crate) mod stored {
     pub(crate) const GRANTED_BY: &str = "granted-by";
 }
 
-pub(crate) const PRIVILEGES: [Privilege; 14] = [
+pub(crate) const PRIVILEGES: [Privilege; 15] = [
     Privilege::ReadFiles,
     Privilege::WriteFiles,
     Privilege::Location,
     Privilege::RegisterTable,
     Privilege::CreateCatalog,
     Privilege::CreateStorage,
+    Privilege::CreatePipe,
     Privilege::Usage,
     Privilege::Create,
     Privilege::Select,

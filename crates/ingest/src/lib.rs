@@ -1,1 +1,9 @@
 //! Getting data in, exactly once: `COPY INTO`, volumes, and pipes from files, Kafka and HTTP.
+
+pub mod pipe;
+pub mod rejects;
+
+/// Every kind of source.
+const CONNECTORS: &[&dyn pipe::Connector] = &[];
+
+pub fn plug(_extensions: &mut vatn_engine::Extensions) {}

@@ -34,6 +34,8 @@ fn commit(now_ms: i64, edits: Vec<Edit>) -> Commit {
         garbage_due_ms: 0,
         pin: None,
         lease: None,
+        moves: vec![],
+        tallies: vec![],
     }
 }
 

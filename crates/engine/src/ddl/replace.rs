@@ -72,6 +72,7 @@ impl Session {
             Ok(updates)
         };
         let open = self.transaction.edit(old, edit).await?;
+        self.transaction.mark_replaced(&open.object);
         let mut rows = None;
         if let Some(plan) = plan {
             let plan = align(plan, open.table.metadata.schema(), &Given::InOrder, &[], self.zone())?;

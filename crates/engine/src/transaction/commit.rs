@@ -8,8 +8,9 @@ use vatn_base::{Error, ErrorKind, Result};
 use vatn_catalog::{Catalog, Commit, CommitNumber, Edit, Object, ObjectId, Pointer};
 use vatn_storage::{Faults, Location, Storage};
 use vatn_table::write::NewFiles;
-use vatn_table::{STATISTICS_SUFFIX, Table, properties};
+use vatn_table::{MAIN, STATISTICS_SUFFIX, Table, properties};
 
+use super::positions::{BREAK, Break};
 use super::{Pending, Step, Transaction, is_temporary};
 use crate::lake::Turn;
 
@@ -26,9 +27,13 @@ async fn store(storage: &Storage, unwritten: Unwritten, written: &NewFiles) -> R
     storage.write_all(unwritten.files, unwritten.unsynced).await
 }
 
-/// The table after `steps`, and the last step's files, which are yet to be stored.
-async fn stage(mut table: Table, steps: &[Step], written: &NewFiles) -> Result<(Table, Unwritten)> {
-    let mut unwritten = Unwritten::default();
+/// The table after `steps`, the last step's files, which are yet to be stored, and the steps' last break.
+async fn stage(
+    mut table: Table,
+    steps: &[Step],
+    written: &NewFiles,
+) -> Result<(Table, Unwritten, Option<Break>)> {
+    let (mut unwritten, mut broken) = (Unwritten::default(), None);
     for step in steps {
         store(&table.io.storage, std::mem::take(&mut unwritten), written).await?;
         let now = table.io.ambient.now_ms();
@@ -42,13 +47,21 @@ async fn stage(mut table: Table, steps: &[Step], written: &NewFiles) -> Result<(
                 staged.updates
             }
         };
+        let before = table.metadata.head(MAIN);
         table = table.updated(updates, now)?;
+        let after = table.metadata.head(MAIN);
+        if matches!(step, Step::Edit(_))
+            && before.is_some()
+            && table.metadata.snapshots_between(before, after).is_none()
+        {
+            broken = Some(Break::WentTo(after));
+        }
     }
-    Ok((table, unwritten))
+    Ok((table, unwritten, broken))
 }
 
 pub(super) async fn replay(table: Table, steps: &[Step], written: &NewFiles) -> Result<Table> {
-    let (table, unwritten) = stage(table, steps, written).await?;
+    let (table, unwritten, _) = stage(table, steps, written).await?;
     store(&table.io.storage, unwritten, written).await?;
     Ok(table)
 }
@@ -122,7 +135,11 @@ impl Transaction {
             }
         }
         let mut landed = None;
-        if self.pending.values().any(|pending| !is_temporary(&pending.object)) {
+        // The positions of a temporary table would outlive it.
+        self.riders.moves.retain(|(owner, _), _| !temporary.contains_key(owner));
+        if self.pending.values().any(|pending| !is_temporary(&pending.object))
+            || !self.riders.moves.is_empty()
+        {
             landed = Some(self.race(operation).await?);
         }
         self.temporary = temporary;
@@ -159,7 +176,9 @@ impl Transaction {
                     garbage: attempt.garbage.clone(),
                     garbage_due_ms: grace_ms.map_or(0, |grace| lake.ambient().now_ms().saturating_add(grace)),
                     pin: pin.as_ref().map(|pin| pin.id),
-                    lease: self.mandate.as_ref().map(|mandate| mandate.lease.clone()),
+                    lease: self.lease.clone(),
+                    moves: self.riders.moves.values().cloned().collect(),
+                    tallies: self.riders.tallies.clone(),
                 };
                 match send(catalog, &commit, lake.faults()).await {
                     Err(e) if e.kind() == ErrorKind::Conflict && is_stale(catalog, &commit.edits).await? => {
@@ -197,6 +216,8 @@ impl Transaction {
         if self.validates_reads {
             attempt.edits.extend(self.validate_other_tables().await?.into_iter().map(Edit::Expect));
         }
+        let expected = self.expectations(&attempt.edits).await?;
+        attempt.edits.extend(expected);
         Ok(())
     }
 
@@ -248,7 +269,10 @@ impl Transaction {
         written: &NewFiles,
     ) -> Result<Vec<String>> {
         let steps = pending.steps_after_validation();
-        let (table, mut unwritten) = stage(start.clone(), &steps, written).await?;
+        let (table, mut unwritten, broken) = stage(start.clone(), &steps, written).await?;
+        if let Some(broken) = pending.replaced.then_some(Break::Replaced).or(broken) {
+            object.properties.insert(BREAK.to_owned(), broken.mark(self.lake.ambient().uuid()));
+        }
         let mut metadata = Arc::unwrap_or_clone(table.metadata);
         metadata.forget_steps_since(&start.metadata);
         let mut folder = start.paths.folder().clone();

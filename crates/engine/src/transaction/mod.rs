@@ -4,6 +4,7 @@
 
 mod commit;
 mod names;
+mod positions;
 mod remote;
 pub(crate) mod restore;
 pub(crate) mod statements;
@@ -15,11 +16,12 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use uuid::Uuid;
 use vatn_base::{Error, Result, same_name};
-use vatn_catalog::{Catalog, CommitNumber, Family, Kind, Object, ObjectId};
+use vatn_catalog::{Catalog, CommitNumber, Family, Kind, Lease, Object, ObjectId};
 use vatn_table::write::NewFiles;
 use vatn_table::{Change, Predicate, ScanTask, SnapshotId, Table, Update};
 
 pub(crate) use names::{CATALOG, Listing, OpenTable, RESERVED_NAMESPACES};
+pub use positions::Break;
 pub(crate) use remote::{RemoteNamespace, Start};
 
 use crate::lake::{Lake, Pin, Turn};
@@ -48,6 +50,7 @@ struct Pending {
     base: Option<Object>,
     object: Object,
     dropped: bool,
+    replaced: bool,
     /// Paths inside its home that it gives up, or `Some(None)` for all of it.
     garbage: Option<Option<Vec<String>>>,
     /// The table before the steps.
@@ -79,7 +82,7 @@ struct Moment {
 }
 
 /// The transaction's changes before a statement, to go back to if it fails.
-pub struct Savepoint(BTreeMap<ObjectId, Pending>);
+pub struct Savepoint(BTreeMap<ObjectId, Pending>, positions::Riders);
 
 pub(crate) struct Transaction {
     lake: Lake,
@@ -87,6 +90,7 @@ pub(crate) struct Transaction {
     pub(crate) learnt: crate::session::access::Learnt,
     /// Set while the session maintains a table.
     pub(crate) mandate: Option<Mandate>,
+    lease: Option<Lease>,
     /// A turn to commit that the running statement has taken ahead of time, for as long as it holds it.
     pub(crate) early_turn: std::sync::Weak<Turn>,
     explicit: bool,
@@ -95,6 +99,7 @@ pub(crate) struct Transaction {
     as_of_ms: Option<i64>,
     moment: Option<Moment>,
     pending: BTreeMap<ObjectId, Pending>,
+    riders: positions::Riders,
     temporary: BTreeMap<ObjectId, (Object, Option<Table>)>,
     temporary_folder: Option<tempfile::TempDir>,
     remotes: remote::Remotes,
@@ -114,12 +119,14 @@ impl Transaction {
             principal: principal.to_owned(),
             learnt: Default::default(),
             mandate: None,
+            lease: None,
             early_turn: std::sync::Weak::new(),
             explicit: false,
             validates_reads: false,
             as_of_ms: None,
             moment: None,
             pending: BTreeMap::new(),
+            riders: Default::default(),
             temporary: BTreeMap::new(),
             temporary_folder: None,
             remotes: Default::default(),
@@ -133,6 +140,7 @@ impl Transaction {
 
     pub(crate) fn act_under(&mut self, mandate: Mandate) {
         MAINTENANCE.clone_into(&mut self.principal);
+        self.lease = Some(mandate.lease.clone());
         self.mandate = Some(mandate);
     }
 
@@ -153,7 +161,7 @@ impl Transaction {
     }
 
     pub(crate) fn savepoint(&self) -> Savepoint {
-        Savepoint(self.pending.clone())
+        Savepoint(self.pending.clone(), self.riders.clone())
     }
 
     pub(crate) fn keep_statement(&mut self) {
@@ -161,7 +169,7 @@ impl Transaction {
     }
 
     pub(crate) async fn undo_statement(&mut self, before: Savepoint) {
-        self.pending = before.0;
+        (self.pending, self.riders) = (before.0, before.1);
         self.statement_files.settle().await;
         self.discard(self.statement_files.take()).await;
     }
@@ -171,6 +179,7 @@ impl Transaction {
         (self.explicit, self.validates_reads, self.moment, self.reads) =
             (false, false, None, Reads::default());
         self.pending.clear();
+        self.riders = Default::default();
         self.remotes.ask_again();
         [&self.statement_files, &self.kept_files, &self.scratch_files]
             .into_iter()
@@ -348,6 +357,7 @@ impl Transaction {
             base: Some(object.clone()),
             object: object.clone(),
             dropped: false,
+            replaced: false,
             garbage: None,
             start: None,
             steps: Vec::new(),
@@ -370,6 +380,11 @@ impl Transaction {
         let pending = self.pending_for(object);
         pending.dropped = true;
         pending.garbage = (purge || object.kind == Kind::View || is_temporary(object)).then_some(None);
+    }
+
+    /// Notes that a table has a new definition and new rows, which nothing in its snapshots tells.
+    pub(crate) fn mark_replaced(&mut self, object: &Object) {
+        self.pending_for(object).replaced = true;
     }
 
     /// Lets the files of a dropped view stay.

@@ -104,8 +104,11 @@ async fn restore(
         session.transaction.create(&object, None);
     }
     session.transaction.update(&object, |object| {
-        (object.parent, object.name, object.properties) =
-            (old.parent, old.name.clone(), old.properties.clone());
+        (object.parent, object.name) = (old.parent, old.name.clone());
+        // A table's only property tells of its breaks, and those have happened.
+        if old.kind != Kind::Table {
+            object.properties.clone_from(&old.properties);
+        }
     });
     let Some(pointer) = old.pointer.clone().filter(|pointer| Some(pointer) != object.pointer.as_ref()) else {
         return Ok(());

@@ -21,6 +21,7 @@ impl Session {
     /// Forgets the changes since a savepoint of the open transaction. Their files are left as orphans.
     pub fn roll_back_to(&mut self, savepoint: &super::Savepoint) {
         self.transaction.pending.clone_from(&savepoint.0);
+        self.transaction.riders.clone_from(&savepoint.1);
     }
 }
 

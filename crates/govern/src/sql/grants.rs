@@ -156,7 +156,9 @@ async fn forget_dormant(session: &mut Session, directory: &Directory) -> Result<
         return Ok(());
     }
     let mut living = HashSet::from([ObjectId::ROOT, Object::default_namespace().id]);
-    for family in [Family::Namespace, Family::Relation, Family::Storage, Family::Catalog] {
+    for family in
+        [Family::Namespace, Family::Relation, Family::Storage, Family::Catalog, Family::Pipe, Family::Volume]
+    {
         living.extend(session.objects_of(family).await?.iter().map(|object| object.id));
     }
     let is_dormant = |grant: &Grant| grant.privilege.is_some() && !living.contains(&grant.on);

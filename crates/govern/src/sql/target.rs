@@ -7,7 +7,7 @@ use vatn_engine::extend::{Action, Privilege, Resource, Syntax, Token, spell};
 
 use crate::directory::PRIVILEGES;
 
-const KINDS: [(&str, Family); 7] = [
+const KINDS: [(&str, Family); 8] = [
     ("DATABASE", Family::Namespace),
     ("SCHEMA", Family::Namespace),
     ("NAMESPACE", Family::Namespace),
@@ -15,6 +15,7 @@ const KINDS: [(&str, Family); 7] = [
     ("VIEW", Family::Relation),
     ("STORAGE", Family::Storage),
     ("CATALOG", Family::Catalog),
+    ("PIPE", Family::Pipe),
 ];
 
 pub(super) enum Target {
@@ -76,6 +77,7 @@ impl Found {
             Some(Kind::Table) => &[Select, Insert, Update, Delete, Alter, Drop],
             Some(Kind::View) => &[Select, Alter, Drop],
             Some(Kind::Storage) => &[Usage],
+            Some(Kind::Pipe) => &[Insert, Alter, Drop],
             _ => &[Select, Insert, Update, Delete, Create, Alter, Drop],
         }
     }

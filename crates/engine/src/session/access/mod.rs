@@ -45,6 +45,7 @@ pub enum Action {
     Register,
     CreateCatalog,
     CreateStorage,
+    CreatePipe,
     Administer,
 }
 
@@ -67,6 +68,7 @@ impl Action {
             Self::Register => &[Privilege::RegisterTable],
             Self::CreateCatalog => &[Privilege::CreateCatalog],
             Self::CreateStorage => &[Privilege::CreateStorage],
+            Self::CreatePipe => &[Privilege::CreatePipe],
             Self::Describe | Self::Own | Self::Administer => return None,
         })
     }

@@ -46,7 +46,12 @@ impl Session {
             },
             _ => {
                 let found = self.transaction.child(ObjectId::ROOT, family, &name.join(".")).await?;
-                let noun = if family == Family::Storage { Kind::Storage } else { Kind::Catalog }.as_str();
+                let noun = match family {
+                    Family::Storage => Kind::Storage,
+                    Family::Pipe => Kind::Pipe,
+                    _ => Kind::Catalog,
+                }
+                .as_str();
                 let missing = || Error::not_found(format!("there is no {noun} {}", spell(name)));
                 found.map(|object| (vatn_base::quote_name(&object.name), object)).ok_or_else(missing)?
             }

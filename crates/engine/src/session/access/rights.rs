@@ -89,6 +89,7 @@ pub enum Privilege {
     RegisterTable,
     CreateCatalog,
     CreateStorage,
+    CreatePipe,
 }
 
 impl Privilege {
@@ -109,6 +110,7 @@ impl Privilege {
             Self::RegisterTable => "REGISTER TABLE",
             Self::CreateCatalog => "CREATE CATALOG",
             Self::CreateStorage => "CREATE STORAGE",
+            Self::CreatePipe => "CREATE PIPE",
         }
     }
 }

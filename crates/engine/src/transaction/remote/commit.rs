@@ -53,6 +53,15 @@ impl Transaction {
                 "this statement is not supported in the catalog {catalog}"
             )));
         }
+        if !self.riders.moves.is_empty() {
+            let catalog = quote_name(&place.catalog.name);
+            return Err(Error::unsupported(format!(
+                "a table in the catalog {catalog} cannot remember what it has loaded"
+            ))
+            .because(
+                "positions land in one transaction with the rows, which only the lake's own catalog can do",
+            ));
+        }
         let table = place.identifier(&before.name);
         let landed = match &pending.start {
             _ if pending.dropped => place.client.drop_table(&table, pending.garbage.is_some()).await,
