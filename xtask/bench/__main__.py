@@ -6,10 +6,18 @@ import sys
 import tempfile
 from pathlib import Path
 
-from bench import commits, compact, count, deletes, load, lookups, merge, planning, queries, server
+from bench import commits, compact, count, deletes, load, lookups, merge, planning, queries, server, upsert
 from bench.measure import BenchError, Options
 from interop.harness import environment
 from interop.harness.cli import VatnError
+
+
+def _kafka(options: Options) -> None:
+    # Last, and imported only now: its clients would add to the peak memory of every later child.
+    from bench import kafka
+
+    kafka.run(options)
+
 
 BENCHMARKS = {
     "tpch": queries.tpch,
@@ -24,10 +32,12 @@ BENCHMARKS = {
     "count": count.run,
     "commits": commits.run,
     "server": server.run,
+    "upsert": upsert.run,
     "scale": queries.scale,
     "memory": queries.memory,
+    "kafka": _kafka,
 }
-PEERS = ("DuckDB", "DataFusion", "Spark", "delta-rs", "PyIceberg")
+PEERS = ("DuckDB", "DataFusion", "Spark", "delta-rs", "PyIceberg", "Flink")
 
 
 def main() -> None:

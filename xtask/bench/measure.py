@@ -79,7 +79,7 @@ def _family(process: Path) -> Iterator[Path]:
         yield from _family(process.with_name(child))
 
 
-def _take_peak(pid: int) -> int:
+def take_peak(pid: int) -> int:
     """The peak of a process and its children since the last call. Zero if it has ended, or off Linux."""
     peak = 0
     with contextlib.suppress(OSError):
@@ -104,7 +104,7 @@ def _run(command: Sequence[str], stdin: str = "") -> tuple[str, list[float], lis
                 for line in child.stderr or ():
                     if found := re.search(r"Time: ([\d.]+) s$", line):
                         seconds.append(float(found[1]))
-                        peaks.append(_take_peak(child.pid))
+                        peaks.append(take_peak(child.pid))
                     else:
                         said += line
                 _, status, usage = os.wait4(child.pid, 0)

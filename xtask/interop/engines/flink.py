@@ -2,13 +2,13 @@
 
 import contextlib
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from interop.harness import jvm
-from interop.harness.cli import text
+from interop.harness.cli import with_options
 
 _SETTINGS = {
     "parallelism.default": "2",
@@ -63,8 +63,13 @@ class Flink:
     def __init__(self, java: Any, folder: Path, catalog: Mapping[str, str]) -> None:
         self._java = java
         self._folder = folder
-        options = ", ".join(f"{text(name)} = {text(value)}" for name, value in catalog.items())
-        self._catalog = f"CREATE CATALOG lake WITH ('type' = 'iceberg', 'catalog-type' = 'rest', {options})"
+        self._catalog = (
+            f"CREATE CATALOG lake {with_options({'type': 'iceberg', 'catalog-type': 'rest', **catalog})}"
+        )
+
+    @property
+    def pid(self) -> int:
+        return int(self._java.java_process.pid)
 
     def _run(self, settings: Mapping[str, str], statements: tuple[str, ...]) -> Any:
         flink = self._java.jvm.org.apache.flink
@@ -78,6 +83,11 @@ class Flink:
         """Runs the statements to their end, and returns the rows of the last."""
         rows = self._run({"execution.runtime-mode": "batch"}, statements).collect()
         return [tuple(row.getField(place) for place in range(row.getArity())) for row in _drained(rows)]
+
+    def drain(self, settings: Mapping[str, str], *statements: str) -> None:
+        """Runs the statements, the last as a streaming job over a bounded source, to their end."""
+        checkpoints = {"execution.checkpointing.dir": self._folder.as_uri()}
+        getattr(self._run({**checkpoints, **settings}, statements), "await")()
 
     def stream(self, *statements: str, resume_from: Path | None = None) -> Job:
         """Runs the statements, and returns while the last one goes on."""
@@ -99,8 +109,8 @@ def _drained(iterator: Any) -> Iterator[Any]:
 
 
 @contextlib.contextmanager
-def flink(folder: Path, catalog: Mapping[str, str]) -> Iterator[Flink]:
+def flink(folder: Path, catalog: Mapping[str, str], tuning: Sequence[str] = jvm.OPTIONS) -> Iterator[Flink]:
     """`catalog` has the properties of the REST catalog that statements know as `lake`."""
     opened = (f"--add-opens=java.base/java.{package}=ALL-UNNAMED" for package in ("lang", "nio", "util"))
-    with jvm.gateway("flink", *opened) as java:
+    with jvm.gateway("flink", *opened, tuning=tuning) as java:
         yield Flink(java, folder, catalog)

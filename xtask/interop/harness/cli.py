@@ -31,6 +31,10 @@ def text(value: object) -> str:
     return "'" + str(value).replace("'", "''") + "'"
 
 
+def with_options(options: Mapping[str, object]) -> str:
+    return f"WITH ({', '.join(f'{text(name)} = {text(value)}' for name, value in options.items())})"
+
+
 def script(statements: Sequence[str]) -> str:
     """Follows each statement with a query that marks where its rows end."""
     return "".join(f"{statement};\nSELECT 1 AS {_END};\n" for statement in statements)

@@ -2,7 +2,7 @@
 
 import contextlib
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from py4j.java_gateway import GatewayParameters, JavaGateway, launch_gateway
@@ -14,19 +14,19 @@ OPTIONS = ("-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC")
 
 
 @contextlib.contextmanager
-def gateway(jars: str, *options: str) -> Iterator[Any]:
+def gateway(jars: str, *options: str, tuning: Sequence[str] = OPTIONS) -> Iterator[Any]:
     """A JVM with the jars of that tool, which ends with this process at the latest."""
     with tempfile.TemporaryDirectory(prefix=f"vatn-{jars}-") as folder:
         port, token, process = launch_gateway(
             classpath=str(tool(jars) / "*"),
-            javaopts=[*OPTIONS, "-Xmx1g", f"-Djava.io.tmpdir={folder}", *options],
+            javaopts=["-Xmx1g", *tuning, f"-Djava.io.tmpdir={folder}", *options],
             die_on_exit=True,
             enable_auth=True,
             cwd=folder,
             return_proc=True,
         )
         parameters = GatewayParameters(port=port, auth_token=token, auto_convert=True)
-        java = JavaGateway(gateway_parameters=parameters)
+        java = JavaGateway(gateway_parameters=parameters, java_process=process)
         try:
             yield java
         finally:

@@ -51,22 +51,30 @@ class Served:
 
     def sql(self, sql: str, params: Sequence[object] = (), *, token: str | None = None) -> list[Row]:
         """The last statement's rows, with all their digits. A `VatnError` holds the HTTP status."""
+        body = json.dumps({"sql": sql, "params": list(params)})
+        rows: list[Row] = self._post(sql, "/api/v1/sql", body, {}, token)
+        return rows
+
+    def push(self, pipe: str, body: str, key: str | None = None) -> Row:
+        """The receipt for rows pushed to a pipe, under an idempotency key if one is given."""
+        headers = {"Idempotency-Key": key} if key else {}
+        receipt: Row = self._post(f"a push to {pipe}", f"/api/v1/ingest/{pipe}", body, headers, None)
+        return receipt
+
+    def _post(self, doing: str, path: str, body: str, headers: Mapping[str, str], token: str | None) -> Any:
         address = urlsplit(self.url)
         connection = http.client.HTTPConnection(address.netloc, timeout=PATIENCE_SECONDS)
         if address.scheme == "https":
             trust = ssl.create_default_context(cafile=self.ca_file)
             connection = http.client.HTTPSConnection(address.netloc, timeout=PATIENCE_SECONDS, context=trust)
         with contextlib.closing(connection):
-            body = json.dumps({"sql": sql, "params": list(params)})
-            connection.request(
-                "POST", "/api/v1/sql", body, {"Authorization": f"Bearer {token or self.token}"}
-            )
+            signed = {**headers, "Authorization": f"Bearer {token or self.token}"}
+            connection.request("POST", path, body.encode(), signed)
             response = connection.getresponse()
             answer = response.read().decode()
         if response.status != 200:
-            raise VatnError(sql, response.status, answer)
-        rows: list[Row] = json.loads(answer, parse_float=Decimal)
-        return rows
+            raise VatnError(doing, response.status, answer)
+        return json.loads(answer, parse_float=Decimal)
 
     def query(self, sql: str) -> list[tuple[Any, ...]]:
         return [tuple(row.values()) for row in self.sql(sql)]
