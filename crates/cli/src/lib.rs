@@ -48,6 +48,12 @@ pub async fn assemble(mut options: LakeOptions) -> Result<Lake> {
 /// Runs the command that this process's arguments name.
 pub fn main() -> ExitCode {
     let arguments = Arguments::parse();
+    let report = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        if !vatn_formats::panic_is_expected() {
+            report(panic);
+        }
+    }));
     exit::report(block_on(|| run(arguments)).unwrap_or_else(|error| Err(error.into())))
 }
 

@@ -2,11 +2,13 @@
 
 pub use sqlparser::tokenizer::Token;
 
+pub use crate::files::{FileBatch, FileReader, FileRequest, is_read_option, media_type};
 pub use crate::inspect::Columns;
 pub use crate::inspect::system::{SystemTable, relations};
 pub use crate::procedure::upkeep::Mandate;
 pub use crate::procedure::{Arguments, Procedure, files_to_rewrite};
 pub use crate::session::access::{ADMIN, Authority, Grants, Privilege, Proof, Rights, owner_key};
+pub use crate::session::access::{Volume, is_volume_path, volume_name};
 pub use crate::session::{Action, Resource};
 pub use crate::syntax::{Rule, Running, Statement, Syntax, boxed, spell};
 pub use crate::transaction::Break;

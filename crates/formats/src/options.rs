@@ -32,6 +32,15 @@ fn options_of(format: Format) -> (&'static str, Vec<&'static str>) {
         Format::Json => ("JSON", TEXT_OPTIONS.to_vec()),
         Format::Log => ("a log", TEXT_OPTIONS.to_vec()),
         Format::Parquet => ("Parquet", Vec::new()),
+        Format::Xml => ("XML", [crate::xml::OPTIONS, TEXT_OPTIONS].concat()),
+        Format::Avro => ("Avro", Vec::new()),
+        Format::Orc => ("ORC", vec!["nanoseconds"]),
+        Format::Excel => {
+            let values = TEXT_OPTIONS
+                .iter()
+                .filter(|name| !matches!(**name, "encoding" | "compression" | "decimal_separator"));
+            ("Excel", crate::excel::OPTIONS.iter().chain(values).copied().collect())
+        }
     }
 }
 
@@ -56,6 +65,12 @@ pub struct ReadOptions {
     pub(crate) sample_bytes: Option<usize>,
     max_record_bytes: Option<usize>,
     pub(crate) policy: Policy,
+    pub(crate) xml: crate::xml::Options,
+    pub(crate) excel: crate::excel::Options,
+    /// ORC's timestamps keep all nine digits.
+    pub(crate) nanoseconds: bool,
+    /// The JSON stands for XML, which has only text, and does not say what may repeat or have children.
+    pub(crate) markup: bool,
 }
 
 impl ReadOptions {
@@ -75,6 +90,8 @@ impl ReadOptions {
         for (name, value) in options {
             let option = Setting::new(name, value, &known, &format!("reading {label}"))?;
             match option.name {
+                _ if parsed.xml.set(&option, value)? || parsed.excel.set(&option, value)? => {}
+                "nanoseconds" => parsed.nanoseconds = option.flag()?,
                 "delimiter" => parsed.delimiter = Some(option.character()?),
                 "quote" => parsed.quote = Some(option.character_or_none()?),
                 "escape" => parsed.escape = Some(option.character_or_none()?),
@@ -138,6 +155,9 @@ impl<'a> Setting<'a> {
             "skip" | "skiprows" => "skip_rows",
             "dateformat" => "date_format",
             "timestampformat" => "timestamp_format",
+            "rowtag" => "row_tag",
+            "attributeprefix" => "attribute_prefix",
+            "sheet_name" | "sheetname" => "sheet",
             "all_varchar" => "all_text",
             other => other,
         };
@@ -185,7 +205,7 @@ impl<'a> Setting<'a> {
         found.ok_or_else(|| self.wants("a name such as 'utf-8', 'utf-16', 'windows-1252' or 'gb18030'"))
     }
 
-    fn size(&self) -> Result<usize> {
+    pub fn size(&self) -> Result<usize> {
         let text = self.value.trim().to_ascii_lowercase();
         let (digits, unit) = text.split_at(text.find(|c: char| !c.is_ascii_digit()).unwrap_or(text.len()));
         let scale = match unit.trim() {

@@ -37,9 +37,11 @@ pub(crate) mod stored {
     pub(crate) const GRANTED_BY: &str = "granted-by";
 }
 
-pub(crate) const PRIVILEGES: [Privilege; 15] = [
+pub(crate) const PRIVILEGES: [Privilege; 17] = [
     Privilege::ReadFiles,
     Privilege::WriteFiles,
+    Privilege::ReadVolume,
+    Privilege::WriteVolume,
     Privilege::Location,
     Privilege::RegisterTable,
     Privilege::CreateCatalog,

@@ -2,8 +2,11 @@
 
 pub mod pipe;
 pub mod rejects;
+pub mod volume;
 
 /// Every kind of source.
 const CONNECTORS: &[&dyn pipe::Connector] = &[];
 
-pub fn plug(_extensions: &mut vatn_engine::Extensions) {}
+pub fn plug(extensions: &mut vatn_engine::Extensions) {
+    volume::plug(extensions);
+}

@@ -7,16 +7,42 @@ use crate::{FileInfo, Location, Storage};
 
 const WILDCARDS: [char; 4] = ['*', '?', '[', '{'];
 
-/// Whether a path holds a part that tools leave beside data, such as `_SUCCESS` or `.part.crc`.
-fn is_hidden(relative: &str) -> bool {
-    relative.split('/').any(|part| part.starts_with('.') || part.starts_with('_') && !part.contains('='))
+/// What a folder or a pattern passes over, unless the pattern itself names such files.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Hidden {
+    /// What tools leave beside data, such as `_SUCCESS` or `.part.crc`.
+    Marks,
+    /// Only names that start with a dot.
+    Dotted,
+    Nothing,
+}
+
+impl Hidden {
+    fn hides(self, relative: &str) -> bool {
+        relative.split('/').any(|part| match self {
+            Self::Marks => part.starts_with('.') || part.starts_with('_') && !part.contains('='),
+            Self::Dotted => part.starts_with('.'),
+            Self::Nothing => false,
+        })
+    }
 }
 
 impl Storage {
     /// The files that `pattern` names, in order: a file itself, all under a folder, or those that match
     /// `*`, `**`, `?`, `[…]` and `{a,b}`. Finding none is an error.
     pub async fn expand(&self, pattern: &str) -> Result<Vec<FileInfo>> {
-        let location = Location::parse(pattern)?;
+        self.expand_in(None, pattern, Hidden::Marks).await
+    }
+
+    /// The same, with `pattern` taken from `base`, if there is one, whose own name is never a pattern.
+    pub async fn expand_in(
+        &self,
+        base: Option<&Location>,
+        pattern: &str,
+        hidden: Hidden,
+    ) -> Result<Vec<FileInfo>> {
+        let parse = |path: &str| base.map_or_else(|| Location::parse(path), |base| Ok(base.join(path)));
+        let location = parse(pattern)?;
         let is_pattern = pattern.contains(WILDCARDS);
         match self.head(&location).await {
             Ok(file) => return Ok(vec![file]),
@@ -25,8 +51,8 @@ impl Storage {
         }
         // Only what the user typed can be a pattern: the working folder's name may hold a bracket.
         let (folder, glob) = match pattern.find(WILDCARDS).map(|at| pattern[..at].rfind('/')) {
-            Some(Some(slash)) => (Location::parse(&pattern[..=slash])?, &pattern[slash + 1..]),
-            Some(None) => (Location::parse(".")?, pattern),
+            Some(Some(slash)) => (parse(&pattern[..=slash])?, &pattern[slash + 1..]),
+            Some(None) => (parse(if base.is_some() { "" } else { "." })?, pattern),
             None => (location.clone(), "**"),
         };
         let matcher = GlobBuilder::new(glob).literal_separator(true).build();
@@ -37,7 +63,7 @@ impl Storage {
         let mut files = self.list_to_depth(&folder, depth).await?;
         files.retain(|file| {
             let relative = file.location.relative_to(&folder).unwrap_or_default();
-            matcher.is_match(relative) && (is_hidden(glob) || !is_hidden(relative))
+            matcher.is_match(relative) && (hidden.hides(glob) || !hidden.hides(relative))
         });
         if !files.is_empty() {
             return Ok(files);

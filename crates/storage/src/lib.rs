@@ -12,6 +12,7 @@ mod remote;
 mod storage;
 
 pub use faults::Faults;
+pub use glob::Hidden;
 pub use location::Location;
 pub use reader::{BlockingReader, LocalFile};
 pub use remote::{Routes, Store, StoreSettings, TemporaryKeys, Vended};

@@ -108,6 +108,9 @@ pub(super) fn start(format: Format, level: Level) -> Result<Log> {
         }
     };
     std::panic::set_hook(Box::new(|panic| {
+        if vatn_formats::panic_is_expected() {
+            return;
+        }
         let place = panic.location().map(ToString::to_string);
         tracing::error!(place, cause = panic.payload_as_str(), "a fault in vatn; please report it");
     }));

@@ -46,6 +46,17 @@ impl Session {
     /// Lets the principal keep tables in `folder`: with `USAGE` on the storage that covers it, or where none
     /// does, with the privilege `LOCATION`.
     pub(crate) async fn authorize_location(&mut self, folder: &Location) -> Result<()> {
+        self.authorize_place(folder).await?;
+        let real = crate::lake::without_links(folder);
+        if self.volume_folders().await?.iter().any(|volume| real.is_within(volume)) {
+            return Err(Error::denied(format!("{folder} cannot be the location"))
+                .because("it lies in the folder of a volume")
+                .with_hint("choose a folder of its own"));
+        }
+        Ok(())
+    }
+
+    async fn authorize_place(&mut self, folder: &Location) -> Result<()> {
         self.lake.expire_storages();
         let Some(storage) = self.lake.storage_covering(folder).await? else {
             return self.authorize(Action::Locate, Resource::Path(folder.as_str())).await;
@@ -101,7 +112,12 @@ impl Session {
     }
 
     /// A folder for the object that holds its UUID, and so is never shared with another.
-    async fn new_home(&mut self, namespace: &[String], object: &Object, temporary: bool) -> Result<Location> {
+    pub(crate) async fn new_home(
+        &mut self,
+        namespace: &[String],
+        object: &Object,
+        temporary: bool,
+    ) -> Result<Location> {
         let (root, depth) = match temporary {
             true => (self.transaction.temporary_folder()?, 0),
             false => self.inherited_location(namespace).await?,

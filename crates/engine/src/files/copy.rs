@@ -11,7 +11,7 @@ use vatn_formats::{Compression, TextFormat, TextWriter, WriteOptions};
 use vatn_storage::{Location, Upload};
 use vatn_table::properties::{self, Properties};
 
-use crate::session::{Action, Outcome, Resource, Rows, Session};
+use crate::session::{Outcome, Rows, Session};
 use crate::syntax::{Fragment, Rule, Running, Statement, Syntax, boxed};
 use crate::{Lift, counted};
 
@@ -53,9 +53,9 @@ struct CopyTo {
 impl Statement for CopyTo {
     fn run<'a>(&'a self, session: &'a mut Session) -> Running<'a, Outcome> {
         Box::pin(async move {
-            session.authorize(Action::Write, Resource::Path(&self.path)).await?;
+            let location = session.writable_file(&self.path).await?;
             let plan = session.plan_query(&self.query).await?;
-            let copied = async { self.copy(session, session.stream(&plan).await?).await };
+            let copied = async { self.copy(session, location, session.stream(&plan).await?).await };
             let rows = copied.await.map_err(|e| e.context(format!("cannot copy to {}", self.path)))?;
             Ok(Outcome::Done {
                 message: format!("Copied {} to {}", counted(rows, "row"), self.path),
@@ -66,11 +66,11 @@ impl Statement for CopyTo {
 }
 
 impl CopyTo {
-    async fn copy(&self, session: &Session, rows: Rows) -> Result<u64> {
+    async fn copy(&self, session: &Session, location: Location, rows: Rows) -> Result<u64> {
         if self.path.ends_with('/') {
             return Err(Error::invalid("COPY writes one file, and the path names a folder"));
         }
-        let (location, mut options) = (Location::parse(&self.path)?, self.options.clone());
+        let mut options = self.options.clone();
         let mut take = |wanted: &str| {
             options.extract_if(.., |(name, _)| name == wanted).last().map(|(_, value)| value.to_lowercase())
         };
@@ -80,7 +80,9 @@ impl CopyTo {
         let mut upload = session.lake.storage().upload(location);
         let text_format = match format.as_deref().or(extension).unwrap_or_default() {
             "parquet" => {
-                super::refuse_parquet_options(&options)?;
+                if let Some((name, _)) = options.first() {
+                    return Err(Error::invalid(format!("there is no option {name} for Parquet files")));
+                }
                 let count = write_parquet(rows, compression, &mut upload).await?;
                 return upload.finish().await.map(|()| count);
             }

@@ -8,12 +8,11 @@ use datafusion::datasource::provider_as_source;
 use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder};
 use vatn_base::{Error, Result};
 use vatn_formats::{Format, Sampling};
-use vatn_storage::FileInfo;
+use vatn_storage::{FileInfo, Hidden};
 use vatn_table::{Field, Schema};
 
-use super::text::{TextScan, blocking, input};
+use super::reader::{FileRequest, Manner};
 use crate::ddl::create::TableDefinition;
-use crate::scan::ParquetScan;
 use crate::session::{Action, Outcome, Progress, Session};
 use crate::syntax::{Running, Statement, Syntax, TransformOf, parse_text};
 use crate::transaction::OpenTable;
@@ -78,30 +77,6 @@ impl LoadRequest {
         })
     }
 
-    async fn format_of(&self, session: &Session, files: &[FileInfo]) -> Result<Format> {
-        if let Some(name) = &self.format {
-            return Format::parse(name);
-        }
-        let inputs: Vec<_> = files.iter().map(|file| input(session, file)).collect();
-        blocking(move || {
-            let mut found: Option<(Format, &str)> = None;
-            for input in inputs.iter().filter(|input| input.size > 0) {
-                let format = Format::detect(input)?;
-                if let (first, name) = *found.get_or_insert((format, &input.name))
-                    && first != format
-                {
-                    return Err(Error::invalid(format!(
-                        "{name} and {} are not in the same format",
-                        input.name
-                    ))
-                    .with_hint("load them separately"));
-                }
-            }
-            Ok(found.map_or(Format::Csv, |(format, _)| format))
-        })
-        .await
-    }
-
     /// `uploaded` stands in for the files that the request names.
     pub(super) async fn load(
         &self,
@@ -110,22 +85,17 @@ impl LoadRequest {
     ) -> Result<(String, u64)> {
         let mut load = Load::parse(self)?;
 
+        let names = if uploaded.is_some() { &self.files[..] } else { &[] };
         let files = match uploaded {
             Some(files) => files,
-            None => session.expand(&self.files).await?,
+            None => session.expand(&self.files, Hidden::Marks).await?,
         };
-        let format = self.format_of(session, &files).await?;
+        let format = self.format.as_deref().map(Format::parse).transpose()?;
         if load.is_branch() || session.find_relation(&load.name).await?.is_some() {
             load.existing = Some(session.open_for_writing(&load.name, Action::Insert).await?);
         }
         load.check()?;
         let target = load.existing.as_ref().map(|open| open.table.metadata.schema().as_ref());
-        if format == Format::Parquet {
-            super::refuse_parquet_options(&self.options)?;
-            let scan = ParquetScan::open(session, &self.files.join(", "), files.clone(), target).await?;
-            session.warn_of_partition_folders(&files, &scan.schema());
-            return load.stage(session, Arc::new(scan)).await;
-        }
         let columns = |schema: &Schema| {
             let parsed_as = |field: &Field| match field.ty {
                 // The file readers stop at microseconds, so these are read as text and converted afterwards.
@@ -137,12 +107,13 @@ impl LoadRequest {
             schema.fields.iter().map(parsed_as).collect::<Result<Vec<_>>>()
         };
         let target = target.map(columns).transpose()?.map(ArrowSchema::new);
-        let mut scan =
-            TextScan::infer(session, &files, format, &self.options, Sampling::Sample, target).await?;
-        session.warn_of_partition_folders(&files, &scan.schema());
+        let (options, target) = (&self.options, target.as_ref());
+        let request = FileRequest { files: &files, format, options, target, ..FileRequest::default() };
+        let manner = Manner { sampling: Sampling::Sample, title: &self.files.join(", "), names };
+        let mut scan = session.open_files_as(request, manner).await?;
         loop {
             let before = session.transaction.savepoint();
-            let staged = load.stage(session, Arc::new(scan.clone())).await;
+            let staged = load.stage(session, scan.provider()).await;
             let Some(wider) = staged.as_ref().err().and_then(|_| scan.widened()) else {
                 return staged;
             };
@@ -153,7 +124,7 @@ impl LoadRequest {
     }
 }
 
-/// Text files are parsed as the table's types. This holds Parquet files to the same rule.
+/// Text files are parsed as the table's types. This holds Parquet, Avro and ORC files to the same rule.
 fn without_rounding(plan: LogicalPlan, schema: &Schema) -> Result<LogicalPlan> {
     let check =
         |(column, own): (_, &arrow::datatypes::FieldRef)| match Field::position(&schema.fields, own.name()) {

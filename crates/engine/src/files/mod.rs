@@ -1,11 +1,16 @@
-//! Users' files: `read_csv`, `read_json`, `read_parquet`, loading, and `COPY … TO`.
+//! Users' files: the `read_` functions, loading, and `COPY … TO`.
 
+mod batches;
 pub(crate) mod copy;
+mod input;
+mod listing;
 mod load;
+mod media;
 mod plain;
+mod reader;
+mod scan;
 mod stream;
-
-mod text;
+mod typed;
 mod upload;
 
 use std::sync::Arc;
@@ -13,55 +18,34 @@ use std::sync::Arc;
 use datafusion::catalog::TableProvider;
 use vatn_base::{Error, Result};
 use vatn_formats::{Format, Sampling};
-use vatn_storage::FileInfo;
+use vatn_storage::{FileInfo, Hidden};
 
+pub use batches::FileBatch;
+pub(crate) use input::shown_name;
+pub(crate) use listing::read_files;
 pub use load::{LoadMode, LoadRequest};
+pub use media::media_type;
 pub use plain::{plain_batch, plain_schema, plain_type};
+pub use reader::{FileReader, FileRequest, is_read_option};
 pub use stream::{IfExists, Received, StreamLoad};
-use text::TextScan;
 pub use upload::Uploaded;
 
 use crate::query::Call;
-use crate::scan::ParquetScan;
 use crate::session::Session;
 
 impl Session {
-    /// Hive and Spark keep some columns only in folders' names, which vatn does not read.
-    fn warn_of_partition_folders(&mut self, files: &[FileInfo], schema: &arrow::datatypes::Schema) {
-        let Some(folder) = files.first().map(|file| file.location.parent()) else { return };
-        if let Some((key, _)) = folder.file_name().split_once('=')
-            && !schema.fields().iter().any(|field| vatn_base::same_name(field.name(), key))
-        {
-            self.warnings.push(format!(
-                "folders such as {} are not read as a column {key}; system.add_files does read them",
-                folder.file_name()
-            ));
-        }
-    }
-
     /// The files that paths, folders and patterns name, each once.
-    pub(crate) async fn expand(&mut self, patterns: &[String]) -> Result<Vec<FileInfo>> {
+    pub(crate) async fn expand(&mut self, patterns: &[String], hidden: Hidden) -> Result<Vec<FileInfo>> {
+        if patterns.is_empty() {
+            return Err(Error::invalid("no file was named").with_hint("give a path, a folder or a pattern"));
+        }
         let (mut files, mut seen) = (Vec::new(), std::collections::HashSet::new());
         for pattern in patterns {
-            files.extend(
-                self.readable_files(pattern)
-                    .await?
-                    .into_iter()
-                    .filter(|file| seen.insert(file.location.clone())),
-            );
+            let found = self.readable_files_but(pattern, hidden).await?;
+            files.extend(found.into_iter().filter(|file| seen.insert(file.location.clone())));
         }
-        if files.is_empty() {
-            Err(Error::invalid("no file was named").with_hint("give a path, a folder or a pattern"))
-        } else {
-            Ok(files)
-        }
+        Ok(files)
     }
-}
-
-fn refuse_parquet_options(options: &[(String, String)]) -> Result<()> {
-    options.first().map_or(Ok(()), |(name, _)| {
-        Err(Error::invalid(format!("there is no option {name} for Parquet files")))
-    })
 }
 
 pub(crate) async fn read(
@@ -69,13 +53,10 @@ pub(crate) async fn read(
     format: Format,
     call: Call,
 ) -> Result<Arc<dyn TableProvider>> {
-    let files = session.expand(&call.positional).await?;
-    let scan: Arc<dyn TableProvider> = if format == Format::Parquet {
-        refuse_parquet_options(&call.options)?;
-        Arc::new(ParquetScan::open(session, &call.positional.join(", "), files.clone(), None).await?)
-    } else {
-        Arc::new(TextScan::infer(session, &files, format, &call.options, Sampling::Thorough, None).await?)
-    };
-    session.warn_of_partition_folders(&files, &scan.schema());
-    Ok(scan)
+    let files = session.expand(&call.positional, Hidden::Marks).await?;
+    let request =
+        FileRequest { files: &files, format: Some(format), options: &call.options, ..FileRequest::default() };
+    let manner =
+        reader::Manner { sampling: Sampling::Thorough, title: &call.positional.join(", "), names: &[] };
+    Ok(session.open_files_as(request, manner).await?.provider())
 }

@@ -26,9 +26,9 @@ use vatn_catalog::Family;
 use vatn_dialect::external;
 use vatn_table::Field;
 
+use super::input::blocking;
 use super::load::{Load, LoadMode, LoadRequest};
 use super::plain::{plain_batch, plain_schema};
-use super::text::blocking;
 use crate::session::{Action, Outcome, Session};
 use crate::syntax::{Running, Statement};
 use crate::transaction::TEMPORARY;

@@ -6,7 +6,7 @@ use vatn_base::{Error, ErrorKind, Result};
 use vatn_storage::Location;
 
 use super::LoadRequest;
-use super::text::shown_name;
+use super::input::shown_name;
 use crate::session::{Outcome, Session};
 use crate::syntax::{Running, Statement};
 

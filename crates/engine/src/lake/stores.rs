@@ -254,6 +254,9 @@ impl Lake {
         for object in catalog.all(CommitNumber::LATEST).await? {
             let place = match (&object.home, &object.pointer) {
                 (Some(home), _) => Some(self.locate(home)?),
+                (None, None) if object.kind == vatn_catalog::Kind::Volume => {
+                    Some(self.volume_folder(&object)?)
+                }
                 (None, Some(_)) => Some(self.metadata_location(&object)?),
                 (None, None) => crate::ddl::location::of_namespace(&object)?,
             };

@@ -7,6 +7,7 @@ use datafusion::scalar::ScalarValue;
 use futures::{FutureExt, StreamExt, TryStreamExt};
 use parquet::basic::Type as PhysicalType;
 use vatn_base::{Error, Result, same_name};
+use vatn_formats::{HIVE_NULL, unescape_folder as unescape};
 use vatn_storage::{FileInfo, Location};
 use vatn_table::properties::{self, Properties};
 use vatn_table::read::{Binder, Footer};
@@ -23,7 +24,6 @@ use crate::session::{Action, Outcome, Resource, Session};
 use crate::syntax::parse_text;
 
 const FOOTERS_IN_FLIGHT: usize = 16;
-const HIVE_NULL: &str = "__HIVE_DEFAULT_PARTITION__";
 
 pub(super) const PROCEDURES: &[Procedure] = &[Procedure {
     name: "add_files",
@@ -37,19 +37,6 @@ fn source_path(text: &str) -> Result<String> {
         _ => Err(Error::unsupported(format!("adding files from {text} is not supported"))
             .with_hint("give Parquet files, as source_table => '`parquet`.`path`'")),
     }
-}
-
-/// Undoes Hive's escaping of a folder's name.
-fn unescape(text: &str) -> String {
-    let mut parts = text.split('%');
-    let mut bytes = parts.next().unwrap_or_default().as_bytes().to_vec();
-    for part in parts {
-        match part.split_at_checked(2).and_then(|(digits, rest)| Some((hex::decode(digits).ok()?, rest))) {
-            Some((byte, rest)) => bytes.extend(byte.into_iter().chain(rest.bytes())),
-            None => bytes.extend([b'%'].into_iter().chain(part.bytes())),
-        }
-    }
-    String::from_utf8_lossy(&bytes).into_owned()
 }
 
 /// The value in the last folder above `file` that is named `column=value`.

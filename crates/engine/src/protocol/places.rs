@@ -65,6 +65,9 @@ pub(crate) fn check_free<'a>(
         if roots.iter().any(|root| without_links(root).is_within(&real)) {
             return refuse("it holds the folder of the lake or of a namespace");
         }
+        if session.volume_folders().await?.iter().any(|volume| volume.is_within(&real)) {
+            return refuse("it holds the folder of a volume");
+        }
         let mut folders = Vec::new();
         for other in session.transaction.of_family(Family::Relation).await? {
             // A table that this very commit makes has no metadata file yet.

@@ -15,9 +15,15 @@ type Provide = for<'a> fn(&'a mut Session, Call) -> BoxFuture<'a, Result<Arc<dyn
 
 pub(crate) static TABLE_FUNCTIONS: &[(&str, Provide)] = &[
     ("iceberg_scan", |session, call| Box::pin(crate::scan::outside::iceberg_scan(session, call))),
+    ("read_avro", |session, call| Box::pin(crate::files::read(session, Format::Avro, call))),
     ("read_csv", |session, call| Box::pin(crate::files::read(session, Format::Csv, call))),
+    ("read_excel", |session, call| Box::pin(crate::files::read(session, Format::Excel, call))),
+    ("read_files", |session, call| Box::pin(crate::files::read_files(session, call))),
     ("read_json", |session, call| Box::pin(crate::files::read(session, Format::Json, call))),
+    ("read_log", |session, call| Box::pin(crate::files::read(session, Format::Log, call))),
+    ("read_orc", |session, call| Box::pin(crate::files::read(session, Format::Orc, call))),
     ("read_parquet", |session, call| Box::pin(crate::files::read(session, Format::Parquet, call))),
+    ("read_xml", |session, call| Box::pin(crate::files::read(session, Format::Xml, call))),
     ("table_changes", |session, call| Box::pin(crate::dml::changes::table_changes(session, call))),
 ];
 

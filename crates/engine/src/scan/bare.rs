@@ -2,11 +2,10 @@
 
 use std::sync::Arc;
 
+use arrow::array::RecordBatch;
 use arrow::datatypes::{Schema as ArrowSchema, SchemaRef};
-use async_trait::async_trait;
-use datafusion::catalog::{Session as PlanningState, TableProvider};
+use datafusion::catalog::Session as PlanningState;
 use datafusion::error::Result as PlanResult;
-use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType};
 use datafusion::physical_plan::ExecutionPlan;
 use futures::{StreamExt, TryStreamExt};
 use vatn_base::{Error, Result};
@@ -23,6 +22,35 @@ const FOOTERS_IN_FLIGHT: usize = 16;
 pub(crate) struct ParquetScan {
     set: Arc<FileSet>,
     files: Vec<FileWork>,
+}
+
+/// The columns of several files that carry their own types.
+#[derive(Default)]
+pub(crate) struct UnitedColumns(Vec<Field>);
+
+impl UnitedColumns {
+    pub(crate) fn add(&mut self, fields: Vec<Field>) -> Result<()> {
+        unite(&mut self.0, fields)
+    }
+
+    /// The columns with ids, and their query form. `target` is the table that the rows are for, if there is one.
+    pub(crate) fn finish(
+        mut self,
+        target: Option<&ArrowSchema>,
+        zone: &str,
+    ) -> Result<(Vec<Field>, ArrowSchema)> {
+        let targets = target.iter().flat_map(|target| target.fields()).map(Field::from_arrow);
+        let targets = targets.collect::<Result<Vec<_>>>()?;
+        for field in &mut self.0 {
+            if let Some(position) = Field::position(&targets, &field.name) {
+                order_like(&mut field.ty, &targets[position].ty)
+                    .map_err(|e| e.context(format!("cannot read column {}", field.name)))?;
+            }
+        }
+        let fields = Schema::new(self.0).fields;
+        let schema = fields.iter().map(|field| field.query_field(zone)).collect::<Result<Vec<_>>>()?;
+        Ok((fields, ArrowSchema::new(schema)))
+    }
 }
 
 /// Adds one file's columns to those of the files before it.
@@ -90,7 +118,7 @@ impl ParquetScan {
         session: &Session,
         name: &str,
         files: Vec<FileInfo>,
-        target: Option<&Schema>,
+        target: Option<&ArrowSchema>,
     ) -> Result<Self> {
         let lake = session.lake.clone();
         let open = move |file: FileInfo| {
@@ -103,14 +131,14 @@ impl ParquetScan {
             }
         };
         let mut footers = futures::stream::iter(files).map(open).buffered(FOOTERS_IN_FLIGHT).boxed();
-        let (mut fields, mut work) = (Vec::new(), Vec::new());
+        let (mut columns, mut work) = (UnitedColumns::default(), Vec::new());
         while let Some((file, footer)) = footers.try_next().await? {
-            let columns =
+            let own =
                 footer.schema.fields().iter().zip(footer.metadata.file_metadata().schema().get_fields());
-            let united = columns
+            let united = own
                 .map(|(field, parquet)| file_field(field, parquet))
                 .collect::<Result<_>>()
-                .and_then(|own| unite(&mut fields, own));
+                .and_then(|own| columns.add(own));
             united.map_err(|e| e.context(format!("cannot read {}", file.location)))?;
             let described = vatn_table::write::describe_parquet(
                 &footer.metadata,
@@ -130,47 +158,50 @@ impl ParquetScan {
             let task = ScanTask { location: file.location, entry: Arc::new(entry), deletes: Vec::new() };
             work.push(FileWork { version: file.version, ..FileWork::new(task) });
         }
-        for field in &mut fields {
-            if let Some(column) =
-                target.and_then(|target| target.resolve(std::slice::from_ref(&field.name)).ok())
-            {
-                order_like(&mut field.ty, &column.ty)
-                    .map_err(|e| e.context(format!("cannot read column {}", field.name)))?;
-            }
-        }
-        let fields = Schema::new(fields).fields;
-        let schema = ArrowSchema::new(
-            fields.iter().map(|field| field.query_field(session.zone())).collect::<Result<Vec<_>>>()?,
-        );
-        let set = FileSet {
+        let (fields, schema) = columns.finish(target, session.zone())?;
+        Ok(Self { set: Self::set(session, name, fields, schema), files: work })
+    }
+
+    fn set(session: &Session, name: &str, fields: Vec<Field>, schema: ArrowSchema) -> Arc<FileSet> {
+        Arc::new(FileSet {
             mapping: Some(NameMapping::of(&fields)),
             ..FileSet::new(session, name, fields, schema)
-        };
-        Ok(Self { set: Arc::new(set), files: work })
+        })
     }
-}
 
-#[async_trait]
-impl TableProvider for ParquetScan {
-    fn schema(&self) -> SchemaRef {
+    pub(crate) fn schema(&self) -> SchemaRef {
         self.set.schema.clone()
     }
 
-    fn table_type(&self) -> TableType {
-        TableType::Temporary
+    /// With more columns, whose values for each file are a row of `constants`.
+    pub(crate) fn with_constants(&self, session: &Session, constants: &RecordBatch) -> Result<Self> {
+        let added = constants.schema_ref().fields();
+        let fields = self.set.fields.iter().cloned().map(Ok).chain(added.iter().map(Field::from_arrow));
+        let fields = Schema::new(fields.collect::<Result<_>>()?).fields;
+        let ids = fields[self.set.fields.len()..].iter().map(|field| field.id);
+        let of_file = |(row, file): (usize, &FileWork)| FileWork {
+            constants: ids
+                .clone()
+                .zip(constants.columns().iter().map(|column| column.slice(row, 1)))
+                .collect(),
+            ..file.clone()
+        };
+        let files = self.files.iter().enumerate().map(of_file).collect();
+        let schema =
+            ArrowSchema::new(self.set.schema.fields().iter().chain(added).cloned().collect::<Vec<_>>());
+        Ok(Self { set: Self::set(session, &self.set.name, fields, schema), files })
     }
 
-    fn supports_filters_pushdown(&self, filters: &[&Expr]) -> PlanResult<Vec<TableProviderFilterPushDown>> {
-        Ok(vec![TableProviderFilterPushDown::Inexact; filters.len()])
-    }
-
-    async fn scan(
+    /// The plan that reads the files at these positions.
+    pub(crate) fn plan(
         &self,
         state: &dyn PlanningState,
+        files: impl IntoIterator<Item = usize>,
         projection: Option<&Vec<usize>>,
-        _: &[Expr],
         limit: Option<usize>,
     ) -> PlanResult<Arc<dyn ExecutionPlan>> {
-        self.set.scan(state, self.files.clone(), &ScanPlan::default(), projection, limit)
+        let files: Vec<_> = files.into_iter().map(|file| self.files[file].clone()).collect();
+        let pruned = ScanPlan { files_skipped: (self.files.len() - files.len()) as _, ..ScanPlan::default() };
+        self.set.scan(state, files, &pruned, projection, limit)
     }
 }

@@ -17,7 +17,7 @@ mod stretch;
 mod summary;
 mod table;
 
-pub(crate) use bare::ParquetScan;
+pub(crate) use bare::{ParquetScan, UnitedColumns};
 pub(crate) use rules::install;
 pub(crate) use source::{FileSet, FileWork, InOrder};
 pub(crate) use summary::answer_from_metadata;

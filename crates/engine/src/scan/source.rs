@@ -64,11 +64,13 @@ pub(crate) struct FileWork {
     pub(crate) also_deleted: Arc<RoaringTreemap>,
     /// The store's version of a file that vatn did not write.
     pub(super) version: String,
+    /// For a bare file, the one value of each column that its folders give.
+    pub(super) constants: Vec<(vatn_table::FieldId, arrow::array::ArrayRef)>,
 }
 
 impl FileWork {
     pub(crate) fn new(task: ScanTask) -> Self {
-        Self { task, also_deleted: Arc::default(), version: String::new() }
+        Self { task, also_deleted: Arc::default(), version: String::new(), constants: Vec::new() }
     }
 }
 

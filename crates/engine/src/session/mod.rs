@@ -40,6 +40,8 @@ pub struct Session {
     pub(crate) sql: Arc<str>,
     pub(crate) warnings: Vec<String>,
     pub(crate) views: crate::ddl::view::Nesting,
+    /// Those that it has opened, by which their files are named.
+    volumes: Vec<access::Volume>,
     declared: bool,
     client: Client,
     operation: &'static str,
@@ -65,6 +67,7 @@ impl Session {
             sql: "".into(),
             warnings: Vec::new(),
             views: Default::default(),
+            volumes: Vec::new(),
             declared: false,
             client: Client::default(),
             operation: "",

@@ -231,7 +231,8 @@ impl Transaction {
 
     async fn prepare_object(&self, pending: &Pending, attempt: &mut Attempt) -> Result<()> {
         let (mut object, mut garbage) = (pending.object.clone(), pending.garbage.clone());
-        attempt.asked_to_delete |= garbage.is_some() && object.kind == vatn_catalog::Kind::Table;
+        attempt.asked_to_delete |= garbage.is_some()
+            && matches!(object.kind, vatn_catalog::Kind::Table | vatn_catalog::Kind::Volume);
         let mut start = pending.start.clone();
         if let Some(base) = &pending.base {
             let fresh = self.fresh(base).await?;

@@ -9,6 +9,19 @@ pub(crate) use decode::{decode, observe};
 pub(crate) use dialect::Dialect;
 pub(crate) use sniff::{DELIMITERS, sniff};
 
+/// Where the rows of some text begin, after any titles and the header, and the names of their fields.
+pub(crate) fn header_of(
+    name: &str,
+    text: &str,
+    rules: &crate::value::Rules,
+    target: Option<&arrow::datatypes::Schema>,
+) -> vatn_base::Result<(usize, Vec<String>)> {
+    let input = crate::Input::from_bytes(name, text.as_bytes());
+    let (mut stream, mut head) =
+        crate::source::TextStream::declared(&input, &rules.options, |_| Some(encoding_rs::UTF_8))?;
+    sniff(name, &mut stream, &mut head, rules, target).map(|sheet| (sheet.body_start, sheet.names))
+}
+
 /// The shape of one file.
 #[derive(Debug)]
 pub(crate) struct Sheet {

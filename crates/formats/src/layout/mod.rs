@@ -75,8 +75,8 @@ impl Layout {
         time_zone: &str,
         target: Option<&Schema>,
     ) -> Result<Layout> {
-        if format == Format::Parquet {
-            return Err(Error::internal("a Parquet file has a schema of its own"));
+        if !matches!(format, Format::Csv | Format::Json | Format::Log) {
+            return Err(Error::internal(format!("{} is not read as text", format.described())));
         }
         let request =
             Request { rules: Rules::new(options, time_zone)?, target: target.cloned().map(Arc::new) };
@@ -133,7 +133,12 @@ impl Layout {
     /// All files in order, as runs of whole records. It ends after its first error.
     pub fn chunks(&self) -> Chunks {
         let must_survey = self.widenings >= WIDENINGS_BEFORE_SURVEY && !self.survey.complete;
-        Chunks { layout: self.clone(), must_survey, next_file: 0, cutter: None }
+        Chunks { layout: self.clone(), must_survey, next_file: 0, cutter: None, wanted: Vec::new() }
+    }
+
+    /// The same, passing over the files for which `wanted` is false.
+    pub fn chunks_of(&self, wanted: &[bool]) -> Chunks {
+        Chunks { wanted: wanted.to_vec(), ..self.chunks() }
     }
 
     /// Decodes the columns in `projection`, or all. It does no I/O.
@@ -253,6 +258,7 @@ pub struct Chunks {
     must_survey: bool,
     next_file: usize,
     cutter: Option<Cutter>,
+    wanted: Vec<bool>,
 }
 
 impl Chunks {
@@ -270,6 +276,9 @@ impl Chunks {
                 return chunk.map(Some);
             }
             self.cutter = None;
+            self.next_file = self.next_file.saturating_add(
+                self.wanted.iter().skip(self.next_file).take_while(|wanted| !**wanted).count(),
+            );
             let Some(file) = files.get(self.next_file) else { return Ok(None) };
             self.cutter = Some(file.open(self.next_file)?);
             self.next_file += 1;

@@ -204,7 +204,7 @@ impl Passage<'_> {
 pub(crate) struct Fault {
     pub at: usize,
     pub column: Option<String>,
-    problem: String,
+    pub problem: String,
     hint: Option<&'static str>,
     /// The text is well formed, so another layout may take it.
     pub misfit: bool,

@@ -14,9 +14,31 @@ pub enum Format {
     Json,
     Log,
     Parquet,
+    Xml,
+    Avro,
+    Orc,
+    /// Any workbook: xlsx, xlsm, xlsb, xls or ods.
+    Excel,
 }
 
 impl Format {
+    pub const ALL: [Self; 8] =
+        [Self::Csv, Self::Json, Self::Log, Self::Parquet, Self::Xml, Self::Avro, Self::Orc, Self::Excel];
+
+    /// A file of this format, with its article.
+    pub fn described(self) -> &'static str {
+        match self {
+            Self::Csv => "a CSV file",
+            Self::Json => "a JSON file",
+            Self::Log => "a log",
+            Self::Parquet => "a Parquet file",
+            Self::Xml => "an XML file",
+            Self::Avro => "an Avro file",
+            Self::Orc => "an ORC file",
+            Self::Excel => "an Excel workbook",
+        }
+    }
+
     /// Goes by the content, and by the extension where the content could be either.
     pub fn detect(input: &Input) -> Result<Format> {
         let mut plain = Plain::open(input, None)?;
@@ -31,6 +53,9 @@ impl Format {
             };
         }
         let encoding = marked_encoding(&head);
+        if let Some(format) = structured(&input.name, &head, encoding) {
+            return Ok(format);
+        }
         refuse_other_formats(&input.name, &head, encoding)?;
         let text = encoding.unwrap_or(UTF_8).decode(&head).0;
         let mut marks = text.chars().filter(|c| !c.is_whitespace());
@@ -38,6 +63,8 @@ impl Format {
             (Some('{'), Some('"' | '}'), _) | (Some('['), Some('{' | ']'), _) => Self::Json,
             (_, _, "json" | "jsonl" | "ndjson") => Self::Json,
             (_, _, "parquet") => Self::Parquet,
+            (_, _, "avro") => Self::Avro,
+            (_, _, "orc") => Self::Orc,
             _ => Self::Csv,
         })
     }
@@ -48,8 +75,12 @@ impl Format {
             "json" | "jsonl" | "ndjson" => Ok(Self::Json),
             "log" => Ok(Self::Log),
             "parquet" => Ok(Self::Parquet),
+            "xml" => Ok(Self::Xml),
+            "avro" => Ok(Self::Avro),
+            "orc" => Ok(Self::Orc),
+            "excel" | "xlsx" | "xlsm" | "xlsb" | "xls" | "ods" => Ok(Self::Excel),
             _ => Err(Error::unsupported(format!("the format {name:?} is not supported"))
-                .with_hint("use csv, json, log or parquet")),
+                .with_hint("use csv, json, log, xml, parquet, avro, orc or excel")),
         }
     }
 }
@@ -70,6 +101,32 @@ fn is_parquet(head: &[u8]) -> bool {
     has_magic(head, b"PAR1")
 }
 
+/// Avro, ORC, a workbook or XML. A zip archive that is none of these has been unpacked before.
+fn structured(name: &str, head: &[u8], encoding: Option<&'static Encoding>) -> Option<Format> {
+    let extension = extension(name);
+    let holds = |part: &str| memchr::memmem::find(head, part.as_bytes()).is_some();
+    let is_workbook = || {
+        matches!(extension.as_str(), "xlsx" | "xlsm" | "xlsb" | "ods")
+            || ["[Content_Types].xml", "_rels/", "docProps/", "xl/work", "opendocument.spreadsheet"]
+                .into_iter()
+                .any(holds)
+    };
+    match head {
+        [b'O', b'b', b'j', 1, ..] => return Some(Format::Avro),
+        [b'P', b'K', 3, 4, ..] if is_workbook() => return Some(Format::Excel),
+        [0xd0, 0xcf, 0x11, 0xe0, ..] => return Some(Format::Excel),
+        _ if has_magic(head, b"ORC") => return Some(Format::Orc),
+        _ => {}
+    }
+    let text = encoding.unwrap_or(WINDOWS_1252).decode(head).0.trim_start().to_lowercase();
+    let tag =
+        text.strip_prefix('<').filter(|tag| !tag.starts_with("html") && !tag.starts_with("!doctype html"))?;
+    // Syslog's lines start with <13>, and a header may start with <id>.
+    let is_element = tag.starts_with(|c: char| c.is_alphabetic() || c == '_')
+        && (tag.contains("</") || tag.contains("/>"));
+    (tag.starts_with(['?', '!']) || is_element || extension == "xml").then_some(Format::Xml)
+}
+
 /// Control codes that text doesn't hold. Hive separates fields with 1 to 3.
 fn is_binary(byte: u8) -> bool {
     matches!(byte, 4..=8 | 0x0e..=0x19)
@@ -84,34 +141,28 @@ pub(super) fn refuse_other_formats(
     const SAVE: &str = "save it as CSV, JSON or Parquet";
     const UNPACK: &str = "unpack it first; gzip, zstd and bzip2 are read directly";
     let head = &head[..head.len().min(PROBE_BYTES)];
-    let extension = extension(name);
     let decoded = encoding.unwrap_or(WINDOWS_1252).decode(head).0;
     let start: String = decoded.trim_start().chars().take(9).collect::<String>().to_ascii_lowercase();
     let count = |test: fn(u8) -> bool| decoded.bytes().filter(|&byte| test(byte)).count();
+    if let Some(format) =
+        is_parquet(head).then_some(Format::Parquet).or_else(|| structured(name, head, encoding))
+    {
+        let function = format!("read_{format:?}").to_lowercase();
+        return Err(
+            Error::invalid(format!("{name} is {}", format.described())).with_hint(format!("use {function}"))
+        );
+    }
     let (what, hint) = match head {
-        _ if is_parquet(head) => {
-            return Err(Error::invalid(format!("{name} is a Parquet file")).with_hint("use read_parquet"));
-        }
-        [b'P', b'K', 3, 4, ..] if matches!(extension.as_str(), "xlsx" | "xlsm") => {
-            ("an Excel workbook (xlsx)", SAVE)
-        }
-        [b'P', b'K', 3, 4, ..] if extension == "ods" => ("an OpenDocument spreadsheet", SAVE),
         [b'P', b'K', 3, 4, ..] | [b'P', b'K', 5, 6, ..] => ("a zip archive", UNPACK),
-        [0xd0, 0xcf, 0x11, 0xe0, ..] => ("an Excel workbook (xls) or other Office document", SAVE),
-        [b'O', b'b', b'j', 1, ..] => ("an Avro file", SAVE),
         [0xfd, b'7', b'z', b'X', b'Z', ..] => ("an xz file", UNPACK),
         [b'7', b'z', 0xbc, 0xaf, ..] => ("a 7z archive", UNPACK),
         [4, 0x22, 0x4d, 0x18, ..] => ("an LZ4 file", UNPACK),
         [0xff, 0xfe, 0, 0, ..] | [0, 0, 0xfe, 0xff, ..] => ("UTF-32 text", "save it as UTF-8"),
         _ if head.get(257..262) == Some(b"ustar") && head.contains(&0) => ("a tar archive", UNPACK),
-        _ if has_magic(head, b"ORC") => ("an ORC file", SAVE),
         _ if has_magic(head, b"ARROW1") => ("an Arrow file", SAVE),
         _ if has_magic(head, b"SQLite format 3") => ("a SQLite database", SAVE),
         _ if head.starts_with(b"%PDF-") => ("a PDF document", SAVE),
-        _ if start.starts_with("<html") || start == "<!doctype" => ("an HTML or XML document", SAVE),
-        _ if start.starts_with("<?xml") || (start.starts_with('<') && extension == "xml") => {
-            ("an XML file", SAVE)
-        }
+        _ if start.starts_with("<html") || start == "<!doctype" => ("an HTML document", SAVE),
         _ if count(is_binary) * 50 > head.len().max(50) || count(|byte| byte == 0) * 2 > head.len() => {
             ("a binary file of an unknown kind", SAVE)
         }

@@ -6,6 +6,7 @@ mod compression;
 mod detect;
 mod seeker;
 mod text;
+mod whole;
 
 use std::fmt;
 use std::io::{self, Read};
@@ -19,7 +20,7 @@ pub(crate) use chunk::{Cutter, Fault, Passage, Syntax};
 pub use compression::{Compression, Encoder};
 pub use detect::Format;
 pub use seeker::Seeker;
-pub(crate) use text::{Storage, TextStream};
+pub(crate) use text::{Plain, Storage, TextStream, wrapped};
 
 /// A file that can be read from its start any number of times.
 #[derive(Clone)]

@@ -57,7 +57,7 @@ pub(crate) fn unreadable(name: &str, error: &io::Error) -> Error {
 }
 
 /// A file's bytes after decompression.
-pub(super) struct Plain {
+pub(crate) struct Plain {
     reader: Box<dyn Read + Send>,
     pub compression: Compression,
     consumed: Arc<AtomicU64>,
@@ -102,6 +102,12 @@ impl Plain {
     }
 }
 
+impl Read for Plain {
+    fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
+        self.reader.read(out)
+    }
+}
+
 /// A file's text as UTF-8 that is yet to be validated.
 pub(crate) struct TextStream {
     plain: Plain,
@@ -113,12 +119,31 @@ pub(crate) struct TextStream {
 impl TextStream {
     /// Opens a file for the first time. Returns the start of its text too.
     pub fn sniff(input: &Input, options: &ReadOptions) -> Result<(Self, Vec<u8>)> {
+        Self::first(input, options, |head, known| {
+            detect::refuse_other_formats(&input.name, head, known).map(|()| known)
+        })
+    }
+
+    /// The same for a format whose files may declare their encoding.
+    pub fn declared(
+        input: &Input,
+        options: &ReadOptions,
+        declared: fn(&[u8]) -> Option<&'static Encoding>,
+    ) -> Result<(Self, Vec<u8>)> {
+        Self::first(input, options, |head, known| Ok(known.or_else(|| declared(head))))
+    }
+
+    /// `judge` sees the first bytes, and the encoding as far as it is known.
+    fn first(
+        input: &Input,
+        options: &ReadOptions,
+        judge: impl FnOnce(&[u8], Option<&'static Encoding>) -> Result<Option<&'static Encoding>>,
+    ) -> Result<(Self, Vec<u8>)> {
         let mut plain = Plain::open(input, options.compression)?;
         let head = plain.head(&input.name, HEAD_BYTES)?;
         let bom = Encoding::for_bom(&head);
         let known = bom.map(|(encoding, _)| encoding).or(options.encoding).or(detect::marked_encoding(&head));
-        detect::refuse_other_formats(&input.name, &head, known)?;
-        let encoding = known.unwrap_or_else(|| detect::guess_encoding(&head));
+        let encoding = judge(&head, known)?.unwrap_or_else(|| detect::guess_encoding(&head));
         let storage = Storage { compression: plain.compression, encoding, has_bom: bom.is_some() };
         let mut stream = Self::new(plain, storage);
         stream.ended = head.len() < HEAD_BYTES;

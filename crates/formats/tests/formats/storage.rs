@@ -103,11 +103,7 @@ fn content_decides_the_format_before_the_name() {
 fn other_formats_are_refused_by_name() {
     let noise: Vec<u8> = (0..2000_u32).map(|index| (index.wrapping_mul(2_654_435_761) >> 13) as u8).collect();
     for (name, bytes, what) in [
-        ("a.xlsx", &b"PK\x03\x04\x14\0"[..], "Excel workbook"),
-        ("a.csv", b"PK\x03\x04\x14\0", "zip archive"),
-        ("a", b"Obj\x01\x04", "Avro"),
-        ("a", b"ORC\x11\0\0", "ORC"),
-        ("a", b"<?xml version=\"1.0\"?><a/>", "XML"),
+        ("a.csv", &b"PK\x03\x04\x14\0"[..], "zip archive"),
         ("a.csv", b"<!DOCTYPE html>\n<html>", "HTML"),
         ("a.csv", &noise, "binary file"),
     ] {

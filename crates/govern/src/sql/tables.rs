@@ -130,7 +130,8 @@ impl ShowGrants {
             session.visible_objects().await?.into_iter().map(|named| (named.1.id, named)).collect();
         let above = |id: &ObjectId| {
             let (_, object) = objects.get(id)?;
-            matches!(object.kind, Kind::Namespace | Kind::Table | Kind::View).then_some(object.parent)
+            matches!(object.kind, Kind::Namespace | Kind::Table | Kind::View | Kind::Volume)
+                .then_some(object.parent)
         };
         let reaching: Option<Vec<_>> = match &self.on {
             Some(target) => Some(

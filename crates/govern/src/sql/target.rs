@@ -7,7 +7,7 @@ use vatn_engine::extend::{Action, Privilege, Resource, Syntax, Token, spell};
 
 use crate::directory::PRIVILEGES;
 
-const KINDS: [(&str, Family); 8] = [
+const KINDS: [(&str, Family); 9] = [
     ("DATABASE", Family::Namespace),
     ("SCHEMA", Family::Namespace),
     ("NAMESPACE", Family::Namespace),
@@ -16,6 +16,7 @@ const KINDS: [(&str, Family); 8] = [
     ("STORAGE", Family::Storage),
     ("CATALOG", Family::Catalog),
     ("PIPE", Family::Pipe),
+    ("VOLUME", Family::Volume),
 ];
 
 pub(super) enum Target {
@@ -77,6 +78,7 @@ impl Found {
             Some(Kind::Table) => &[Select, Insert, Update, Delete, Alter, Drop],
             Some(Kind::View) => &[Select, Alter, Drop],
             Some(Kind::Storage) => &[Usage],
+            Some(Kind::Volume) => &[Privilege::ReadVolume, Privilege::WriteVolume, Alter, Drop],
             Some(Kind::Pipe) => &[Insert, Alter, Drop],
             _ => &[Select, Insert, Update, Delete, Create, Alter, Drop],
         }
@@ -85,6 +87,7 @@ impl Found {
     pub(super) fn grantable(&self) -> Vec<Privilege> {
         match self.kind {
             None => PRIVILEGES.into_iter().filter(|privilege| *privilege != Privilege::Usage).collect(),
+            Some(Kind::Namespace) => [self.all(), &[Privilege::ReadVolume, Privilege::WriteVolume]].concat(),
             Some(_) => self.all().to_vec(),
         }
     }

@@ -9,6 +9,7 @@ mod parameters;
 mod sessions;
 mod sql;
 mod turn;
+mod volumes;
 
 use std::fmt::Write;
 use std::panic::AssertUnwindSafe;
@@ -36,7 +37,7 @@ use crate::{Door, Peer, Shared, iceberg, metrics};
 const JSON: &str = "application/json";
 
 /// These handlers start on the sockets' runtime, and send whatever may take long to the queries'.
-fn routes() -> [(&'static str, MethodRouter<Arc<Shared>>); 10] {
+fn routes() -> [(&'static str, MethodRouter<Arc<Shared>>); 12] {
     [
         ("/", get(front_page)),
         ("/health", get(async || ([(header::CONTENT_TYPE, JSON)], "{\"status\":\"ok\"}\n"))),
@@ -51,12 +52,18 @@ fn routes() -> [(&'static str, MethodRouter<Arc<Shared>>); 10] {
         ("/api/v1/sessions/{id}", delete(sessions::close)),
         ("/api/v1/sessions/{id}/cancel", post(sessions::cancel)),
         ("/api/v1/sessions/{id}/completions", get(sessions::completions)),
+        ("/api/v1/volumes/{volume}", get(volumes::list)),
+        (
+            "/api/v1/volumes/{volume}/{*path}",
+            get(volumes::download).put(volumes::upload).delete(volumes::remove),
+        ),
     ]
 }
 
 /// The pattern of every route but the Iceberg catalog's, which has a specification of its own.
-pub fn route_patterns() -> Vec<&'static str> {
-    routes().into_iter().map(|(pattern, _)| pattern).collect()
+pub fn route_patterns() -> Vec<String> {
+    // OpenAPI has no mark for a parameter that may hold slashes.
+    routes().into_iter().map(|(pattern, _)| pattern.replace("{*", "{")).collect()
 }
 
 pub(crate) async fn serve(shared: Arc<Shared>, listener: TcpListener) {

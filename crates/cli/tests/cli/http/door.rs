@@ -22,7 +22,7 @@ fn the_description_matches_the_routes_their_methods_and_their_need_of_a_credenti
     serving(async |api| {
         let description = send(api.anonymous(Method::GET, "/api/v1/openapi.json")).await.json();
         let paths = description["paths"].as_object().unwrap();
-        let described: BTreeSet<_> = paths.keys().map(String::as_str).collect();
+        let described: BTreeSet<_> = paths.keys().cloned().collect();
         assert_eq!(described, vatn_server::route_patterns().into_iter().collect());
         for (path, operations) in paths {
             for method in [Method::GET, Method::POST, Method::PUT, Method::PATCH, Method::DELETE] {

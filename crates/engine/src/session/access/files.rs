@@ -4,12 +4,13 @@ use std::path::Path;
 
 use vatn_base::{Error, Result};
 use vatn_catalog::{Family, Kind};
-use vatn_storage::Location;
+use vatn_storage::{FileInfo, Hidden, Location};
 use vatn_table::{SnapshotId, Table};
 
 use super::{Action, Resource};
 use crate::lake::{home_id, without_links as real};
 use crate::session::Session;
+use crate::syntax::Running;
 
 /// These show the process's own environment and open files.
 const SYSTEM_FOLDERS: [&str; 3] = ["/proc", "/sys", "/dev"];
@@ -41,7 +42,7 @@ impl Fence {
         }
         Err(Error::denied(format!("{given} reaches files of the lake, a table or the system"))
             .because("only an administrator may use those by path")
-            .with_hint("name the table, or choose a place outside the lake"))
+            .with_hint("name the table or volume, or choose a place outside the lake"))
     }
 
     /// Checks each file that a snapshot lists, before it is opened. Metadata can name any path.
@@ -77,6 +78,15 @@ impl Session {
                 folders.push(real(&if folder.file_name() == "metadata" { folder.parent() } else { folder }));
             }
         }
+        let volumes = match self.lake.catalog().await? {
+            Some(catalog) => catalog.of_family(vatn_catalog::CommitNumber::LATEST, Family::Volume).await?,
+            None => Vec::new(),
+        };
+        for volume in volumes.iter().filter(|volume| volume.home.is_none()) {
+            if !self.may(Action::Own, Resource::Object(volume)).await? {
+                folders.push(real(&self.lake.volume_folder(volume)?));
+            }
+        }
         Ok(Fence(Some(folders)))
     }
 
@@ -99,10 +109,23 @@ impl Session {
         self.file_fence().await?.check(path, [&location])
     }
 
-    /// The files that a path, folder or pattern names, if the principal may read them all.
-    pub(crate) async fn readable_files(&mut self, pattern: &str) -> Result<Vec<vatn_storage::FileInfo>> {
+    /// The files that a path, folder or pattern names, if the principal may read them all. Finding none is an error.
+    pub fn readable_files<'a>(&'a mut self, pattern: &'a str) -> Running<'a, Vec<FileInfo>> {
+        Box::pin(self.readable_files_but(pattern, Hidden::Marks))
+    }
+
+    /// The same, passing over what is `hidden`. Where that is not the default, a volume's folder may be empty.
+    pub async fn readable_files_but(&mut self, pattern: &str, hidden: Hidden) -> Result<Vec<FileInfo>> {
+        if let Some((volume, relative)) = self.volume_in(pattern, Action::Read).await? {
+            return match volume.files(relative, hidden).await? {
+                none if none.is_empty() && hidden == Hidden::Marks => {
+                    Err(Error::not_found(format!("{pattern} holds no file")))
+                }
+                files => Ok(files),
+            };
+        }
         self.authorize(Action::Read, Resource::Path(pattern)).await?;
-        let files = self.lake.storage().expand(pattern).await?;
+        let files = self.lake.storage().expand_in(None, pattern, hidden).await?;
         self.file_fence().await?.check(pattern, files.iter().map(|file| &file.location))?;
         Ok(files)
     }

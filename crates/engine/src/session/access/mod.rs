@@ -7,6 +7,7 @@ mod files;
 mod lineage;
 mod objects;
 mod rights;
+mod volumes;
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -15,6 +16,7 @@ use vatn_base::{Error, ErrorKind, Result};
 use vatn_catalog::{Kind, Object, ObjectId};
 
 pub use rights::{ADMIN, Authority, Grants, Principal, Privilege, Proof, Rights, owner_key, owner_name};
+pub use volumes::{Volume, is_volume_path, volume_name};
 
 use super::Session;
 use crate::syntax::Running;
@@ -191,7 +193,12 @@ impl Session {
             let refusal = || Error::denied(format!("{who} has no privilege on the {noun} {name}"));
             return Ok((!seen).then(|| refusal().with_hint("its owner or an administrator can GRANT one")));
         }
-        Ok(match action.privileges(false) {
+        let needed: Option<&[Privilege]> = match (object.kind, action) {
+            (Kind::Volume, Action::Read) => Some(&[Privilege::ReadVolume]),
+            (Kind::Volume, Action::Write) => Some(&[Privilege::WriteVolume]),
+            _ => action.privileges(false),
+        };
+        Ok(match needed {
             _ if action != Action::Administer && lineage.is_owned(&rights) => None,
             Some(needed) => needed.iter().find(|needed| !lineage.grants(&rights, **needed)).map(|lacking| {
                 let lacking = lacking.as_str();

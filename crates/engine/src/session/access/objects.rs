@@ -44,6 +44,9 @@ impl Session {
                 Some(found) => found,
                 None => return Err(self.no_relation(name, "table").await),
             },
+            Family::Volume => {
+                self.open_volume(name, action).await.map(|volume| (volume.name, volume.object))?
+            }
             _ => {
                 let found = self.transaction.child(ObjectId::ROOT, family, &name.join(".")).await?;
                 let noun = match family {
@@ -72,6 +75,11 @@ impl Session {
     /// The commit conflicts if another has changed the object's properties since it was read.
     pub fn stage_properties(&mut self, object: &Object, properties: BTreeMap<String, String>) {
         self.transaction.update(object, |object| object.properties = properties);
+    }
+
+    /// Drops an object, and deletes the files in its home once no statement needs them.
+    pub fn stage_purge(&mut self, object: &Object) {
+        self.transaction.drop_object(object, true);
     }
 
     pub fn stage_drop(&mut self, object: &Object) {

@@ -90,6 +90,8 @@ pub enum Privilege {
     CreateCatalog,
     CreateStorage,
     CreatePipe,
+    ReadVolume,
+    WriteVolume,
 }
 
 impl Privilege {
@@ -111,6 +113,8 @@ impl Privilege {
             Self::CreateCatalog => "CREATE CATALOG",
             Self::CreateStorage => "CREATE STORAGE",
             Self::CreatePipe => "CREATE PIPE",
+            Self::ReadVolume => "READ VOLUME",
+            Self::WriteVolume => "WRITE VOLUME",
         }
     }
 }

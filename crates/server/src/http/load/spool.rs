@@ -57,15 +57,7 @@ impl Spool {
             Some(folder) => folder,
             None => self.folder.insert(private_folder().map_err(cannot_keep)?),
         };
-        let mut path = folder.path().to_owned();
-        // A load warns of a folder such as `day=1`, whose column it does not read.
-        if let Some(parent) = name.rsplit('/').nth(1).map(|parent| tame_end(parent, "=-_"))
-            && parent.contains('=')
-        {
-            path.push(parent);
-            tokio::fs::create_dir_all(&path).await.map_err(cannot_keep)?;
-        }
-        path.push(format!("{}-{}", self.uploads.len(), tame_end(name, ".")));
+        let path = folder.path().join(format!("{}-{}", self.uploads.len(), tame_end(name)));
         let file = File::create_new(&path).await.map_err(cannot_keep)?;
         self.open = Some(BufWriter::with_capacity(BUFFER_BYTES, file));
         self.take_room(name.len())?;
@@ -94,9 +86,9 @@ impl Spool {
     }
 }
 
-/// The end of a name, as far back as it holds only letters, digits and `signs`.
-fn tame_end<'a>(name: &'a str, signs: &str) -> &'a str {
-    let is_tame = |c: &char| c.is_ascii_alphanumeric() || signs.contains(*c);
+/// The end of a name, as far back as it holds only letters, digits and dots.
+fn tame_end(name: &str) -> &str {
+    let is_tame = |c: &char| c.is_ascii_alphanumeric() || *c == '.';
     &name[name.len() - name.chars().rev().take_while(is_tame).take(NAME_CHARS).count()..]
 }
 

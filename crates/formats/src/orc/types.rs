@@ -1,0 +1,124 @@
+//! A look at a file's types before the library's, which follows a cycle among them until the stack ends.
+
+use std::io::{self, Read};
+
+use orc_rust::reader::ChunkReader;
+
+use super::Ranges;
+
+const MAX_DEPTH: u32 = 64;
+const MAX_FOOTER_BYTES: u64 = 256 << 20;
+/// The block size that a chunk's header of three bytes can express.
+const MAX_BLOCK_BYTES: u64 = 1 << 23;
+
+fn broken(what: &str) -> io::Error {
+    io::Error::other(format!("its {what} cannot be read"))
+}
+
+/// One field of a Protocol Buffers message. The library's decoder is not part of its interface.
+enum Wire<'a> {
+    Number(u64),
+    Bytes(&'a [u8]),
+}
+
+fn number(bytes: &mut &[u8]) -> Option<u64> {
+    let length = 1 + bytes.iter().take(10).position(|byte| *byte < 0x80)?;
+    let digits = bytes.split_off(..length)?;
+    Some(digits.iter().rev().fold(0, |number, byte| number << 7 | u64::from(byte & 0x7f)))
+}
+
+fn fields(mut bytes: &[u8]) -> Option<Vec<(u64, Wire<'_>)>> {
+    let mut fields = Vec::new();
+    while !bytes.is_empty() {
+        let key = number(&mut bytes)?;
+        let length = match key & 7 {
+            0 => {
+                fields.push((key >> 3, Wire::Number(number(&mut bytes)?)));
+                continue;
+            }
+            1 => 8,
+            2 => usize::try_from(number(&mut bytes)?).ok()?,
+            5 => 4,
+            _ => return None,
+        };
+        fields.push((key >> 3, Wire::Bytes(bytes.split_off(..length)?)));
+    }
+    Some(fields)
+}
+
+/// The footer, or nothing if it is compressed with a codec that only the library has.
+fn footer(file: &Ranges) -> io::Result<Vec<u8>> {
+    let tail = file.get_bytes(file.len().saturating_sub(256), file.len().min(256))?;
+    let (&length, before) = tail.split_last().ok_or_else(|| io::Error::other("it is empty"))?;
+    let script = before.len().checked_sub(length.into()).and_then(|start| fields(&before[start..]));
+    let script = script.ok_or_else(|| broken("end"))?;
+    let setting = |wanted| match script.iter().rfind(|(tag, _)| *tag == wanted) {
+        Some((_, Wire::Number(number))) => *number,
+        _ => 0,
+    };
+    let (size, codec, block, statistics) = (setting(1), setting(2), setting(3), setting(5));
+    let end = file.len() - 1 - u64::from(length);
+    if size == 0 || size.saturating_add(statistics) > end || block > MAX_BLOCK_BYTES {
+        return Err(broken("end"));
+    }
+    let (stored, mut plain) = (file.get_bytes(end - size, size)?, Vec::new());
+    let mut rest = &stored[..];
+    while codec != 0 && !rest.is_empty() {
+        let (&[a, b, c], after) = rest.split_first_chunk().ok_or_else(|| broken("footer"))?;
+        let chunk;
+        (chunk, rest) = after
+            .split_at_checked(u32::from_le_bytes([a, b, c, 0]) as usize >> 1)
+            .ok_or_else(|| broken("footer"))?;
+        let reader: Box<dyn Read> = match codec {
+            _ if a & 1 == 1 => Box::new(chunk),
+            1 => Box::new(flate2::bufread::DeflateDecoder::new(chunk)),
+            2 if snap::raw::decompress_len(chunk)? as u64 > MAX_BLOCK_BYTES => return Err(broken("footer")),
+            2 => Box::new(io::Cursor::new(snap::raw::Decoder::new().decompress_vec(chunk)?)),
+            5 => Box::new(zstd::Decoder::with_buffer(chunk)?),
+            _ => return Ok(Vec::new()),
+        };
+        reader.take(MAX_BLOCK_BYTES).read_to_end(&mut plain)?;
+        if plain.len() as u64 > MAX_FOOTER_BYTES {
+            return Err(broken("footer"));
+        }
+    }
+    Ok(if codec == 0 { stored.into() } else { plain })
+}
+
+/// The specification lists types in pre-order, so each has one parent, which comes before it.
+pub(super) fn check(file: &Ranges) -> io::Result<()> {
+    let footer = footer(file)?;
+    let mut types = fields(&footer).ok_or_else(|| broken("footer"))?;
+    types.retain(|(tag, _)| *tag == 4);
+    let mut depths = vec![0; types.len()];
+    for (index, (_, ty)) in types.iter().enumerate() {
+        for child in children(ty).ok_or_else(|| broken("types"))? {
+            let depth = depths[index] + 1;
+            match depths.get_mut(child as usize) {
+                Some(_) if depth > MAX_DEPTH => {
+                    return Err(io::Error::other(format!(
+                        "its types nest deeper than the limit of {MAX_DEPTH}"
+                    )));
+                }
+                Some(own @ 0) if child > index as u64 => *own = depth,
+                _ => return Err(broken("types")),
+            }
+        }
+    }
+    Ok(())
+}
+
+fn children(ty: &Wire) -> Option<Vec<u64>> {
+    let (Wire::Bytes(ty), mut children) = (ty, Vec::new()) else { return None };
+    for (_, subtypes) in fields(ty)?.into_iter().filter(|(tag, _)| *tag == 2) {
+        match subtypes {
+            Wire::Number(child) => children.push(child),
+            Wire::Bytes(mut packed) => {
+                while !packed.is_empty() {
+                    children.push(number(&mut packed)?);
+                }
+            }
+        }
+    }
+    Some(children)
+}
