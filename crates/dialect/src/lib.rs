@@ -26,7 +26,7 @@ mod types;
 mod value;
 
 pub use bind::{evaluate, plan_query};
-pub use convert::{array_items, assign, to_text};
+pub use convert::{array_items, assign, assign_array, to_text};
 pub use error::{engine_error, external};
 pub use functions::function_names;
 pub use kernel::is_risky;

@@ -6,6 +6,7 @@ mod parse;
 mod print;
 mod zone;
 
+use arrow::array::ArrayRef;
 use arrow::datatypes::DataType;
 use datafusion::logical_expr::{Cast, Expr};
 use vatn_base::{Error, Result};
@@ -37,6 +38,15 @@ pub(crate) enum Mode {
 /// A value that does not fit is an error when the plan runs. Structs match by position.
 pub fn assign(value: Expr, from: &DataType, column: &str, to: &DataType) -> Result<Expr> {
     convert(Value::new(value, from.clone()), to, Mode::Store(column.to_owned())).map(|value| value.expr)
+}
+
+/// What [`assign`] makes of these values.
+pub fn assign_array(values: &ArrayRef, column: &str, to: &DataType) -> Result<ArrayRef> {
+    if !is_allowed(values.data_type(), to, true) {
+        let (from, to) = (type_name(values.data_type()), type_name(to));
+        return Err(Error::data(format!("column {column}: {from} cannot be stored as {to}")));
+    }
+    convert_array(values, to, &Mode::Store(column.to_owned()))
 }
 
 pub(crate) fn convert(value: Value, to: &DataType, mode: Mode) -> Result<Value> {

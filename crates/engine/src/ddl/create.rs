@@ -58,7 +58,7 @@ pub(crate) fn check_column_name(name: &str) -> Result<()> {
     Ok(())
 }
 
-fn to_microseconds(ty: &mut Type) {
+pub(crate) fn to_microseconds(ty: &mut Type) {
     if let Type::Timestamp { nanos, .. } = ty {
         *nanos = false;
     }
@@ -66,7 +66,7 @@ fn to_microseconds(ty: &mut Type) {
 }
 
 impl TableDefinition {
-    fn version(&self) -> Result<u8> {
+    pub(crate) fn version(&self) -> Result<u8> {
         self.properties.get(properties::FORMAT_VERSION).map_or(Ok(2), |text| format_version(text))
     }
 

@@ -3,14 +3,15 @@
 //! Each snapshot's changed files are read as they were before it, counting -1, and after it, counting +1.
 //! Rows that were only carried over add up to nothing.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use datafusion::catalog::TableProvider;
 use datafusion::datasource::{ViewTable, provider_as_source};
 use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder, Union, lit};
 use vatn_base::{Error, Result};
-use vatn_table::{FieldId, Operation, Predicate, ScanTask};
+use vatn_table::read::DeleteReader;
+use vatn_table::{Content, DataFile, FieldId, Operation, Predicate, ScanTask};
 
 use super::quoted;
 use crate::Lift;
@@ -22,18 +23,31 @@ use crate::write::columns_of;
 
 const USAGE: &str = "write table_changes('table', from[, to]), each a snapshot's id, a branch or a tag; identifier_columns => 'a, b' pairs updates";
 
-/// The files of `these` that `those` lacks, or has with other deletes.
-fn differing(these: &[ScanTask], those: &[ScanTask]) -> Vec<FileWork> {
-    let deletes = |task: &ScanTask| {
-        task.deletes.iter().map(|delete| delete.entry.file.key()).collect::<std::collections::HashSet<_>>()
+/// The rows of `these` that `those` may lack. Where only position deletes differ, they tell which.
+async fn differing(reader: &DeleteReader, these: &[ScanTask], those: &[ScanTask]) -> Result<Vec<FileWork>> {
+    let deletes = |task: &ScanTask, content: Content| {
+        let files = task.deletes.iter().map(|delete| &delete.entry.file);
+        files.filter(|file| file.content == content).map(DataFile::key).collect::<HashSet<_>>()
     };
-    let known: HashMap<_, _> = those.iter().map(|task| (&task.entry.file.path, deletes(task))).collect();
-    these
-        .iter()
-        .filter(|task| known.get(&task.entry.file.path) != Some(&deletes(task)))
-        .cloned()
-        .map(FileWork::new)
-        .collect()
+    let known: HashMap<_, _> = those.iter().map(|task| (&task.entry.file.path, task)).collect();
+    let mut files = Vec::new();
+    for task in these {
+        let (path, mut work) = (&task.entry.file.path, FileWork::new(task.clone()));
+        let agrees = |other: &ScanTask, content| deletes(task, content) == deletes(other, content);
+        if let Some(other) = known.get(path).filter(|other| agrees(other, Content::EqualityDeletes)) {
+            if agrees(other, Content::PositionDeletes) {
+                continue;
+            }
+            let only =
+                reader.positions(path, &other.deletes).await? - reader.positions(path, &task.deletes).await?;
+            if only.is_empty() {
+                continue;
+            }
+            work = work.only(&only);
+        }
+        files.push(work);
+    }
+    Ok(files)
 }
 
 pub(crate) async fn table_changes(session: &mut Session, call: Call) -> Result<Arc<dyn TableProvider>> {
@@ -77,15 +91,17 @@ pub(crate) async fn table_changes(session: &mut Session, call: Call) -> Result<A
         rows.project(own.chain(marks)).and_then(LogicalPlanBuilder::build).map(Arc::new).lift()
     };
     let mut parts = vec![part(Vec::new(), 0, 0, 0)?, part(Vec::new(), 0, 0, 0)?];
+    let (storage, footers) = (open.table.io.storage.clone(), session.lake.footers().clone());
+    let reader = DeleteReader::new(storage, footers, metadata.clone());
     let mut before = open.table.plan(from, &Predicate::Always).await?.tasks;
     for (step, snapshot) in steps.iter().rev().enumerate() {
         let after = open.table.plan(Some(snapshot.snapshot_id), &Predicate::Always).await?.tasks;
-        let sides = [(differing(&before, &after), -1), (differing(&after, &before), 1)];
-        for (files, sign) in sides
-            .into_iter()
-            .filter(|(files, _)| !files.is_empty() && snapshot.operation() != Operation::Replace)
-        {
-            parts.push(part(files, sign, step, snapshot.snapshot_id.0)?);
+        if snapshot.operation() != Operation::Replace {
+            let (gone, come) =
+                (differing(&reader, &before, &after).await?, differing(&reader, &after, &before).await?);
+            for (files, sign) in [(gone, -1), (come, 1)].into_iter().filter(|(files, _)| !files.is_empty()) {
+                parts.push(part(files, sign, step, snapshot.snapshot_id.0)?);
+            }
         }
         before = after;
     }

@@ -15,6 +15,7 @@ mod upsert;
 use vatn_base::{Result, quote_name};
 
 pub(crate) use delete::replace_where;
+pub(crate) use stage::change_of;
 pub(crate) use upsert::{DEDUPLICATE, upsert, write_one_per_key};
 
 use crate::counted;

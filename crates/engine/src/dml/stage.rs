@@ -36,18 +36,38 @@ pub(super) fn has_lineage(open: &OpenTable) -> bool {
 pub(super) async fn stage(
     session: &mut Session,
     open: &OpenTable,
-    written: Written,
+    mut written: Written,
     whole: Vec<ScanTask>,
     rules: &Rules,
 ) -> Result<()> {
     let settings = &open.table.metadata.properties;
     let (mode, isolation) = (rules.0.get(settings)?, rules.1.get(settings)?);
+    let marked = with_earlier_deletes(session, open, std::mem::take(&mut written.marked)).await?;
+    if written.files.is_empty() && marked.is_empty() && whole.is_empty() {
+        return Ok(());
+    }
+    let mut change = change_of(session, open, written, whole, marked, mode).await?;
+    if isolation == Isolation::Serializable {
+        change.checks.extend(session.checks_of_reads(open));
+    }
+    session.transaction.change(open, change);
+    Ok(())
+}
+
+/// The change that adds `written`, removes the `whole` files, and leaves each of `marked` without its positions.
+pub(crate) async fn change_of(
+    session: &Session,
+    open: &OpenTable,
+    written: Written,
+    whole: Vec<ScanTask>,
+    marked: Vec<(ScanTask, RoaringTreemap)>,
+    mode: RowMode,
+) -> Result<Change> {
     let mut change = Change::new(&open.table, &open.branch, Operation::Overwrite);
     (change.added, change.sketches) = (written.files, written.sketches);
     let mut touched: Vec<_> = whole.iter().map(|task| task.entry.clone()).collect();
     let mut removed: HashSet<_> = touched.iter().map(|entry| entry.file.key()).collect();
     let (mut copied, mut deletes) = (Vec::new(), Vec::new());
-    let marked = with_earlier_deletes(session, open, written.marked).await?;
     for (task, positions) in &marked {
         touched.push(task.entry.clone());
         let file = &task.entry.file;
@@ -74,20 +94,13 @@ pub(super) async fn stage(
         .extend(DeleteWriter::new(&open.table, session.transaction.new_files())?.write(deletes).await?);
     change.added.extend(copy(session, open, copied).await?);
     if touched.is_empty() {
-        if change.added.is_empty() {
-            return Ok(());
-        }
         change.operation = Operation::Append;
     }
     if !removed.is_empty() {
         change.removed = Removal::Files(removed);
     }
     change.checks = vec![Check::SamePositions(touched.clone()), Check::NoNewEqualityDeletes(touched)];
-    if isolation == Isolation::Serializable {
-        change.checks.extend(session.checks_of_reads(open));
-    }
-    session.transaction.change(open, change);
-    Ok(())
+    Ok(change)
 }
 
 /// Each marked file, with all the positions that are now deleted from it.

@@ -7,41 +7,38 @@
 //! An [`Intake`] lives as long as its pipe runs, and keeps the key index. A [`Delivery`] is one commit's
 //! rows, within one run of one statement. Neither needs to hear how the commit ended.
 
+mod conform;
+mod delivery;
+mod destination;
+mod evolve;
+mod feed;
+mod index;
+mod target;
+mod transform;
+mod upsert;
+
+use std::sync::Arc;
+
 use arrow::array::RecordBatch;
 use arrow::buffer::BooleanBuffer;
+use arrow::compute::concat_batches;
 use arrow::datatypes::SchemaRef;
-use vatn_base::{Error, Result};
+use vatn_base::Result;
+use vatn_table::{Field, Schema, Type};
 
-use crate::session::Session;
+use self::conform::{Conversion, Faults, Traced};
+pub use self::delivery::Delivery;
+pub use self::destination::Destination;
+use self::index::KeyIndex;
+use self::index::keys::Keying;
+use self::target::Target;
+use self::transform::Transform;
+use crate::Lift;
+use crate::session::{Action, Resource, Session};
 use crate::syntax::Running;
 
 /// The name under which a transform reads the arriving rows.
 pub const SOURCE: &str = "source";
-
-/// Where rows go, and what may be done to the table for them.
-#[derive(Debug, Clone, Default)]
-pub struct Destination {
-    pub table: Vec<String>,
-    /// A query that reads [`SOURCE`].
-    pub transform: Option<String>,
-    pub add_columns: bool,
-    pub widen_types: bool,
-}
-
-impl Destination {
-    /// What [`set`](Self::set) takes, beside `table.NAME` for a new table's properties.
-    pub const OPTIONS: &[&str] =
-        &["key", "mode", "partition_by", "add_columns", "widen_types", "columns", "index_memory"];
-
-    pub fn new(table: Vec<String>) -> Self {
-        Self { table, ..Self::default() }
-    }
-
-    /// Takes a user's option, or returns false if it is not one of these.
-    pub fn set(&mut self, name: &str, _value: &str) -> Result<bool> {
-        Ok(Self::OPTIONS.contains(&name))
-    }
-}
 
 /// Rows in the order of their arrival. Their columns match the table's by name, and may differ each time.
 #[derive(Debug, Clone)]
@@ -79,53 +76,167 @@ pub struct Delivered {
     pub removed: u64,
 }
 
+struct Shared {
+    destination: Destination,
+    transform: Option<Transform>,
+    index: tokio::sync::Mutex<KeyIndex>,
+}
+
+impl Shared {
+    fn conversion(&self) -> Conversion {
+        Conversion { rounds: self.transform.is_some(), adds_columns: self.destination.add_columns }
+    }
+
+    /// The columns of `keying` for the rows that delete.
+    async fn deleted_keys(
+        &self,
+        session: &mut Session,
+        target: &Target,
+        keying: &Keying,
+        mut deletes: Traced,
+        faults: &mut Faults,
+    ) -> Result<Traced> {
+        if let Some(transform) = &self.transform {
+            let names: Vec<_> =
+                keying.roots().iter().map(|root| target.fields()[*root].name.clone()).collect();
+            deletes = transform.apply_to_deletes(session, deletes, &names, faults).await?;
+        }
+        target.conform_keys(deletes, keying, self.conversion(), faults)?.without(faults)
+    }
+}
+
 /// A way into one table. Clones share the key index.
-#[derive(Debug, Clone)]
-pub struct Intake(Destination);
+#[derive(Clone)]
+pub struct Intake(Arc<Shared>);
+
+impl std::fmt::Debug for Intake {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_tuple("Intake").field(self.destination()).finish()
+    }
+}
 
 impl Intake {
     /// Checks what needs no lake, such as the transform's syntax.
     pub fn new(destination: Destination) -> Result<Self> {
-        Ok(Self(destination))
+        destination.check()?;
+        let transform = destination.transform.as_ref().map(|sql| Transform::parse(sql, &destination.columns));
+        Ok(Self(Arc::new(Shared {
+            transform: transform.transpose()?,
+            destination,
+            index: Default::default(),
+        })))
     }
 
     pub fn destination(&self) -> &Destination {
-        &self.0
+        &self.0.destination
     }
 
     /// Checks the session's rights, and the destination against the table if there is one.
-    pub fn check<'a>(&'a self, _session: &'a mut Session) -> Running<'a, ()> {
-        Box::pin(async { Err(Error::unsupported("taking rows in is not supported")) })
+    pub fn check<'a>(&'a self, session: &'a mut Session) -> Running<'a, ()> {
+        Box::pin(async move {
+            let destination = self.destination();
+            if let Some(transform) = &self.0.transform {
+                transform.check(session).await?;
+            }
+            let Some(open) = destination.open(session).await? else {
+                let (namespace, name) = session.qualify(&destination.table);
+                crate::ddl::check_name(&name)?;
+                // A namespace that is yet to be made is checked when it is.
+                return match session.find_namespace(&namespace).await? {
+                    Some((_, namespace)) => {
+                        session.authorize(Action::Create, Resource::Object(&namespace)).await
+                    }
+                    None => Ok(()),
+                };
+            };
+            let (metadata, table) = (&open.table.metadata, Resource::Object(&open.object));
+            destination.check_partitions(metadata)?;
+            let key = destination.key_in(metadata, &[])?;
+            if !key.is_empty() {
+                Keying::new(metadata, &key)?;
+                session.authorize(Action::Delete, table).await?;
+            }
+            if destination.add_columns || destination.widen_types {
+                session.authorize(Action::Alter, table).await?;
+            }
+            Ok(())
+        })
     }
 
-    /// The columns whose types a decoder should parse to: the table's, or those declared for a transform.
-    pub fn columns<'a>(&'a self, _session: &'a mut Session) -> Running<'a, Option<SchemaRef>> {
-        Box::pin(async { Err(Error::unsupported("taking rows in is not supported")) })
+    /// The columns whose types a decoder should parse to: the table's, or else those that were declared.
+    /// A transform reads only the declared ones. With `None`, all are to be inferred.
+    pub fn schema<'a>(&'a self, session: &'a mut Session) -> Running<'a, Option<Arc<Schema>>> {
+        Box::pin(async move {
+            let destination = self.destination();
+            let table = destination.open(session).await?.filter(|_| self.0.transform.is_none());
+            let declared = || Arc::new(Schema::new(destination.columns.clone()));
+            let declared = || (!destination.columns.is_empty()).then(declared);
+            Ok(table.map(|open| open.table.metadata.schema().clone()).or_else(declared))
+        })
+    }
+
+    /// [`schema`](Self::schema), as the decoders of text take it.
+    pub fn columns<'a>(&'a self, session: &'a mut Session) -> Running<'a, Option<SchemaRef>> {
+        Box::pin(async move {
+            let Some(schema) = self.schema(session).await? else { return Ok(None) };
+            // The decoders stop at microseconds, so finer times come as text.
+            let parsed_as = |field: &Field| match field.ty {
+                Type::Timestamp { nanos: true, .. } => Field::optional(&field.name, Type::String),
+                _ => field.clone(),
+            };
+            let fields: Vec<_> = schema.fields.iter().map(parsed_as).collect();
+            feed::loose_schema(fields.iter(), session.zone()).map(Some)
+        })
+    }
+
+    /// The columns that identify a row: those of the option `key`, or else the table's primary key.
+    pub fn key<'a>(&'a self, session: &'a mut Session) -> Running<'a, Vec<String>> {
+        Box::pin(async move {
+            let destination = self.destination();
+            let Some(open) = destination.open(session).await? else {
+                return Ok(destination.named_key(&[]).iter().map(|name| name.join(".")).collect());
+            };
+            let (metadata, schema) = (&open.table.metadata, open.table.metadata.schema());
+            Ok(destination.key_in(metadata, &[])?.into_iter().filter_map(|id| schema.name_of(id)).collect())
+        })
+    }
+
+    /// The keys that rows would write or delete, in the table's types, and for each the row that it comes from.
+    /// It stages nothing, and is `None` if there is no table or no key.
+    pub fn keys_of<'a>(
+        &'a self,
+        session: &'a mut Session,
+        arrival: &'a Arrival,
+    ) -> Running<'a, Option<(RecordBatch, Vec<usize>)>> {
+        Box::pin(async move {
+            let Some(open) = self.destination().open(session).await? else { return Ok(None) };
+            let key = self.destination().key_in(&open.table.metadata, &arrival.key)?;
+            if key.is_empty() {
+                return Ok(None);
+            }
+            let keying = Keying::new(&open.table.metadata, &key)?;
+            let (target, faults) =
+                (Target::new(open, Some(keying.clone()), session.zone())?, &mut Faults::default());
+            let (mut writes, deletes) = delivery::split(arrival)?;
+            if let Some(transform) = &self.0.transform {
+                writes = transform.apply(session, &mut None, writes, &mut Vec::new(), faults).await?;
+            }
+            let mut parts =
+                vec![target.conform_keys(writes, &keying, self.0.conversion(), faults)?.without(faults)?];
+            if let Some(deletes) = deletes {
+                parts.push(self.0.deleted_keys(session, &target, &keying, deletes, faults).await?);
+            }
+            let roots =
+                concat_batches(parts[0].rows.schema_ref(), parts.iter().map(|part| &part.rows)).lift()?;
+            let columns = keying.key.iter().zip(keying.encode(roots.columns())?.columns);
+            let keys =
+                RecordBatch::try_from_iter_with_nullable(columns.map(|(leaf, own)| (&leaf.name, own, true)));
+            let origins = parts.iter().flat_map(|part| &part.origins).map(|origin| *origin as usize);
+            Ok(Some((keys.lift()?, origins.collect())))
+        })
     }
 
     pub fn begin(&self) -> Delivery {
-        Delivery(self.clone())
-    }
-}
-
-/// One commit's rows. Dropping it stops its writing; the statement must then fail.
-#[derive(Debug)]
-pub struct Delivery(Intake);
-
-impl Delivery {
-    /// Takes rows, and returns those that it cannot take, in order and each once. Appended rows are written
-    /// in the background from here on.
-    pub fn put<'a>(&'a mut self, _session: &'a mut Session, _arrival: Arrival) -> Running<'a, Vec<Refusal>> {
-        Box::pin(async { Err(Error::unsupported("taking rows in is not supported")) })
-    }
-
-    /// Removes every row, those put so far too.
-    pub fn truncate<'a>(&'a mut self, _session: &'a mut Session) -> Running<'a, ()> {
-        Box::pin(async { Err(Error::unsupported("taking rows in is not supported")) })
-    }
-
-    /// Stages everything in the session's transaction.
-    pub fn finish(self, _session: &mut Session) -> Running<'_, Delivered> {
-        Box::pin(async move { Err(Error::unsupported(format!("cannot fill {:?}", self.0.0.table))) })
+        Delivery::new(self.0.clone())
     }
 }

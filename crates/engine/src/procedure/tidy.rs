@@ -97,7 +97,9 @@ async fn rewrite_position_delete_files(session: &mut Session, arguments: Argumen
         let mut change = Change::new(&open.table, &open.branch, Operation::Replace);
         change.added = added;
         change.removed = Removal::Files(removed.iter().map(|entry| entry.file.key()).collect());
-        change.checks = vec![Check::SamePositions(chosen.iter().map(|task| task.entry.clone()).collect())];
+        // Files of positions add up, so newer ones do no harm, and the check only finds a rollback.
+        let replaced = chosen.iter().filter(|_| wants_vectors).map(|task| task.entry.clone());
+        change.checks = vec![Check::SamePositions(replaced.collect())];
         session.transaction.change(&open, change);
     }
     Ok(Outcome::batch(result))

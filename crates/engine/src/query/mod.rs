@@ -50,6 +50,16 @@ impl Session {
         query: &ast::Query,
         given: &[(&str, Arc<dyn TableProvider>)],
     ) -> Result<LogicalPlan> {
+        let sources = self.sources_of(query, given).await?;
+        vatn_dialect::plan_query(&self.state, query.clone(), &self.sql, &sources)
+    }
+
+    /// Opens all that the query reads.
+    pub(crate) async fn sources_of(
+        &mut self,
+        query: &ast::Query,
+        given: &[(&str, Arc<dyn TableProvider>)],
+    ) -> Result<Vec<(Relation, Arc<dyn TableProvider>)>> {
         self.authorize(Action::Read, Resource::Session).await?;
         let mut sources = Vec::new();
         let relations =
@@ -69,7 +79,7 @@ impl Session {
             };
             sources.push((relation, provider));
         }
-        vatn_dialect::plan_query(&self.state, query.clone(), &self.sql, &sources)
+        Ok(sources)
     }
 
     pub(crate) async fn stream(&self, plan: &LogicalPlan) -> Result<Rows> {

@@ -72,6 +72,14 @@ impl FileWork {
     pub(crate) fn new(task: ScanTask) -> Self {
         Self { task, also_deleted: Arc::default(), version: String::new(), constants: Vec::new() }
     }
+
+    /// Leaves out all rows but those at `positions`.
+    #[must_use]
+    pub(crate) fn only(self, positions: &RoaringTreemap) -> Self {
+        let mut all = RoaringTreemap::new();
+        all.insert_range(0..self.task.entry.file.rows.max(0) as u64);
+        Self { also_deleted: Arc::new(all - positions), ..self }
+    }
 }
 
 impl FileSet {

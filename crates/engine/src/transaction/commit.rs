@@ -8,7 +8,7 @@ use vatn_base::{Error, ErrorKind, Result};
 use vatn_catalog::{Catalog, Commit, CommitNumber, Edit, Object, ObjectId, Pointer};
 use vatn_storage::{Faults, Location, Storage};
 use vatn_table::write::NewFiles;
-use vatn_table::{MAIN, STATISTICS_SUFFIX, Table, properties};
+use vatn_table::{Change, MAIN, STATISTICS_SUFFIX, Table, Update, properties};
 
 use super::positions::{BREAK, Break};
 use super::{Pending, Step, Transaction, is_temporary};
@@ -27,6 +27,20 @@ async fn store(storage: &Storage, unwritten: Unwritten, written: &NewFiles) -> R
     storage.write_all(unwritten.files, unwritten.unsynced).await
 }
 
+async fn stage_change(
+    table: &Table,
+    change: &Change,
+    now: i64,
+    unwritten: &mut Unwritten,
+) -> Result<Vec<Update>> {
+    let staged = table.stage(change, now).await?;
+    // Deletion vectors share a file, which is always durable.
+    let unsynced = change.added.iter().filter(|file| change.unsynced && !file.is_deletion_vector());
+    let unsynced = unsynced.map(|file| table.locate(&file.path)).collect::<Result<_>>()?;
+    *unwritten = Unwritten { files: staged.files, unsynced };
+    Ok(staged.updates)
+}
+
 /// The table after `steps`, the last step's files, which are yet to be stored, and the steps' last break.
 async fn stage(
     mut table: Table,
@@ -39,12 +53,10 @@ async fn stage(
         let now = table.io.ambient.now_ms();
         let updates = match step {
             Step::Edit(edit) => edit(&table)?,
-            Step::Change(change) => {
-                let staged = table.stage(change, now).await?;
-                let unsynced = change.added.iter().filter(|_| change.unsynced);
-                let unsynced = unsynced.map(|file| table.locate(&file.path)).collect::<Result<_>>()?;
-                unwritten = Unwritten { files: staged.files, unsynced };
-                staged.updates
+            Step::Change(change) => stage_change(&table, change, now, &mut unwritten).await?,
+            Step::Rebasing(_, rebase) => {
+                let change = rebase(table.clone(), written.clone()).await?;
+                stage_change(&table, &change, now, &mut unwritten).await?
             }
         };
         let before = table.metadata.head(MAIN);

@@ -35,11 +35,15 @@ pub(crate) fn is_temporary(object: &Object) -> bool {
 }
 
 type Edit = dyn Fn(&Table) -> Result<Vec<Update>> + Send + Sync;
+/// Works a change out for the table as it is now, and records the files that only the result refers to.
+type Rebase = dyn Fn(Table, NewFiles) -> crate::syntax::Running<'static, Change> + Send + Sync;
 
 /// One thing done to a table. A commit replays the steps on whatever the table is by then.
 #[derive(Clone)]
 enum Step {
     Change(Arc<Change>),
+    /// A table's only change, which needs no checks while that is so.
+    Rebasing(Arc<Change>, Arc<Rebase>),
     Edit(Arc<Edit>),
 }
 
@@ -402,11 +406,24 @@ impl Transaction {
     fn push(&mut self, open: &OpenTable, step: Step) {
         let pending = self.pending_for(&open.object);
         pending.start.get_or_insert_with(|| open.table.clone());
+        // A later step may refer to the change's files, which must then stay as they are.
+        if let Some(last) = pending.steps.last_mut()
+            && let Step::Rebasing(change, _) = last
+        {
+            *last = Step::Change(change.clone());
+        }
         pending.steps.push(step);
     }
 
     pub(crate) fn change(&mut self, open: &OpenTable, change: Change) {
         self.push(open, Step::Change(Arc::new(change)));
+    }
+
+    /// Stages a change that, where its checks might find a conflict, `rebase` can work out again.
+    pub(crate) fn change_or_rebase(&mut self, open: &OpenTable, change: Change, rebase: Arc<Rebase>) {
+        let (steps, change) = (&self.pending_for(&open.object).steps, Arc::new(change));
+        let is_alone = steps.iter().all(|step| matches!(step, Step::Edit(_)));
+        self.push(open, if is_alone { Step::Rebasing(change, rebase) } else { Step::Change(change) });
     }
 
     /// Changes a table's metadata, and returns the result. The commit calls `edit` again, on the table as

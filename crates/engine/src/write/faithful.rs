@@ -15,7 +15,7 @@ use vatn_table::{Field, Type};
 use crate::Lift;
 
 /// `value`, of type `from`, passed through `apply`, and the type that this gives.
-pub(super) fn mapped(
+pub(crate) fn mapped(
     name: &str,
     value: Expr,
     from: DataType,
@@ -83,29 +83,38 @@ pub(super) fn by_name(value: Expr, from: DataType, field: &Field) -> Result<(Exp
     Ok((if to == from { value } else { changed }, to))
 }
 
+fn may_round(from: &DataType, ty: &Type) -> bool {
+    let has_fraction = from.is_floating() || matches!(from, DataType::Decimal128(_, 1..));
+    has_fraction && matches!(ty, Type::Int | Type::Long | Type::Decimal { .. })
+}
+
+/// Fails if storing a value in the column `name`, of type `ty`, would round it.
+pub(crate) fn check_exact(array: &ArrayRef, name: &str, ty: &Type) -> Result<()> {
+    if !may_round(array.data_type(), ty) {
+        return Ok(());
+    }
+    let back = cast(&cast(array, &ty.query_type("UTC")?).lift()?, array.data_type()).lift()?;
+    let zero = cast(&arrow::array::Int32Array::from(vec![0; array.len()]), array.data_type()).lift()?;
+    // Adding zero turns -0.0 into the 0.0 that comes back.
+    let plain = if array.data_type().is_floating() {
+        arrow::compute::kernels::numeric::add(array, &zero).lift()?
+    } else {
+        array.clone()
+    };
+    let Some(row) = distinct(&plain, &back).lift()?.values().set_indices().next() else {
+        return Ok(());
+    };
+    let shown = arrow::util::display::array_value_to_string(array, row).lift()?;
+    Err(Error::data(format!("column {name}: {shown} does not fit {ty} exactly"))
+        .with_hint("to round it, use INSERT INTO … SELECT … FROM read_parquet(…)"))
+}
+
 /// `value`, or an error where storing it in `field` would round it.
 pub(crate) fn unrounded(value: Expr, from: &DataType, field: &Field) -> Result<Expr> {
-    let has_fraction = from.is_floating() || matches!(from, DataType::Decimal128(_, 1..));
-    let (to, field) = (field.ty.query_type("UTC")?, field.clone());
-    if !has_fraction || *from == to || !matches!(field.ty, Type::Int | Type::Long | Type::Decimal { .. }) {
+    if !may_round(from, &field.ty) || *from == field.ty.query_type("UTC")? {
         return Ok(value);
     }
-    let name = format!("unrounded_{}", field.id.0);
-    let check = move |array: &ArrayRef| {
-        let back = cast(&cast(array, &to).lift()?, array.data_type()).lift()?;
-        let zero = cast(&arrow::array::Int32Array::from(vec![0; array.len()]), array.data_type()).lift()?;
-        // Adding zero turns -0.0 into the 0.0 that comes back.
-        let plain = if array.data_type().is_floating() {
-            arrow::compute::kernels::numeric::add(array, &zero).lift()?
-        } else {
-            array.clone()
-        };
-        let Some(row) = distinct(&plain, &back).lift()?.values().set_indices().next() else {
-            return Ok(array.clone());
-        };
-        let shown = arrow::util::display::array_value_to_string(array, row).lift()?;
-        Err(Error::data(format!("column {}: {shown} does not fit {} exactly", field.name, field.ty))
-            .with_hint("to round it, use INSERT INTO … SELECT … FROM read_parquet(…)"))
-    };
+    let (name, field) = (format!("unrounded_{}", field.id.0), field.clone());
+    let check = move |array: &ArrayRef| check_exact(array, &field.name, &field.ty).map(|()| array.clone());
     Ok(mapped(&name, value, from.clone(), check)?.0)
 }

@@ -19,11 +19,12 @@ use vatn_table::{DataFile, Field, Schema, Sketches, SortField, columns_to_sketch
 
 pub(crate) use align::{Given, align, columns_of, default_value, stored_as};
 pub(crate) use exec::Twice;
-pub(crate) use faithful::unrounded;
+pub(crate) use faithful::{check_exact, mapped, unrounded};
 pub(crate) use order::transformed;
 
 use crate::Lift;
 use crate::session::Session;
+use crate::syntax::Running;
 use crate::transaction::OpenTable;
 
 /// The fewest rows whose distinct values a statement counts, unless it loads or makes a table.
@@ -84,12 +85,17 @@ impl Written {
 
 impl Session {
     /// Runs `plan` and writes its rows. The files belong to no snapshot until a change adds them.
-    pub(crate) async fn write(
+    pub(crate) async fn write(&self, open: &OpenTable, plan: LogicalPlan, write: Write) -> Result<Written> {
+        self.plan_write(open, plan, write).await?.await
+    }
+
+    /// The same write, as work that no longer needs the session.
+    pub(crate) async fn plan_write(
         &self,
         open: &OpenTable,
         mut plan: LogicalPlan,
         write: Write,
-    ) -> Result<Written> {
+    ) -> Result<Running<'static, Written>> {
         let metadata = &open.table.metadata;
         let (mut writer, mut in_order, mut sketched) = (None, write.order.is_some(), Vec::new());
         if !write.deletes_only {
@@ -119,11 +125,14 @@ impl Session {
         let input = state.create_physical_plan(&plan).await.lift()?;
         let node = exec::WriteExec::new(input, write.marks, in_order, self.monitor.clone());
         let node = node.writing(writer, state.config().target_partitions()).sketching(sketched);
-        let mut written = exec::collect(node, state.task_ctx()).await?;
-        if write.sketching == Sketching::IfMany && written.sketches.rows() < ROWS_TO_SKETCH {
-            written.sketches = Sketches::default();
-        }
-        Ok(written)
+        let (context, sketching) = (state.task_ctx(), write.sketching);
+        Ok(Box::pin(async move {
+            let mut written = exec::collect(node, context).await?;
+            if sketching == Sketching::IfMany && written.sketches.rows() < ROWS_TO_SKETCH {
+                written.sketches = Sketches::default();
+            }
+            Ok(written)
+        }))
     }
 
     /// Runs `plan`, whose columns are `fields`, only to count their distinct values.

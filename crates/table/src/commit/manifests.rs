@@ -11,7 +11,7 @@ use vatn_storage::Location;
 use super::removal::Selector;
 use super::{Change, Removal};
 use crate::manifest::ManifestWriter;
-use crate::{Content, Entry, ManifestFile, Snapshot, SnapshotId, Status, Table, properties};
+use crate::{Content, Entry, FileKey, ManifestFile, Snapshot, SnapshotId, Status, Table, properties};
 
 /// A manifest holds files of one spec, and either deletes or data.
 type Group = (bool, i32);
@@ -78,7 +78,10 @@ impl<'a> Manifests<'a> {
             return Ok(Vec::new());
         };
         let mut removed: Vec<Arc<Entry>> = Vec::new();
-        for deletes in [false, true] {
+        // Replacing deletion vectors, as each upsert does, need not open the manifests of data files.
+        let spares_data =
+            matches!(&change.removed, Removal::Files(keys) if keys.iter().all(FileKey::is_deletion_vector));
+        for deletes in [false, true].into_iter().skip(usize::from(spares_data)) {
             let gone: HashSet<_> = removed.iter().map(|entry| entry.file.path.clone()).collect();
             let wanted = |manifest: &ManifestFile| manifest.holds_deletes == deletes;
             let status = |entry: &Arc<Entry>| {

@@ -89,6 +89,12 @@ pub struct DataFile {
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub struct FileKey(String, Option<i64>);
 
+impl FileKey {
+    pub(crate) fn is_deletion_vector(&self) -> bool {
+        self.1.is_some()
+    }
+}
+
 impl DataFile {
     pub fn key(&self) -> FileKey {
         FileKey(self.path.clone(), self.content_offset)

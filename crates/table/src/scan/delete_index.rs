@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use crate::{Content, Entry, FieldId, Partition, TableMetadata};
+use crate::{Content, DataFile, Entry, FieldId, Partition, TableMetadata};
 
 #[derive(Debug, Default)]
 pub struct DeleteIndex {
@@ -14,17 +14,40 @@ pub struct DeleteIndex {
 }
 
 impl DeleteIndex {
-    pub fn add(&mut self, entry: Arc<Entry>, metadata: &TableMetadata) {
-        let file = &entry.file;
+    fn list_for(&mut self, file: &DataFile, metadata: &TableMetadata) -> &mut Vec<Arc<Entry>> {
         let unpartitioned = || metadata.spec_by_id(file.spec_id).is_ok_and(|spec| spec.is_unpartitioned());
-        let list = match file.only_target() {
+        match file.only_target() {
             Some(target) => self.by_file.entry(target.to_owned()).or_default(),
             None if file.content == Content::EqualityDeletes && unpartitioned() => &mut self.global,
             None => {
                 self.by_partition.entry(file.spec_id).or_default().entry(file.partition.clone()).or_default()
             }
+        }
+    }
+
+    pub fn add(&mut self, entry: Arc<Entry>, metadata: &TableMetadata) {
+        self.list_for(&entry.file, metadata).push(entry.clone());
+    }
+
+    pub fn remove(&mut self, entry: &Entry, metadata: &TableMetadata) {
+        let (file, list) = (&entry.file, self.list_for(&entry.file, metadata));
+        let is_same = |other: &Arc<Entry>| {
+            (&other.file.path, other.file.content_offset, other.sequence_number)
+                == (&file.path, file.content_offset, entry.sequence_number)
         };
-        list.push(entry);
+        if let Some(position) = list.iter().position(is_same) {
+            list.remove(position);
+        }
+        if !list.is_empty() {
+            return;
+        }
+        if let Some(target) = file.only_target() {
+            self.by_file.remove(target);
+        } else if let Some(partitions) = self.by_partition.get_mut(&file.spec_id)
+            && partitions.get(&file.partition).is_some_and(Vec::is_empty)
+        {
+            partitions.remove(&file.partition);
+        }
     }
 
     /// The delete files that may remove rows from `data`.

@@ -1,10 +1,9 @@
-//! Writing deleted positions: a Parquet file for each data file in version 2, and deletion vectors in
-//! a Puffin file in version 3.
+//! Writing deleted positions: Parquet files in version 2, and deletion vectors in a Puffin file in version 3.
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, Int64Array, RecordBatch, Scalar, StringViewArray, UInt32Array};
-use futures::{StreamExt, TryStreamExt};
+use arrow::array::{ArrayRef, Int64Array, RecordBatch, StringViewArray, UInt32Array};
+use futures::{FutureExt, StreamExt, TryStreamExt};
 use roaring::RoaringTreemap;
 use serde_json::json;
 use vatn_base::{Error, Result};
@@ -17,6 +16,7 @@ use crate::{Content, DataFile, Field, FieldId, Schema, Table, Type};
 
 const VECTOR_MAGIC: [u8; 4] = [0xd1, 0xd3, 0x39, 0x64];
 const FILES_IN_FLIGHT: usize = 8;
+const ROWS_PER_BATCH: usize = 8192;
 
 /// A `deletion-vector-v1` blob: its length, the magic and bitmap, and their checksum.
 fn encode_vector(positions: &RoaringTreemap) -> std::io::Result<Vec<u8>> {
@@ -34,6 +34,16 @@ pub(crate) fn decode_vector(blob: &[u8]) -> Result<RoaringTreemap> {
         RoaringTreemap::deserialize_from(body.strip_prefix(&VECTOR_MAGIC).filter(|_| intact)?).ok()
     };
     decode().ok_or_else(|| Error::corrupt("the deletion vector is damaged"))
+}
+
+fn template_for(data: &DataFile) -> DataFile {
+    DataFile {
+        content: Content::PositionDeletes,
+        spec_id: data.spec_id,
+        partition: data.partition.clone(),
+        referenced_data_file: Some(data.path.clone()),
+        ..DataFile::default()
+    }
 }
 
 /// Writes the delete files of one change.
@@ -57,40 +67,63 @@ impl DeleteWriter {
         )?)))
     }
 
-    /// Writes, for each data file, all the positions that are deleted from it.
-    pub async fn write(&self, deletes: Vec<(&DataFile, RoaringTreemap)>) -> Result<Vec<DataFile>> {
-        let template = |(data, positions): (&DataFile, RoaringTreemap)| {
-            let file = DataFile {
-                content: Content::PositionDeletes,
-                spec_id: data.spec_id,
-                partition: data.partition.clone(),
-                referenced_data_file: Some(data.path.clone()),
-                ..DataFile::default()
-            };
-            (file, positions)
-        };
-        let deletes: Vec<_> =
-            deletes.into_iter().filter(|(_, positions)| !positions.is_empty()).map(template).collect();
-        if self.0.table.metadata.format_version >= 3 {
-            return self.write_vectors(deletes).await;
+    /// Leaves waiting for the disk to the commit, whose [`Change`](crate::Change) must say so.
+    #[must_use]
+    pub fn unsynced(mut self) -> Self {
+        if let Some(layout) = Arc::get_mut(&mut self.0) {
+            layout.unsynced = true;
         }
-        let files = futures::stream::iter(deletes)
-            .map(|(template, positions)| self.write_positions(template, positions));
-        files.buffered(FILES_IN_FLIGHT).try_concat().await
+        self
     }
 
-    async fn write_positions(&self, template: DataFile, positions: RoaringTreemap) -> Result<Vec<DataFile>> {
+    /// Writes, for each data file, all the positions that are deleted from it.
+    pub async fn write(&self, deletes: Vec<(&DataFile, RoaringTreemap)>) -> Result<Vec<DataFile>> {
+        let deletes: Vec<_> = deletes.into_iter().filter(|(_, positions)| !positions.is_empty()).collect();
+        if self.0.table.metadata.format_version >= 3 {
+            let vectors = deletes.into_iter().map(|(data, positions)| (template_for(data), positions));
+            return self.write_vectors(vectors.collect()).await;
+        }
+        let alone = deletes.iter().map(|(data, positions)| vec![(*data, positions)]);
+        Ok(self.write_shared(alone.collect()).await?.concat())
+    }
+
+    /// Writes a file of version 2 for each list, or more if one is full. A list's data files are of one
+    /// partition, and in order of path.
+    pub async fn write_shared(
+        &self,
+        lists: Vec<Vec<(&DataFile, &RoaringTreemap)>>,
+    ) -> Result<Vec<Vec<DataFile>>> {
+        let writes: Vec<_> = lists.iter().map(|list| self.write_positions(list).boxed()).collect();
+        futures::stream::iter(writes).buffered(FILES_IN_FLIGHT).boxed().try_collect().await
+    }
+
+    async fn write_positions(&self, deletes: &[(&DataFile, &RoaringTreemap)]) -> Result<Vec<DataFile>> {
         let internal = |e| Error::internal("cannot write position deletes").because(e);
-        let path =
-            Scalar::new(StringViewArray::from_iter([template.referenced_data_file.as_deref()])).into_inner();
+        let Some(mut template) = deletes.first().map(|(data, _)| template_for(data)) else {
+            return Ok(Vec::new());
+        };
+        template.referenced_data_file.take_if(|_| deletes.len() > 1);
+        let paths = StringViewArray::from_iter_values(deletes.iter().map(|(data, _)| &data.path));
         let mut file = RollingFile::new(self.0.clone(), template, "-deletes.parquet");
-        let mut positions = positions.into_iter().map(|position| position as i64).peekable();
-        while positions.peek().is_some() {
-            let some: Vec<_> = positions.by_ref().take(8192).collect();
-            let paths = arrow::compute::take(&path, &UInt32Array::from(vec![0; some.len()]), None)
-                .map_err(internal)?;
-            let columns: Vec<ArrayRef> = vec![paths, Arc::new(Int64Array::from(some))];
-            file.write(&RecordBatch::try_new(self.0.stored.clone(), columns).map_err(internal)?).await?;
+        let (mut files, mut rows) = (Vec::new(), Vec::new());
+        for (index, (_, positions)) in deletes.iter().enumerate() {
+            let mut positions = positions.iter();
+            loop {
+                rows.extend(positions.by_ref().take(ROWS_PER_BATCH - rows.len()).map(|row| row as i64));
+                files.resize(rows.len(), index as u32);
+                let is_full = rows.len() == ROWS_PER_BATCH;
+                if is_full || index + 1 == deletes.len() {
+                    let files = UInt32Array::from(std::mem::take(&mut files));
+                    let paths = arrow::compute::take(&paths, &files, None).map_err(internal)?;
+                    let columns: Vec<ArrayRef> =
+                        vec![paths, Arc::new(Int64Array::from(std::mem::take(&mut rows)))];
+                    file.write(&RecordBatch::try_new(self.0.stored.clone(), columns).map_err(internal)?)
+                        .await?;
+                }
+                if !is_full {
+                    break;
+                }
+            }
         }
         file.finish().await
     }

@@ -24,6 +24,7 @@ pub use fanout::{RowWriter, TableWriter};
 pub use metrics::describe_parquet;
 pub(crate) use metrics::modes as metrics_modes;
 pub use settings::writer_properties;
+pub use stored::check_values;
 
 /// Every file that a statement has begun to write, so that a failure can remove them.
 #[derive(Debug, Clone, Default)]

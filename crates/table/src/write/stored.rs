@@ -30,6 +30,16 @@ pub(super) fn to_stored(batch: &RecordBatch, schema: &Schema, stored: &SchemaRef
         .map_err(|e| Error::internal("the rows do not have the table's columns").because(e))
 }
 
+/// Fails as a write would if the column cannot store one of these values. The column's own `NOT NULL` is
+/// left to the caller.
+pub fn check_values(values: &ArrayRef, column: &Field) -> Result<()> {
+    if column.ty.is_primitive() && !matches!(column.ty, Type::Uuid | Type::Fixed(_) | Type::Decimal { .. }) {
+        return Ok(());
+    }
+    let column = Field { required: false, ..column.clone() };
+    convert(values, &column, &Arc::new(column.stored_field()?), None, &column.name).map(drop)
+}
+
 /// `parent` marks the rows in which a struct above is null. `name` is the dotted path, for messages.
 fn convert(
     array: &ArrayRef,

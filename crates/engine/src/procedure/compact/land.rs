@@ -1,7 +1,7 @@
 //! Committing rewritten groups to a table that other writers keep changing.
 //!
-//! Each try compares the groups' old files with the table as it is now. Positions deleted since are carried
-//! over to bin-packed files, and any other group that has changed is rewritten again.
+//! Each try compares the groups' old files with the table as it is now. Positions deleted since, and the rows
+//! of files that have left, are deleted from bin-packed files too. Any other group that has changed is rewritten again.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
@@ -76,14 +76,32 @@ impl Job {
         now: &Present,
         reader: &DeleteReader,
     ) -> Result<Option<Carried>> {
-        let remaining = now.remaining(group.tasks());
-        if remaining.len() != group.sources.len() {
-            return Ok(None);
-        }
         let ends: Vec<u64> = running_total(group.files.iter().map(|file| file.rows as u64));
         let taken_ends = running_total(group.taken.iter().flatten().map(RoaringTreemap::len));
         let mut carried = Carried::new();
-        for (index, ((old, deleted), new)) in group.sources.iter().zip(&remaining).enumerate() {
+        let mut carry = |index: usize, taken: &RoaringTreemap, positions: &RoaringTreemap| {
+            let first = taken_ends[index] - taken.len();
+            for position in positions & taken {
+                let row = first + taken.rank(position) - 1;
+                let file = ends.partition_point(|end| *end <= row);
+                let start = file.checked_sub(1).map_or(0, |before| ends[before]);
+                carried.entry(file).or_default().insert(row - start);
+            }
+        };
+        let (mut lost, mut is_any_left) = (0, false);
+        for (index, (old, deleted)) in group.sources.iter().enumerate() {
+            let taken = group.taken.as_ref().map(|taken| &taken[index]);
+            let Some(new) = now.remaining([old].into_iter()).pop() else {
+                // Upserts empty a small file at every commit, so waiting for a try without that may never end.
+                let Some(taken) = taken.filter(|_| !now.files.contains_key(path(old))) else {
+                    return Ok(None);
+                };
+                carry(index, taken, taken);
+                lost += taken.len();
+                continue;
+            };
+            let new = &new;
+            is_any_left = true;
             let [before, after] = [old, new].map(|task| deletes_of(task, Content::EqualityDeletes));
             // Newer equality deletes reach the new files by themselves, within one spec.
             let follows = |number: i64| number > self.sequence_number && self.is_current(old);
@@ -100,17 +118,12 @@ impl Job {
                 continue;
             }
             // A rollback may have brought back rows that the new files lack.
-            let taken = group.taken.as_ref().filter(|_| deleted.is_subset(&positions));
-            let Some(taken) = taken.map(|taken| &taken[index]) else { return Ok(None) };
-            let first = taken_ends[index] - taken.len();
-            for position in &positions & taken {
-                let row = first + taken.rank(position) - 1;
-                let file = ends.partition_point(|end| *end <= row);
-                let start = file.checked_sub(1).map_or(0, |before| ends[before]);
-                carried.entry(file).or_default().insert(row - start);
-            }
+            let Some(taken) = taken.filter(|_| deleted.is_subset(&positions)) else { return Ok(None) };
+            carry(index, taken, &positions);
         }
-        Ok(Some(carried))
+        // If most rows have left, as after another compaction, the rest are quickly rewritten.
+        let is_worthwhile = is_any_left && 2 * lost <= ends.last().copied().unwrap_or(0);
+        Ok(is_worthwhile.then_some(carried))
     }
 
     /// The change that swaps the groups' files, and takes out the delete files that are then of no use.
