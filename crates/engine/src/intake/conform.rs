@@ -45,9 +45,13 @@ impl Faults {
         origins.iter().for_each(|origin| self.add(*origin, column, error));
     }
 
+    pub(super) fn has(&self, origin: u32) -> bool {
+        self.0.contains_key(&origin)
+    }
+
     /// Marks the rows that are not refused, unless all are such.
     pub(super) fn spared(&self, origins: &[u32]) -> Option<BooleanBuffer> {
-        let spared = || origins.iter().map(|origin| !self.0.contains_key(origin)).collect::<BooleanBuffer>();
+        let spared = || origins.iter().map(|origin| !self.has(*origin)).collect::<BooleanBuffer>();
         (!self.0.is_empty()).then(spared).filter(|spared| spared.count_set_bits() < origins.len())
     }
 

@@ -146,6 +146,10 @@ impl Delivery {
 
         let mut keys = None;
         if let Some(deletes) = deletes {
+            let is_in_vain =
+                |origin: &u32| arrival.moves.binary_search(origin).is_ok() && faults.has(origin + 1);
+            let deletes =
+                deletes.only(&deletes.origins.iter().map(|origin| !is_in_vain(origin)).collect())?;
             keys = Some(shared.deleted_keys(session, &target, keying, deletes, faults).await?);
         }
         let Traced { rows, origins } = writes.without(faults)?;
@@ -154,7 +158,7 @@ impl Delivery {
             none => none.insert(Upserts::new(session, &target.open, keying.clone(), shared.clone())?),
         };
         let keys = keys.as_ref().map_or((&[][..], &[][..]), |keys| (keys.rows.columns(), &keys.origins[..]));
-        upserts.add((rows, &origins), keys)?;
+        upserts.add((rows, &origins), keys, &arrival.moves)?;
         let masks = masks_for(target.fields(), &arrival.unchanged, &origins);
         if !masks.is_empty() {
             for row in upserts.fill_unchanged(&target.open, &masks).await? {

@@ -46,6 +46,9 @@ pub struct Arrival {
     pub rows: RecordBatch,
     /// The rows that delete their key. They need no other column.
     pub deletes: Option<BooleanBuffer>,
+    /// In order, those of the deletes that only make way for the next row, which is the same one under a new
+    /// key. If that is refused, the delete is dropped.
+    pub moves: Vec<u32>,
     /// Columns, each with the rows that lack its value and keep the one that their key has.
     pub unchanged: Vec<(String, BooleanBuffer)>,
     /// The key that the source knows of, for a destination and a table that name none.
@@ -54,7 +57,7 @@ pub struct Arrival {
 
 impl From<RecordBatch> for Arrival {
     fn from(rows: RecordBatch) -> Self {
-        Self { rows, deletes: None, unchanged: Vec::new(), key: Vec::new() }
+        Self { rows, deletes: None, moves: Vec::new(), unchanged: Vec::new(), key: Vec::new() }
     }
 }
 

@@ -9,7 +9,10 @@ pub(super) type At = (usize, usize);
 #[derive(Debug, Clone, Copy)]
 pub(super) enum Act {
     Write(At),
-    Delete,
+    /// A move hands its row on to the next write, which has another key.
+    Delete {
+        is_move: bool,
+    },
     /// The row was refused after all.
     Nothing,
 }
@@ -63,15 +66,20 @@ impl Events {
                 *standing = Standing { current: Current::Stored(index), row_id: hit.row_id, sequence };
             }
         }
+        let mut moved = None;
         for (index, (key, act)) in self.acts.iter().enumerate() {
             let (standing, sequence) = (&mut standings[*key as usize], self.sequences.get(index));
             let is_later = sequence >= standing.sequence;
+            let met = moved.take().unwrap_or(standing.current);
+            if matches!(act, Act::Delete { is_move: true }) && standing.current != Current::Absent {
+                moved = Some(standing.current);
+            }
             match *act {
-                Act::Write(at) if admits(at, standing.current) && is_later => {
+                Act::Write(at) if admits(at, met) && is_later => {
                     (standing.current, standing.sequence) = (Current::Arrived(at), sequence);
                 }
                 // A delete may come with nothing but its key.
-                Act::Delete if is_later || is_null(sequence) => *standing = ABSENT,
+                Act::Delete { .. } if is_later || is_null(sequence) => *standing = ABSENT,
                 _ => {}
             }
         }

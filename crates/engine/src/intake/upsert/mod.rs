@@ -64,6 +64,7 @@ impl Upserts {
         &mut self,
         writes: (RecordBatch, &[u32]),
         deletes: (&[ArrayRef], &[u32]),
+        moves: &[u32],
     ) -> Result<()> {
         let keying = &self.reader.keying;
         let roots: Vec<_> = keying.roots().iter().map(|root| writes.0.column(*root).clone()).collect();
@@ -74,13 +75,13 @@ impl Upserts {
             events.acts.push((keys.add(encoded.keys.get(row)), act));
             events.sequences.push(encoded.sequence(row));
         };
-        let mut waiting =
-            deleted.iter().flat_map(|encoded| deletes.1.iter().enumerate().map(move |one| (encoded, one)));
-        let mut next = waiting.next();
+        let mut waiting = deletes.1.iter().enumerate().peekable();
         for (row, origin) in writes.1.iter().chain([&u32::MAX]).enumerate() {
-            while let Some((encoded, (delete, _))) = next.filter(|(_, (_, own))| *own < origin) {
-                push(encoded, delete, Act::Delete);
-                next = waiting.next();
+            while let Some(encoded) = &deleted
+                && let Some((delete, own)) = waiting.next_if(|(_, own)| *own < origin)
+            {
+                let is_move = own + 1 == *origin && moves.binary_search(own).is_ok();
+                push(encoded, delete, Act::Delete { is_move });
             }
             if row < writes.1.len() {
                 push(&written, row, Act::Write((batch, row)));
