@@ -4,6 +4,7 @@
 //! them. [`Layout::chunks`] decompresses and cuts them into runs of whole records, which is serial
 //! and cheap. [`Layout::decode`] turns a run into a batch, on as many threads as the caller likes.
 //! A value that disproves a guess comes back with a wider layout to start again with.
+//! [`RecordDecoder`] does the same for records that are in memory and belong to no file.
 //!
 //! XML and workbooks take the same way, as the JSON of a [`Transcript`]. Avro and ORC are [`TypedFile`]s.
 //!
@@ -15,6 +16,7 @@ mod excel;
 mod folders;
 mod json;
 mod layout;
+mod log;
 mod options;
 mod orc;
 mod records;

@@ -1,9 +1,11 @@
 //! The named options of a read.
 
+use arrow::datatypes::Field;
 use encoding_rs::Encoding;
 use vatn_base::{Error, Result};
 
-use crate::value::{Mark, Pattern};
+use crate::log::{self, LogOptions};
+use crate::value::{Mark, Pattern, declared};
 use crate::{Compression, Format, Policy};
 
 /// The longest record, unless `max_record_size` says otherwise.
@@ -12,7 +14,7 @@ const MAX_RECORD_BYTES: usize = 64 << 20;
 const LARGEST_MAX_RECORD_BYTES: usize = 256 << 20;
 
 const CSV_OPTIONS: &[&str] =
-    &["delimiter", "quote", "escape", "header", "skip_rows", "skip_blank_rows", "trim"];
+    &["delimiter", "quote", "escape", "header", "skip_rows", "skip_blank_rows", "trim", "column_names"];
 const TEXT_OPTIONS: &[&str] = &[
     "encoding",
     "compression",
@@ -20,17 +22,20 @@ const TEXT_OPTIONS: &[&str] = &[
     "decimal_separator",
     "date_format",
     "timestamp_format",
+    "time_zone",
+    "types",
     "all_text",
     "sample_size",
     "max_record_size",
+    "max_expansion",
 ];
 
 /// A format's name in errors, and its options.
 fn options_of(format: Format) -> (&'static str, Vec<&'static str>) {
     match format {
         Format::Csv => ("CSV", [CSV_OPTIONS, TEXT_OPTIONS].concat()),
-        Format::Json => ("JSON", TEXT_OPTIONS.to_vec()),
-        Format::Log => ("a log", TEXT_OPTIONS.to_vec()),
+        Format::Json => ("JSON", [&["root"], TEXT_OPTIONS].concat()),
+        Format::Log => ("a log", [log::OPTIONS, TEXT_OPTIONS].concat()),
         Format::Parquet => ("Parquet", Vec::new()),
         Format::Xml => ("XML", [crate::xml::OPTIONS, TEXT_OPTIONS].concat()),
         Format::Avro => ("Avro", Vec::new()),
@@ -71,12 +76,27 @@ pub struct ReadOptions {
     pub(crate) nanoseconds: bool,
     /// The JSON stands for XML, which has only text, and does not say what may repeat or have children.
     pub(crate) markup: bool,
+    pub(crate) max_expansion: Option<u64>,
+    pub(crate) column_names: Option<Vec<String>>,
+    pub(crate) types: Vec<Field>,
+    /// Where times that give no offset were written, if not in the session's zone.
+    pub(crate) time_zone: Option<String>,
+    /// The keys that lead to the rows.
+    pub(crate) root: Vec<String>,
+    pub(crate) log: LogOptions,
+    /// As they were written, for rejects to keep.
+    pub(crate) given: Vec<(&'static str, String)>,
 }
 
 impl ReadOptions {
     /// Whether `name` is, in any of its spellings, an option for reading `format`.
     pub fn knows(format: Format, name: &str) -> bool {
         Setting::new(name, "", &options_of(format).1, "").is_ok()
+    }
+
+    /// Whether the options say how to take apart a log's lines, which settles the format.
+    pub fn describe_a_log(options: &[(String, String)]) -> bool {
+        options.iter().any(|(name, _)| matches!(canonical_name(name).as_str(), "preset" | "pattern"))
     }
 
     #[must_use]
@@ -88,10 +108,25 @@ impl ReadOptions {
         let (label, known) = options_of(format);
         let mut parsed = Self::default();
         for (name, value) in options {
+            // Only `read_log` can pass this name on: a load or a pipe has a format of its own.
+            let name =
+                if format == Format::Log && vatn_base::same_name(name, "format") { "preset" } else { name };
             let option = Setting::new(name, value, &known, &format!("reading {label}"))?;
+            parsed.given.push((option.name, value.clone()));
             match option.name {
                 _ if parsed.xml.set(&option, value)? || parsed.excel.set(&option, value)? => {}
                 "nanoseconds" => parsed.nanoseconds = option.flag()?,
+                name if log::OPTIONS.contains(&name) => parsed.log.set(&option)?,
+                "column_names" => parsed.column_names = Some(declared::names(value)),
+                "types" => parsed.types = declared::types(value)?,
+                "time_zone" => {
+                    parsed.time_zone = Some(crate::value::parse_zone(value).map(|_| value.clone())?)
+                }
+                "root" => parsed.root = option.path()?,
+                "max_expansion" => {
+                    let times = value.parse().ok().filter(|&times| times > 0);
+                    parsed.max_expansion = Some(times.ok_or_else(|| option.wants("a factor, such as 5000"))?);
+                }
                 "delimiter" => parsed.delimiter = Some(option.character()?),
                 "quote" => parsed.quote = Some(option.character_or_none()?),
                 "escape" => parsed.escape = Some(option.character_or_none()?),
@@ -139,28 +174,39 @@ impl ReadOptions {
     }
 }
 
+/// An option's own name, given any of its spellings.
+pub(crate) fn canonical_name(given: &str) -> String {
+    let folded = vatn_base::fold(given);
+    // As Spark, DuckDB and pandas spell them.
+    let wanted = match folded.as_str() {
+        "sep" | "delim" | "separator" => "delimiter",
+        "nullvalue" | "nullstr" | "null_value" | "na_values" => "null",
+        "skip" | "skiprows" => "skip_rows",
+        "dateformat" => "date_format",
+        "timestampformat" => "timestamp_format",
+        "all_varchar" => "all_text",
+        "names" => "column_names",
+        "timezone" => "time_zone",
+        "record_path" | "json_path" => "root",
+        "log_format" => "preset",
+        "rowtag" => "row_tag",
+        "attributeprefix" => "attribute_prefix",
+        "sheet_name" | "sheetname" => "sheet",
+        "regex" => "pattern",
+        other => other,
+    };
+    wanted.to_owned()
+}
+
 /// One option whose name is known.
 pub(crate) struct Setting<'a> {
     pub name: &'static str,
-    value: &'a str,
+    pub value: &'a str,
 }
 
 impl<'a> Setting<'a> {
     pub fn new(given: &str, value: &'a str, known: &[&'static str], task: &str) -> Result<Self> {
-        let folded = vatn_base::fold(given);
-        // As Spark, DuckDB and pandas spell them.
-        let wanted = match folded.as_str() {
-            "sep" | "delim" | "separator" => "delimiter",
-            "nullvalue" | "nullstr" | "null_value" | "na_values" => "null",
-            "skip" | "skiprows" => "skip_rows",
-            "dateformat" => "date_format",
-            "timestampformat" => "timestamp_format",
-            "rowtag" => "row_tag",
-            "attributeprefix" => "attribute_prefix",
-            "sheet_name" | "sheetname" => "sheet",
-            "all_varchar" => "all_text",
-            other => other,
-        };
+        let wanted = canonical_name(given);
         match known.iter().find(|name| **name == wanted) {
             Some(name) => Ok(Self { name, value }),
             None => Err(Error::invalid(format!("{task} has no option {given}"))
@@ -168,7 +214,7 @@ impl<'a> Setting<'a> {
                     [] => "it takes no options".to_owned(),
                     _ => format!("the options are {}", known.join(", ")),
                 })
-                .suggest(wanted, known)),
+                .suggest(&wanted, known)),
         }
     }
 
@@ -191,6 +237,17 @@ impl<'a> Setting<'a> {
             b"\\001" | b"\\x01" | b"\\u0001" => Ok(1),
             &[byte] if byte != b'\n' && byte != b'\r' => Ok(byte),
             _ => Err(self.wants("one ASCII character other than a line end")),
+        }
+    }
+
+    /// `data.items`, which may also be written `$.data.items[*]`.
+    fn path(&self) -> Result<Vec<String>> {
+        let path = self.value.strip_prefix("$.").unwrap_or(self.value).replace("[*]", "");
+        let keys: Vec<_> = path.split('.').map(str::to_owned).collect();
+        if keys.iter().any(String::is_empty) {
+            Err(self.wants("keys such as 'data.items'"))
+        } else {
+            Ok(keys)
         }
     }
 

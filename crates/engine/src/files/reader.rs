@@ -215,7 +215,7 @@ impl Session {
         names: &[String],
         members: Option<String>,
     ) -> Result<(Vec<Part>, Format)> {
-        let given = request.format;
+        let given = request.format.or(ReadOptions::describe_a_log(request.options).then_some(Format::Log));
         let looking = request.files.iter().enumerate().map(|(file, info)| {
             let (mut input, members) = (input(self, info), members.clone());
             input.name = names.get(file).cloned().unwrap_or(input.name);

@@ -98,7 +98,10 @@ pub(crate) fn decode(
         }
         for &index in &spare {
             if let Some(cell) = block.cells(index, width).find(|cell| !cell.text.trim().is_empty()) {
-                let problem = format!("{} stands after the last named column", cell.shown());
+                let problem = match index < sheet.spare_from {
+                    true => "there is no such column or field".to_owned(),
+                    false => format!("{} stands after the last named column", cell.shown()),
+                };
                 return Err(Fault::misfit(cell.at as usize, &sheet.names[index], problem));
             }
         }

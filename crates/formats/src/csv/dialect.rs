@@ -2,6 +2,8 @@
 
 use memchr::{memchr, memchr2};
 
+use crate::ReadOptions;
+
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Dialect {
     pub delimiter: u8,
@@ -13,6 +15,29 @@ pub(crate) struct Dialect {
 }
 
 impl Dialect {
+    /// RFC 4180, but for what the options say.
+    pub(super) fn told(options: &ReadOptions, delimiter: u8) -> Self {
+        let quote = options.quote.unwrap_or(Some(b'"')).filter(|&quote| quote != delimiter);
+        let escape = options.escape.flatten().filter(|&escape| Some(escape) != quote);
+        Self { delimiter, quote, escape, trim: options.trim == Some(true) && delimiter != b' ' }
+    }
+
+    /// The options that give this dialect.
+    pub fn options(&self) -> [(&'static str, String); 4] {
+        let text = |byte: Option<u8>| byte.map(char::from).into_iter().collect();
+        [
+            ("delimiter", text(Some(self.delimiter))),
+            ("quote", text(self.quote)),
+            ("escape", text(self.escape)),
+            ("trim", self.trim.to_string()),
+        ]
+    }
+
+    /// Whether each line end in `bytes` ends a record.
+    pub fn is_unquoted(&self, bytes: &[u8]) -> bool {
+        self.quote.is_none_or(|quote| memchr(quote, bytes).is_none())
+    }
+
     /// The quote that closes the one at `open`, and whether there are escapes in between.
     #[inline]
     pub(super) fn closing_quote(&self, bytes: &[u8], open: usize) -> Option<(usize, bool)> {

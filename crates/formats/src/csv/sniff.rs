@@ -6,7 +6,7 @@ use vatn_base::{Error, Result, same_name};
 use super::split::{Block, Splitter};
 use super::{Dialect, Sheet};
 use crate::layout::distinct_names;
-use crate::source::{Passage, TextStream};
+use crate::source::{Passage, TextStream, legible};
 use crate::value::{Cell, Evidence, Kind, Rules};
 
 /// In order of preference. The last is Hive's.
@@ -51,19 +51,6 @@ pub(crate) fn sniff(
         }
         return Ok(sheet);
     }
-}
-
-/// The same bytes at the same offsets, with `?` for those that aren't UTF-8.
-fn legible(bytes: &[u8]) -> std::borrow::Cow<'_, str> {
-    if let Ok(text) = simdutf8::basic::from_utf8(bytes) {
-        return text.into();
-    }
-    let mut text = String::with_capacity(bytes.len());
-    for part in bytes.utf8_chunks() {
-        text.push_str(part.valid());
-        text.extend(part.invalid().iter().map(|_| '?'));
-    }
-    text.into()
 }
 
 fn skip_lines(text: &str, count: usize) -> usize {
@@ -195,10 +182,7 @@ impl Sample<'_> {
     /// Starts from RFC 4180, and leaves it only for a dialect that explains the text better.
     fn with_delimiter(&self, delimiter: u8) -> Trial {
         let options = &self.rules.options;
-        let quote = options.quote.unwrap_or(Some(b'"')).filter(|&quote| quote != delimiter);
-        let escape = options.escape.flatten().filter(|&escape| Some(escape) != quote);
-        let trim = options.trim == Some(true) && delimiter != b' ';
-        let mut best = self.split(Dialect { delimiter, quote, escape, trim });
+        let mut best = self.split(Dialect::told(options, delimiter));
         if options.trim.is_none() && delimiter != b' ' && self.text.as_bytes().contains(&b' ') {
             let trimmed = self.split(Dialect { trim: true, ..best.dialect });
             if self.is_padded(&trimmed) {
@@ -257,8 +241,15 @@ impl Sample<'_> {
             let start = splitter.position;
             block.clear();
             if let Err(fault) = splitter.record(&mut block) {
-                broken = self.complete || dialect.closing_quote(self.text.as_bytes(), fault.at).is_some();
-                break;
+                let is_bad = self.complete || dialect.closing_quote(self.text.as_bytes(), fault.at).is_some();
+                broken |= is_bad;
+                // Where bad rows are set aside, those below one still say what the file is like.
+                let next = fault.at + skip_lines(&self.text[fault.at..], 1);
+                if !is_bad || !self.rules.options.policy.quarantine || records.is_empty() {
+                    break;
+                }
+                splitter = Splitter::new(self.text, dialect, next);
+                continue;
             }
             if splitter.is_done() && !self.complete {
                 break;
@@ -329,6 +320,9 @@ impl Sample<'_> {
 
     /// The first record is a header, unless it has values of the same types as those below it.
     fn has_header(&self, first: &Record, below: &[Record], target: Option<&Schema>) -> bool {
+        if let Some(names) = &self.rules.options.column_names {
+            return first.fields.iter().zip(names).any(|(field, name)| same_name(name, field.text.trim()));
+        }
         let is_column = |field: &Field| {
             target.is_some_and(|schema| {
                 schema.fields().iter().any(|column| same_name(column.name(), field.text.trim()))
@@ -385,6 +379,11 @@ impl Sample<'_> {
             }
             sheet.spare_from = first.used().max(1);
         } else {
+            // The first row may be the bad one.
+            if options.policy.quarantine {
+                width = usual_width(trial.table()).max(1);
+                names.resize(width, String::new());
+            }
             let ends_blank = width > 1 && trial.table().all(|record| record.used() < width);
             sheet.spare_from = width - usize::from(ends_blank);
             if let Some(columns) =
@@ -393,6 +392,13 @@ impl Sample<'_> {
                 names.iter_mut().zip(columns).for_each(|(name, column)| name.clone_from(column.name()));
                 sheet.spare_from = columns.len();
             }
+        }
+        if let Some(given) = &options.column_names {
+            // Only a separator at the end of each line may go without a name.
+            let spare = (sheet.spare_from..=width).contains(&given.len());
+            names.clone_from(given);
+            names.resize(if spare { width } else { given.len() }, String::new());
+            sheet.spare_from = given.len();
         }
         sheet.names = distinct_names(names);
         sheet.skips_blank_rows = options.skip_blank_rows.unwrap_or(from_spreadsheet && width > 1);

@@ -58,7 +58,7 @@ impl<'a> Block<'a> {
         Cell { text, kind, at: start }
     }
 
-    fn is_blank_from(&self, first: usize) -> bool {
+    pub fn is_blank_from(&self, first: usize) -> bool {
         self.spans[first..]
             .iter()
             .all(|&span| span.end & QUOTED == 0 && self.cell(span).text.trim().is_empty())
@@ -163,8 +163,7 @@ impl<'a> Splitter<'a> {
             let (start, first) = (self.position, block.len());
             self.record(block)?;
             let count = block.len() - first;
-            // With one column, an empty line is how a null is written.
-            if (sheet.skips_blank_rows || (count == 1 && width != 1)) && block.is_blank_from(first) {
+            if sheet.is_gap(block, first) {
                 block.spans.truncate(first);
             } else if count != width {
                 return Err(wrong_width(start, count, width));
@@ -219,7 +218,7 @@ impl<'a> Splitter<'a> {
 }
 
 #[cold]
-fn wrong_width(at: usize, count: usize, width: usize) -> Fault {
+pub(super) fn wrong_width(at: usize, count: usize, width: usize) -> Fault {
     let fields = |count: usize| format!("{count} field{}", if count == 1 { "" } else { "s" });
     Fault::malformed(at, format!("the row has {}, but the file has {} to a row", fields(count), fields(width))).with_hint(
         if count > width {

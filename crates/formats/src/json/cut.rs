@@ -3,7 +3,7 @@
 use memchr::{memchr_iter, memchr3};
 
 /// The offset after the string whose content starts at `at`. A line end stops a broken one.
-fn string_end(bytes: &[u8], mut at: usize) -> Option<usize> {
+pub(super) fn string_end(bytes: &[u8], mut at: usize) -> Option<usize> {
     loop {
         at += memchr3(b'"', b'\\', b'\n', bytes.get(at..)?)?;
         if bytes[at] != b'\\' {

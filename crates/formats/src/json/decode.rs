@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, ListArray, MapArray, StructArray};
 use arrow::buffer::{NullBuffer, OffsetBuffer};
-use arrow::datatypes::DataType;
+use arrow::datatypes::{DataType, FieldRef};
 use arrow::error::ArrowError;
 
 use super::tape::{Slot, Tape};
@@ -25,10 +25,10 @@ pub(crate) fn observe(chunk: &Chunk, text: &str, passage: &Passage, rules: &Rule
     Ok(guess)
 }
 
-struct Observer<'a> {
-    tape: &'a Tape<'a>,
-    passage: &'a Passage<'a>,
-    rules: &'a Rules,
+pub(crate) struct Observer<'a> {
+    pub tape: &'a Tape<'a>,
+    pub passage: &'a Passage<'a>,
+    pub rules: &'a Rules,
 }
 
 impl Observer<'_> {
@@ -36,7 +36,8 @@ impl Observer<'_> {
         let cell = self.tape.cell(slot);
         match cell.kind {
             Kind::Null => {}
-            _ if guess.is_opaque() => {}
+            Kind::Bare if self.rules.is_null_text(cell) => {}
+            _ if guess.is_opaque() && !self.rules.tallies => {}
             Kind::Object => {
                 self.object(guess, slot);
                 guess.limit_keys();
@@ -47,14 +48,14 @@ impl Observer<'_> {
             }
             _ => {
                 let evidence = guess.scalar();
-                if !evidence.is_text() {
+                if !evidence.is_text() || self.rules.tallies {
                     evidence.observe(cell, self.rules, self.passage);
                 }
             }
         }
     }
 
-    fn object(&self, guess: &mut Guess, object: Slot) {
+    pub fn object(&self, guess: &mut Guess, object: Slot) {
         let keys = guess.keys();
         let mut seen = Vec::new();
         let mut highest = None;
@@ -84,13 +85,37 @@ pub(crate) fn decode(
 ) -> Result<(Vec<ArrayRef>, usize), Fault> {
     let mut tape = Tape::new(text);
     let rows = tape.rows(chunk.in_array, chunk.last)?;
+    Ok((arrays(&tape, &rows, members, wanted, rules)?, rows.len()))
+}
+
+/// The arrays of the `wanted` columns of some objects.
+pub(crate) fn arrays(
+    tape: &Tape,
+    rows: &[Slot],
+    members: &Members,
+    wanted: &[usize],
+    rules: &Rules,
+) -> Result<Vec<ArrayRef>, Fault> {
     if wanted.is_empty() {
-        return Ok((Vec::new(), rows.len()));
+        return Ok(Vec::new());
     }
-    let decoder = Decoder { tape: &tape, rules };
-    let slots = decoder.sort_entries(members, "", &rows, wanted.len() == members.columns.len())?;
-    let arrays = wanted.iter().map(|&index| decoder.array(&members.columns[index], &slots[index]));
-    Ok((arrays.collect::<Result<_, _>>()?, rows.len()))
+    let decoder = Decoder { tape, rules };
+    let slots = decoder.sort_entries(members, "", rows, wanted.len() == members.columns.len())?;
+    wanted.iter().map(|&index| decoder.array(&members.columns[index], &slots[index])).collect()
+}
+
+/// The columns that any of the objects has a key for.
+pub(crate) fn named_arrays(
+    tape: &Tape,
+    rows: &[Slot],
+    members: &Members,
+    rules: &Rules,
+) -> Result<Vec<(FieldRef, ArrayRef)>, Fault> {
+    let decoder = Decoder { tape, rules };
+    let slots = decoder.sort_entries(members, "", rows, true)?;
+    let named =
+        members.columns.iter().zip(&slots).filter(|(_, slots)| !slots.iter().all(|slot| slot.is_absent()));
+    named.map(|(column, slots)| Ok((column.field.clone(), decoder.array(column, slots)?))).collect()
 }
 
 struct Decoder<'a> {
@@ -102,6 +127,14 @@ impl Decoder<'_> {
     fn array(&self, column: &Column, slots: &[Slot]) -> Result<ArrayRef, Fault> {
         let failed =
             |error: ArrowError| Fault::malformed(0, format!("cannot build column {}: {error}", column.path));
+        let cells = || slots.iter().map(|&slot| self.tape.cell(slot));
+        if !matches!(column.shape, Shape::Scalar)
+            && cells().find(|cell| cell.kind != Kind::Null).is_some_and(|cell| cell.is_csv())
+        {
+            let mut embedded = Embedded::new(column, self.rules);
+            embedded.extend(cells());
+            return embedded.finish();
+        }
         match (&column.shape, column.field.data_type()) {
             (Shape::List(element), _) => {
                 let (present, nulls) = self.present(column, slots, Kind::Array)?;
@@ -154,7 +187,7 @@ impl Decoder<'_> {
             }
             _ => {
                 let mut builder = Builder::new(column, self.rules, slots.len());
-                builder.extend(slots.iter().map(|&slot| self.tape.cell(slot)))?;
+                builder.extend(cells())?;
                 Ok(builder.finish())
             }
         }
@@ -217,6 +250,7 @@ impl Decoder<'_> {
                 }
                 match index {
                     Some(index) => (sorted[index][row], likely) = (value, index + 1),
+                    None if members.ignores_nulls && self.rules.is_null_text(self.tape.cell(value)) => {}
                     None if all || repeat > 1 => return Err(unknown_key(path, key, repeat > 1)),
                     None => {}
                 }

@@ -5,11 +5,14 @@
 
 use std::ops::Range;
 
+use vatn_base::same_name;
+
 use crate::source::Fault;
 use crate::value::{Cell, Kind};
 
 /// How deep arrays and objects may nest.
 const MAX_DEPTH: usize = 64;
+const ONE_EACH: &str = "each record must be one JSON object, which becomes one row";
 
 struct Node {
     kind: Kind,
@@ -22,7 +25,7 @@ struct Node {
 }
 
 /// An object's node is followed by its keys and values in turn, an array's by its elements.
-pub(super) struct Tape<'a> {
+pub(crate) struct Tape<'a> {
     text: &'a str,
     nodes: Vec<Node>,
     unescaped: String,
@@ -31,7 +34,13 @@ pub(super) struct Tape<'a> {
 
 /// A value on the tape or, as [`Slot::absent`], the place where one is missing.
 #[derive(Clone, Copy)]
-pub(super) struct Slot(u32);
+pub(crate) struct Slot(u32);
+
+/// Text that a tape holds, for a key or value of a format other than JSON.
+pub(crate) struct Text {
+    escaped: bool,
+    range: Range<usize>,
+}
 
 impl Slot {
     const ABSENT: u32 = 1 << 31;
@@ -119,6 +128,68 @@ impl<'a> Tape<'a> {
         });
         self.text = whole;
         value
+    }
+
+    /// Parses a record that must be one object, and returns the object in it that the keys of `root` lead to.
+    pub fn row(&mut self, range: Range<usize>, root: &[String]) -> Result<Slot, Fault> {
+        let (whole, start) = (self.text, range.start);
+        (self.text, self.position) = (&whole[..range.end], start);
+        let row = match self.peek() {
+            None => Err(Fault::empty(start)),
+            Some(b'{') => self.value(0).and_then(|row| match self.peek() {
+                None => Ok(row),
+                Some(b'{') => {
+                    Err(Fault::malformed(start, "the record holds more than one object").with_hint(ONE_EACH))
+                }
+                Some(_) => Err(self.expected("the end of the record")),
+            }),
+            Some(_) => Err(self.expected("an object").with_hint(ONE_EACH)),
+        };
+        self.text = whole;
+        root.iter().try_fold(row?, |object, wanted| {
+            let entry = self.entries(object).find(|&(key, _)| same_name(self.cell(key).text, wanted));
+            entry.map(|(_, value)| value).filter(|&value| self.cell(value).kind == Kind::Object).ok_or_else(
+                || {
+                    Fault::malformed(start, format!("the record has no object under {}", root.join(".")))
+                        .with_hint(ONE_EACH)
+                },
+            )
+        })
+    }
+
+    /// Whether a valid value stands at `start`, and how far it was read. The tape keeps nothing of it.
+    pub fn skim(&mut self, start: usize) -> (bool, usize) {
+        self.position = start;
+        let is_valid = self.value(0).is_ok();
+        self.nodes.clear();
+        self.unescaped.clear();
+        (is_valid, self.position)
+    }
+
+    /// A part of the tape's own text is pointed at, and anything else is copied.
+    #[inline]
+    pub fn hold(&mut self, text: &str) -> Text {
+        let start = text.as_ptr().addr().wrapping_sub(self.text.as_ptr().addr());
+        if start < self.text.len() && text.len() <= self.text.len() - start && !text.is_empty() {
+            return Text { escaped: false, range: start..start + text.len() };
+        }
+        self.unescaped.push_str(text);
+        Text { escaped: true, range: self.unescaped.len() - text.len()..self.unescaped.len() }
+    }
+
+    pub fn open_object(&mut self, at: usize) -> Slot {
+        self.push(Kind::Object, at, at..at, false);
+        Slot(self.nodes.len() as u32 - 1)
+    }
+
+    #[inline]
+    pub fn add_entry(&mut self, key: &Text, kind: Kind, value: &Text, at: usize) {
+        self.push(Kind::String, at, key.range.clone(), key.escaped);
+        self.push(kind, at, value.range.clone(), value.escaped);
+    }
+
+    pub fn close_object(&mut self, object: Slot) {
+        self.nodes[object.0 as usize].next = self.nodes.len() as u32;
     }
 
     /// The next byte that isn't white space.

@@ -57,6 +57,20 @@ impl Keys {
         index
     }
 
+    pub fn len(&self) -> usize {
+        self.entries.len()
+    }
+
+    /// Forgets the keys that came after the first `count`.
+    pub fn truncate(&mut self, count: usize) {
+        for entry in self.entries.drain(count..) {
+            self.exact.remove(&entry.key);
+            if entry.twin >= count {
+                self.folded.remove(&fold(&entry.key));
+            }
+        }
+    }
+
     pub fn guess(&mut self, index: usize) -> &mut Guess {
         &mut self.entries[index].guess
     }
@@ -98,6 +112,11 @@ impl Guess {
         self.keys.as_ref().is_none_or(|keys| keys.entries.is_empty())
     }
 
+    /// Whether there was nothing but nulls.
+    pub(super) fn is_blank(&self) -> bool {
+        self.scalar.is_none() && self.element.is_none() && self.keys.is_none()
+    }
+
     /// Whether the values are text, whatever else comes.
     pub fn is_opaque(&self) -> bool {
         let shapes = [self.scalar.is_some(), self.element.is_some(), self.keys.is_some()];
@@ -137,7 +156,7 @@ impl Guess {
         }
     }
 
-    pub(super) fn teach(&self, customs: &mut Customs) {
+    pub fn teach(&self, customs: &mut Customs) {
         self.scalar.iter().for_each(|evidence| customs.learn(evidence));
         self.element.iter().for_each(|element| element.teach(customs));
         self.keys.iter().flat_map(|keys| &keys.entries).for_each(|entry| entry.guess.teach(customs));

@@ -3,22 +3,22 @@
 mod files;
 mod guess;
 mod plan;
+mod quarantine;
 
 use std::sync::Arc;
 
 use arrow::array::{RecordBatch, RecordBatchOptions};
 use arrow::datatypes::{Schema, SchemaRef};
-use vatn_base::{Error, ErrorKind, Result};
+use vatn_base::{Error, ErrorKind, Result, same_name};
 
 pub(crate) use files::Survey;
 use files::{File, Request};
 pub(crate) use guess::{Guess, repeated_key};
-use plan::Planner;
-pub(crate) use plan::{Column, Members, Shape, distinct_names};
+pub(crate) use plan::{Column, Members, Planner, Shape, distinct_names};
 
 use crate::source::{Cutter, Syntax};
 use crate::value::{Customs, Rules};
-use crate::{Chunk, Decoded, Format, Input, ReadOptions, Reject, csv, json};
+use crate::{Chunk, Format, Input, ReadOptions, csv, json};
 
 pub(crate) const MAX_COLUMNS: usize = 10_000;
 const CHUNK_BYTES: usize = 2 << 20;
@@ -78,8 +78,11 @@ impl Layout {
         if !matches!(format, Format::Csv | Format::Json | Format::Log) {
             return Err(Error::internal(format!("{} is not read as text", format.described())));
         }
-        let request =
-            Request { rules: Rules::new(options, time_zone)?, target: target.cloned().map(Arc::new) };
+        let request = Request {
+            format,
+            rules: Rules::new(options, time_zone)?.tallying(target.is_some()),
+            target: target.cloned().map(Arc::new),
+        };
         let total: u64 = inputs.iter().map(|input| input.size).sum();
         let budget = |input: &Input| match (options.sample_bytes, sampling) {
             (Some(bytes), _) => bytes,
@@ -89,7 +92,7 @@ impl Layout {
                 SAMPLE_BYTES.max((THOROUGH_BYTES as f64 * share) as usize)
             }
         };
-        let (files, survey) = request.sniff(&inputs, format, budget)?;
+        let (files, survey) = request.sniff(&inputs, budget)?;
         let blank = Self {
             request: Arc::new(request),
             files: files.into(),
@@ -116,6 +119,17 @@ impl Layout {
             };
             return Err(Error::data(format!("{what}: there are no columns to read"))
                 .with_hint("check the export that wrote it"));
+        }
+        let names = || layout.schema.fields().iter().map(|field| field.name());
+        // Records of JSON may all lack a key, and files for a table one of its columns.
+        if target.is_none()
+            && layout.files.iter().all(|file| !file.syntax.columns().has_no_keys())
+            && let Some(lacking) =
+                options.types.iter().find(|field| !names().any(|name| same_name(name, field.name())))
+        {
+            let error =
+                Error::invalid(format!("the option types names {}, which is not a column", lacking.name()));
+            return Err(error.suggest(lacking.name(), names()));
         }
         Ok(layout)
     }
@@ -170,17 +184,6 @@ impl Layout {
         Err(DecodeError { error, widened: Some(widened) })
     }
 
-    /// As [`decode`](Self::decode), but under a policy of quarantine bad rows are rejects.
-    pub fn decode_rows(&self, chunk: &Chunk, projection: Option<&[usize]>) -> Result<Decoded, DecodeError> {
-        let batch = self.decode(chunk, projection)?;
-        Ok(Decoded { origins: (0..batch.num_rows() as u32).collect(), batch, rejects: Vec::new() })
-    }
-
-    /// The place and raw bytes of some rows of the batch that `chunk` gave. The caller adds why it refuses them.
-    pub fn rejects_for(&self, _chunk: &Chunk, _rows: &[usize]) -> Result<Vec<Reject>> {
-        Err(Error::unsupported("rows cannot be traced yet"))
-    }
-
     /// An error comes with whether another layout might avoid it.
     fn read(
         &self,
@@ -205,6 +208,10 @@ impl Layout {
         let decoded = file.text(chunk).and_then(|text| match &file.syntax {
             Syntax::Csv(sheet) => csv::decode(sheet, text, &self.members, wanted, rules),
             Syntax::Json => json::decode(chunk, text, &self.members, wanted, rules),
+            Syntax::Log(_) => {
+                let rows = file.rows(chunk, text, rules).1.all_or_nothing()?;
+                Ok((json::arrays(&rows.tape, &rows.slots, &self.members, wanted, rules)?, rows.slots.len()))
+            }
         });
         decoded.map_err(|fault| {
             let misfit = fault.misfit;
@@ -234,14 +241,11 @@ impl Layout {
     }
 
     fn planned(&self, survey: Arc<Survey>) -> Result<Self> {
-        let delimiter = |file: &File| match &file.syntax {
-            Syntax::Csv(sheet) => Some(sheet.dialect.delimiter),
-            Syntax::Json => None,
-        };
-        let mut customs = Customs::new(&self.files.iter().filter_map(delimiter).collect::<Vec<_>>());
+        let syntaxes = || self.files.iter().map(|file| &file.syntax);
+        let mut customs = Customs::new(&syntaxes().filter_map(Syntax::delimiter).collect::<Vec<_>>());
         survey.guess.teach(&mut customs);
-        let can_restart = self.sampling == Sampling::Sample && !survey.complete;
-        let planner = Planner { rules: &self.request.rules, customs, can_restart };
+        let mut planner = Planner::new(&self.request.rules, customs, syntaxes());
+        planner.can_restart = self.sampling == Sampling::Sample && !survey.complete;
         let members = planner.row(&survey.guess, self.request.target.as_deref().map(Schema::fields))?;
         let schema = Arc::new(Schema::new(members.fields()));
         Ok(Self { survey, members: Arc::new(members), schema, ..self.clone() })
@@ -269,10 +273,9 @@ impl Chunks {
             (self.must_survey, self.next_file) = (false, files.len());
             return Ok(Some(Chunk::of_survey(request.survey_all(files)?)));
         }
-        let max_record = request.rules.options.max_record();
+        let options = &request.rules.options;
         loop {
-            if let Some(chunk) = self.cutter.as_mut().and_then(|cutter| cutter.next(*chunk_bytes, max_record))
-            {
+            if let Some(chunk) = self.cutter.as_mut().and_then(|cutter| cutter.next(*chunk_bytes, options)) {
                 return chunk.map(Some);
             }
             self.cutter = None;
@@ -280,7 +283,7 @@ impl Chunks {
                 self.wanted.iter().skip(self.next_file).take_while(|wanted| !**wanted).count(),
             );
             let Some(file) = files.get(self.next_file) else { return Ok(None) };
-            self.cutter = Some(file.open(self.next_file)?);
+            self.cutter = Some(file.open(self.next_file, options)?);
             self.next_file += 1;
         }
     }

@@ -7,7 +7,8 @@ use arrow::datatypes::{DataType, Field, FieldRef, Fields};
 use vatn_base::{Error, Result, fold, same_name};
 
 use super::guess::{Guess, Keys};
-use crate::source::Fault;
+use crate::NewColumns;
+use crate::source::{Fault, Syntax};
 use crate::value::{Customs, Rules, Style, is_scalar};
 
 #[derive(Debug)]
@@ -46,6 +47,8 @@ impl Column {
 #[derive(Debug, Default)]
 pub(crate) struct Members {
     pub columns: Vec<Column>,
+    /// A key that leads to no column is no fault if its value is null.
+    pub ignores_nulls: bool,
     /// The first key of each column.
     keys: Vec<String>,
     exact: HashMap<String, usize>,
@@ -121,20 +124,58 @@ fn groups(keys: Option<&Keys>) -> Vec<Group<'_>> {
     groups
 }
 
-pub(super) struct Planner<'a> {
-    pub rules: &'a Rules,
+pub(crate) struct Planner<'a> {
+    rules: &'a Rules,
+    /// The types that the options or a preset give to columns that the target lacks.
+    declared: Vec<FieldRef>,
+    /// A new column is left out until it has a value, which then decides its type.
+    pub omits_empty: bool,
     pub customs: Customs,
     /// The reader can start again, so a column with no values needn't settle for text.
     pub can_restart: bool,
 }
 
-impl Planner<'_> {
+impl<'a> Planner<'a> {
+    pub fn new<'s>(
+        rules: &'a Rules,
+        customs: Customs,
+        syntaxes: impl IntoIterator<Item = &'s Syntax>,
+    ) -> Self {
+        let mut fields = rules.options.types.clone();
+        for syntax in syntaxes {
+            if let (Syntax::Log(grammar), false) = (syntax, rules.options.all_text) {
+                let new: Vec<_> =
+                    grammar.fields().into_iter().filter(|field| !fields.contains(field)).collect();
+                fields.extend(new);
+            }
+        }
+        let in_zone = |field: Field| match field.data_type().clone() {
+            DataType::Timestamp(unit, Some(_)) => Arc::new(
+                field.with_data_type(DataType::Timestamp(unit, Some(rules.zone_name.as_str().into()))),
+            ),
+            _ => Arc::new(field),
+        };
+        Self {
+            rules,
+            declared: fields.into_iter().map(in_zone).collect(),
+            omits_empty: false,
+            customs,
+            can_restart: false,
+        }
+    }
+
+    fn members(&self) -> Members {
+        let ignores_nulls = self.omits_empty || self.rules.options.policy.new_columns == NewColumns::Refused;
+        Members { ignores_nulls, ..Members::default() }
+    }
+
     /// The columns of the files, with the target's name and type for those that it has.
     pub fn row(&self, guess: &Guess, target: Option<&Fields>) -> Result<Members> {
+        let members = self.guessed_members(guess, target, None)?;
         match target {
             // JSON with no rows names no columns.
-            Some(fields) if guess.has_no_keys() => self.known_members(fields, guess, ""),
-            _ => self.guessed_members(guess, target, None),
+            Some(fields) if members.columns.is_empty() => self.known_members(fields, &Guess::default(), ""),
+            _ => Ok(members),
         }
     }
 
@@ -147,10 +188,19 @@ impl Planner<'_> {
         let groups = groups(guess.keys.as_ref());
         let written = |group: &Group| group.key.split('\0').next().unwrap_or_default().to_owned();
         let names = distinct_names(groups.iter().map(written).collect());
-        let mut members = Members::default();
+        let mut members = self.members();
+        let refuses_new = self.rules.options.policy.new_columns == NewColumns::Refused;
         for (group, name) in groups.iter().zip(names) {
-            let known = target.and_then(|fields| fields.iter().find(|field| same_name(field.name(), &name)));
-            let column = match (known, parent) {
+            let is_named = |field: &&FieldRef| same_name(field.name(), &name);
+            let known = target.and_then(|fields| fields.iter().find(is_named));
+            if known.is_none()
+                && target.is_some()
+                && (refuses_new || (self.omits_empty && group.guess.is_blank()))
+            {
+                continue;
+            }
+            let declared = self.declared.iter().find(is_named).filter(|_| parent.is_none());
+            let column = match (known.or(declared), parent) {
                 (Some(field), _) => self.known(field, &group.guess, field.name().clone())?,
                 (None, Some(parent)) => {
                     self.guessed(&name, &group.guess, format!("{parent}.{name}"), DataType::Utf8)?
@@ -188,29 +238,36 @@ impl Planner<'_> {
     fn known(&self, field: &FieldRef, guess: &Guess, path: String) -> Result<Column> {
         let nothing = Guess::default();
         let mut style = Style::default();
-        let shape = match field.data_type() {
+        let widens = self.rules.options.policy.widen_types;
+        let (data_type, shape) = match field.data_type() {
             DataType::List(element) => {
                 let guess = guess.element.as_deref().unwrap_or(&nothing);
-                Shape::List(Box::new(self.known(element, guess, format!("{path}[]"))?))
+                let element = self.known(element, guess, format!("{path}[]"))?;
+                (DataType::List(element.field.clone()), Shape::List(Box::new(element)))
             }
             DataType::Struct(fields) => {
-                Shape::Struct(self.known_members(fields, guess, &format!("{path}."))?)
+                let members = self.known_members(fields, guess, &format!("{path}."))?;
+                (DataType::Struct(members.fields()), Shape::Struct(members))
             }
-            DataType::Map(entries, _) => match entries.data_type() {
-                DataType::Struct(pair) if pair.len() == 2 => Shape::Map(
-                    Box::new(self.known(&pair[0], &nothing, format!("{path}.key"))?),
-                    Box::new(self.known(&pair[1], &nothing, format!("{path}.value"))?),
-                ),
+            DataType::Map(entries, sorted) => match entries.data_type() {
+                DataType::Struct(pair) if pair.len() == 2 => {
+                    let mut values = Guess::default();
+                    let seen = guess.keys.iter().filter(|_| widens).flat_map(|keys| &keys.entries);
+                    seen.for_each(|entry| values.merge(&entry.guess));
+                    let key = self.known(&pair[0], &nothing, format!("{path}.key"))?;
+                    let value = self.known(&pair[1], &values, format!("{path}.value"))?;
+                    let pair = DataType::Struct(vec![key.field.clone(), value.field.clone()].into());
+                    (
+                        DataType::Map(retyped(entries, pair), *sorted),
+                        Shape::Map(Box::new(key), Box::new(value)),
+                    )
+                }
                 _ => return Err(Error::internal(format!("the map {path} has no key and value"))),
             },
             scalar if is_scalar(scalar) => {
-                style = guess.scalar.clone().unwrap_or_default().style(
-                    scalar,
-                    &path,
-                    &self.customs,
-                    self.rules,
-                )?;
-                Shape::Scalar
+                let evidence = guess.scalar.clone().unwrap_or_default();
+                style = evidence.style(scalar, &path, &self.customs, self.rules)?;
+                (if widens { evidence.widened(scalar, style) } else { scalar.clone() }, Shape::Scalar)
             }
             other => {
                 return Err(Error::unsupported(format!(
@@ -218,17 +275,36 @@ impl Planner<'_> {
                 )));
             }
         };
-        Ok(Column { field: field.clone(), path, style, shape })
+        Ok(Column { field: retyped(field, data_type), path, style, shape })
     }
 
     fn known_members(&self, fields: &Fields, guess: &Guess, prefix: &str) -> Result<Members> {
         let (groups, nothing) = (groups(guess.keys.as_ref()), Guess::default());
-        let mut members = Members::default();
+        let mut members = self.members();
         for field in fields {
             let seen = groups.iter().find(|group| same_name(group.key, field.name()));
             let guess = seen.map_or(&nothing, |group| &group.guess);
             members.push(field.name(), true, self.known(field, guess, format!("{prefix}{}", field.name()))?);
         }
+        if self.rules.options.policy.new_columns == NewColumns::Anywhere {
+            for Group { key, guess, .. } in &groups {
+                let is_name = !key.is_empty() && !key.contains('\0');
+                if is_name && members.find(key).is_none() && !(self.omits_empty && guess.is_blank()) {
+                    members.push(
+                        key,
+                        true,
+                        self.guessed(key, guess, format!("{prefix}{key}"), DataType::Utf8)?,
+                    );
+                }
+            }
+        }
         Ok(members)
+    }
+}
+
+fn retyped(field: &FieldRef, data_type: DataType) -> FieldRef {
+    match field.data_type() == &data_type {
+        true => field.clone(),
+        false => Arc::new(field.as_ref().clone().with_data_type(data_type)),
     }
 }

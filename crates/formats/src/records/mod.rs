@@ -1,63 +1,201 @@
 //! Loose records that are in memory: messages, pushed bodies, tailed lines and rejects to replay.
 
+mod decode;
+mod dialect;
+mod rows;
+
 use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::datatypes::Schema;
+use encoding_rs::{Encoding, UTF_8};
 use vatn_base::{Error, Result};
 
-use crate::{Decoded, Format, Policy, ReadOptions};
+pub(crate) use dialect::Dialect;
+pub(crate) use rows::{Rows, assemble};
+
+use crate::csv::Sheet;
+use crate::json::Unwrapper;
+use crate::source::{Frames, Syntax, TextStream, legible};
+use crate::value::Rules;
+use crate::{Compression, Format, Input, Policy, ReadOptions};
+
+/// What errors call text that came with no name.
+const UNNAMED: &str = "the input";
+/// How many records decide a delimiter or a preset that nothing else has.
+const SNIFF_RECORDS: usize = 32;
 
 /// Turns each record into exactly one row or one reject. Clones are cheap.
 #[derive(Clone, Debug)]
 pub struct RecordDecoder {
-    dialect: Arc<str>,
+    format: Format,
+    rules: Arc<Rules>,
+    /// Known once the start of the text has been seen. Otherwise each call works it out from its records.
+    syntax: Option<Syntax>,
+    encoding: Option<&'static Encoding>,
+    /// The records were cut from a file in this encoding, and those that are valid UTF-8 are that.
+    file_encoding: Option<String>,
+    /// The records have been, or are by `split`, taken out from under `root`.
+    unwrapped: bool,
+    /// Stands in for the time of decoding.
+    written: Option<i64>,
 }
 
 /// The whole records at the start of some bytes.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Split {
+    /// Without their line ends. Blank lines are no records.
     pub records: Vec<Range<usize>>,
     /// Where the next call must start.
     pub end: usize,
 }
 
-fn pending<T>() -> Result<T> {
-    Err(Error::unsupported("loose records cannot be decoded yet"))
-}
-
 impl RecordDecoder {
-    pub fn new(_format: Format, _options: &ReadOptions, _time_zone: &str) -> Result<Self> {
-        pending()
+    /// Bad records are rejects whatever the policy of `options` says of quarantine.
+    pub fn new(format: Format, options: &ReadOptions, time_zone: &str) -> Result<Self> {
+        if !matches!(format, Format::Csv | Format::Json | Format::Log) {
+            return Err(Error::unsupported(format!(
+                "{} cannot be read record by record",
+                format.described()
+            ))
+            .with_hint("use csv, json or log"));
+        }
+        let options = options.clone().with_policy(Policy { quarantine: true, ..options.policy });
+        Ok(Self {
+            format,
+            syntax: (format == Format::Json).then_some(Syntax::Json),
+            encoding: options.encoding.filter(|&encoding| encoding != UTF_8),
+            rules: Arc::new(Rules::new(&options, time_zone)?),
+            file_encoding: None,
+            unwrapped: false,
+            written: None,
+        })
     }
 
+    /// A decoder for the `raw` bytes of rejects with this `dialect`. `options` override those that they were
+    /// first read with; any that don't apply to single records of their format are passed over.
     pub fn for_replay(
-        _dialect: &str,
-        _options: &[(String, String)],
-        _policy: Policy,
-        _time_zone: &str,
+        dialect: &str,
+        options: &[(String, String)],
+        policy: Policy,
+        time_zone: &str,
     ) -> Result<Self> {
-        pending()
+        let dialect = Dialect::parse(dialect)?;
+        let options = dialect.options_with(options)?.with_policy(policy);
+        let mut decoder = Self::new(dialect.format, &options, time_zone)?;
+        if let Some((names, spare_from)) = dialect.header
+            && options.column_names.as_ref().is_none_or(|given| names.starts_with(given))
+        {
+            let mut sheet = Sheet::of_records(&options, Some(names), &[]);
+            sheet.spare_from = spare_from.min(sheet.names.len());
+            decoder.syntax = Some(Syntax::Csv(sheet.into()));
+        }
+        let Dialect { file_encoding, unwrapped, written, .. } = dialect;
+        Ok(Self { file_encoding, unwrapped, written, ..decoder })
     }
 
+    /// A decoder for the text that starts with `head`, and where in it the records begin: after any byte-order
+    /// mark, titles and header. `None` if too little has come to tell, which can't be once it is `complete`.
     pub fn with_header(
         &self,
-        _head: &[u8],
-        _complete: bool,
-        _target: Option<&Schema>,
+        head: &[u8],
+        complete: bool,
+        target: Option<&Schema>,
     ) -> Result<Option<(Self, usize)>> {
-        pending()
+        let mut options = self.rules.options.clone();
+        let head =
+            if complete { head } else { &head[..memchr::memrchr(b'\n', head).map_or(0, |last| last + 1)] };
+        // The first lines of a text that is still growing say too little of its encoding.
+        options.encoding = options.encoding.or((!complete).then_some(UTF_8));
+        options.compression = Some(Compression::None);
+        let root = std::mem::take(&mut options.root);
+        let (mut stream, mut text) = TextStream::sniff(&Input::from_bytes(UNNAMED, head), &options)?;
+        let encoding = stream.storage.encoding;
+        if !encoding.is_ascii_compatible() {
+            return Err(Error::unsupported(format!(
+                "{UNNAMED} is in {}, which is read only from whole files",
+                encoding.name()
+            ))
+            .with_hint("write it in UTF-8"));
+        }
+        let syntax = Syntax::sniff(self.format, UNNAMED, &mut stream, &mut text, &self.rules, target)?;
+        let skipped = if let Syntax::Csv(sheet) = &syntax { sheet.body_start } else { 0 };
+        if !complete && text[skipped..].trim_ascii().is_empty() {
+            return Ok(None);
+        }
+        // Decoding moves offsets, but no line ends.
+        let line_ends = |bytes: &[u8]| bytes.iter().filter(|byte| matches!(byte, b'\n' | b'\r')).count();
+        let mut ends = memchr::memchr2_iter(b'\n', b'\r', head);
+        let start = match text[..skipped].last() {
+            None => Encoding::for_bom(head).map_or(0, |(_, length)| length),
+            Some(b'\n' | b'\r') => {
+                ends.nth(line_ends(&text[..skipped]) - 1).map_or(head.len(), |end| end + 1)
+            }
+            Some(_) => head.len(),
+        };
+        let is_array = matches!(syntax, Syntax::Json) && head[start..].trim_ascii().starts_with(b"[");
+        if complete && is_array && !head.trim_ascii_end().ends_with(b"]") {
+            return Err(Error::data(format!("the JSON of {UNNAMED} breaks off before its array is closed")));
+        }
+        let unwrapped = complete && !root.is_empty();
+        if unwrapped {
+            Unwrapper::new(UNNAMED, &root).blank(&mut head[start..].to_vec(), true)?;
+        }
+        let encoding = Some(encoding).filter(|&encoding| encoding != UTF_8);
+        Ok(Some((Self { syntax: Some(syntax), encoding, unwrapped, ..self.clone() }, start)))
     }
 
+    /// The dialect of a reject that the caller makes of one of this decoder's records.
     pub fn dialect(&self) -> Arc<str> {
-        self.dialect.clone()
+        self.dialect_with(self.syntax.as_ref()).text()
     }
 
-    pub fn split(&self, _bytes: &[u8], _complete: bool) -> Split {
-        Split::default()
+    /// The longest record, in bytes. A caller that waits for the end of one need wait no longer.
+    pub fn max_record_size(&self) -> usize {
+        self.rules.options.max_record()
     }
 
-    pub fn decode(&self, _records: &[&[u8]], _target: Option<&Schema>, _now_micros: i64) -> Result<Decoded> {
-        pending()
+    /// Finds the records in `bytes`, which start with one. Unless the text is `complete`, the last may be
+    /// unfinished and is left: a line with no end yet, an open quote, a record that more lines may continue.
+    pub fn split(&self, bytes: &[u8], complete: bool) -> Split {
+        // Offsets have 30 bits. The caller comes back for the rest.
+        let (bytes, complete) = match bytes.get(..decode::MAX_BYTES) {
+            Some(start) => (start, false),
+            None => (bytes, complete),
+        };
+        let mut blanked = Vec::new();
+        if self.unwrapped {
+            blanked.extend_from_slice(bytes);
+            // `with_header` has reported any fault, and what is not blanked becomes rejects.
+            Unwrapper::new(UNNAMED, &self.rules.options.root).blank(&mut blanked, complete).ok();
+        }
+        let text = legible(if self.unwrapped { &blanked } else { bytes });
+        let syntax = self.syntax_of(text.lines(), None);
+        let mut frames = Frames::new(&syntax, &text, complete, false, self.max_record_size());
+        Split { records: frames.by_ref().collect(), end: frames.position }
+    }
+
+    fn syntax_of<'a>(&self, records: impl Iterator<Item = &'a str>, target: Option<&Schema>) -> Syntax {
+        if let Some(syntax) = &self.syntax {
+            return syntax.clone();
+        }
+        let options = &self.rules.options;
+        let samples: Vec<_> =
+            records.filter(|record| !record.trim().is_empty()).take(SNIFF_RECORDS).collect();
+        if self.format == Format::Log {
+            return options.log.likely_syntax(&samples.join("\n"));
+        }
+        let columns = target.map(|schema| schema.fields().iter().map(|field| field.name().clone()).collect());
+        Syntax::Csv(Sheet::of_records(options, options.column_names.clone().or(columns), &samples).into())
+    }
+
+    fn dialect_with(&self, syntax: Option<&Syntax>) -> Dialect {
+        let mut dialect = Dialect::new(self.format, &self.rules.options, syntax);
+        if let Some(encoding) = self.encoding {
+            dialect.set("encoding", encoding.name());
+        }
+        dialect.file_encoding.clone_from(&self.file_encoding);
+        (dialect.unwrapped, dialect.written) = (self.unwrapped, self.written);
+        dialect
     }
 }

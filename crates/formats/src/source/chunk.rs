@@ -1,12 +1,15 @@
-//! Cuts text into runs of whole records, and says where in its file a byte of a run is.
+//! Cuts text into runs of whole records.
 
 use std::sync::Arc;
 
 use vatn_base::{Error, Result};
 
-use super::{Input, TextStream};
+use super::{Frames, Input, Syntax, TextStream, legible, lines};
 use crate::layout::Survey;
-use crate::{csv, json};
+use crate::{ReadOptions, json};
+
+/// How much is kept of a record that is too long.
+pub(crate) const TRUNCATED_RAW_BYTES: usize = 1 << 20;
 
 /// A run of whole records from one file.
 #[derive(Clone, Default)]
@@ -17,6 +20,8 @@ pub struct Chunk {
     /// The run starts after an element of a JSON array.
     pub(crate) in_array: bool,
     pub(crate) last: bool,
+    /// The run is only the start of one record, which was too long.
+    pub(crate) oversized: bool,
     input_bytes: u64,
     /// Set, in place of records, when all files were read to settle their types.
     pub(crate) survey: Option<Arc<Survey>>,
@@ -33,6 +38,11 @@ impl Chunk {
         self.input_bytes
     }
 
+    /// Whether it is sure that none of its records is too long.
+    pub(crate) fn is_within(&self, options: &ReadOptions) -> bool {
+        !self.oversized && self.bytes.len() <= options.max_record()
+    }
+
     pub(crate) fn of_survey(survey: Survey) -> Self {
         Self { survey: Some(Arc::new(survey)), ..Self::default() }
     }
@@ -41,31 +51,6 @@ impl Chunk {
 impl std::fmt::Debug for Chunk {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         write!(f, "Chunk({} bytes from line {} of file {})", self.bytes.len(), self.first_line, self.file)
-    }
-}
-
-/// How records are told apart.
-#[derive(Clone, Debug)]
-pub(crate) enum Syntax {
-    Csv(Arc<csv::Sheet>),
-    Json,
-}
-
-impl Syntax {
-    /// The byte that is counted for line numbers.
-    pub fn newline(&self) -> u8 {
-        match self {
-            Self::Csv(sheet) => sheet.newline,
-            Self::Json => b'\n',
-        }
-    }
-
-    /// The end of a record at or after `from`, and whether it is inside a JSON array.
-    fn cut(&self, bytes: &[u8], from: usize, in_array: bool) -> Option<(usize, bool)> {
-        match self {
-            Self::Csv(sheet) => sheet.dialect.record_end(bytes, from).map(|end| (end, false)),
-            Self::Json => json::record_end(bytes, from, in_array),
-        }
     }
 }
 
@@ -112,11 +97,15 @@ impl Cutter {
     }
 
     /// The next run of about `size` bytes. Every file has at least one, which may be empty.
-    pub fn next(&mut self, size: usize, max_record: usize) -> Option<Result<Chunk>> {
+    pub fn next(&mut self, size: usize, options: &ReadOptions) -> Option<Result<Chunk>> {
         if self.done {
             return None;
         }
-        let chunk = self.cut(size.min(max_record), max_record);
+        let max_record = options.max_record();
+        let chunk = match options.policy.quarantine {
+            true => self.cut_among_bad_records(size.min(max_record), max_record),
+            false => self.cut(size.min(max_record), max_record),
+        };
         self.done = chunk.as_ref().map_or(true, |chunk| chunk.last);
         Some(chunk)
     }
@@ -148,6 +137,66 @@ impl Cutter {
         }
     }
 
+    fn cut_among_bad_records(&mut self, size: usize, max_record: usize) -> Result<Chunk> {
+        let mut wanted = size + (size / 32).max(1);
+        loop {
+            self.stream.fill(&mut self.pending, wanted, &self.input.name, self.line)?;
+            if let Some(end) = self.syntax.sure_cut(&self.pending, size, self.in_array) {
+                return Ok(self.take(end, false, false));
+            }
+            let (end, in_array) = {
+                let text = legible(&self.pending);
+                let mut frames = Frames::new(&self.syntax, &text, false, self.in_array, max_record);
+                while frames.position < size && frames.next().is_some() {}
+                (frames.position, frames.in_array())
+            };
+            if self.stream.ended && end < size {
+                return Ok(self.take(self.pending.len(), false, true));
+            }
+            if end > 0 {
+                return Ok(self.take(end, in_array, false));
+            }
+            if self.pending.len() > max_record {
+                return self.cut_oversized();
+            }
+            wanted = (self.pending.len() * 2).min(max_record + 1);
+        }
+    }
+
+    /// No record ends within the limit. Hands over what stands before the long one, or else reads past it.
+    fn cut_oversized(&mut self) -> Result<Chunk> {
+        let (newline, is_json) = (self.syntax.newline(), matches!(self.syntax, Syntax::Json));
+        let (before, in_array) = match is_json {
+            true => json::after_punctuation(&self.pending, 0, self.in_array),
+            false => (memchr::memrchr(newline, &self.pending).map_or(0, |last| last + 1), false),
+        };
+        if before > 0 {
+            return Ok(self.take(before, in_array, false));
+        }
+        let (first_line, mut skipper) = (self.line, json::Skipper::default());
+        let (mut bytes, mut length) = (Vec::new(), 0);
+        loop {
+            let end = match is_json {
+                true => skipper.end(&self.pending),
+                false => memchr::memchr(newline, &self.pending).map(|at| at + 1),
+            };
+            let passed = end.unwrap_or(self.pending.len());
+            bytes.extend_from_slice(&self.pending[..passed.min(TRUNCATED_RAW_BYTES - bytes.len())]);
+            self.line += lines(&self.pending[..passed], newline);
+            self.pending.drain(..passed);
+            length += passed;
+            if end.is_some() || self.stream.ended {
+                return Ok(Chunk {
+                    oversized: length > bytes.len(),
+                    bytes,
+                    first_line,
+                    ..self.take(0, in_array, false)
+                });
+            }
+            self.stream.fill(&mut self.pending, TRUNCATED_RAW_BYTES, &self.input.name, self.line)?;
+        }
+    }
+
     fn take(&mut self, end: usize, in_array: bool, last: bool) -> Chunk {
         let rest = self.pending.split_off(end);
         let bytes = std::mem::replace(&mut self.pending, rest);
@@ -156,7 +205,7 @@ impl Cutter {
         let consumed = if last { self.input.size } else { self.stream.consumed().min(self.input.size) };
         let input_bytes = consumed - std::mem::replace(&mut self.reported, consumed);
         let in_array = std::mem::replace(&mut self.in_array, in_array);
-        Chunk { file: self.file, bytes, first_line, in_array, last, input_bytes, survey: None }
+        Chunk { file: self.file, bytes, first_line, in_array, last, input_bytes, ..Chunk::default() }
     }
 }
 
@@ -165,61 +214,4 @@ fn too_long(name: &str, line: u64, max_record: usize) -> Error {
         "{name}, line {line}: the record is longer than max_record_size ({max_record} bytes)"
     ))
     .with_hint("look for a quote or bracket there that is never closed, or pass max_record_size => '256MB'")
-}
-
-fn lines(bytes: &[u8], newline: u8) -> u64 {
-    memchr::memchr_iter(newline, bytes).count() as u64
-}
-
-/// A chunk's bytes with their place in a file.
-#[derive(Clone, Copy)]
-pub(crate) struct Passage<'a> {
-    pub name: &'a str,
-    pub bytes: &'a [u8],
-    pub first_line: u64,
-    pub newline: u8,
-}
-
-impl Passage<'_> {
-    pub fn place(&self, at: usize) -> String {
-        let before = self.bytes.get(..at).unwrap_or(self.bytes);
-        format!("{}, line {}", self.name, self.first_line + lines(before, self.newline))
-    }
-
-    pub fn error(&self, fault: Fault) -> Error {
-        let place = self.place(fault.at);
-        let error = Error::data(match fault.column {
-            Some(column) => format!("{place}, column {column}: {}", fault.problem),
-            None => format!("{place}: {}", fault.problem),
-        });
-        match fault.hint {
-            Some(hint) => error.with_hint(hint),
-            None => error,
-        }
-    }
-}
-
-/// What is wrong at an offset in a chunk.
-#[derive(Debug)]
-pub(crate) struct Fault {
-    pub at: usize,
-    pub column: Option<String>,
-    pub problem: String,
-    hint: Option<&'static str>,
-    /// The text is well formed, so another layout may take it.
-    pub misfit: bool,
-}
-
-impl Fault {
-    pub fn malformed(at: usize, problem: impl Into<String>) -> Self {
-        Self { at, column: None, problem: problem.into(), hint: None, misfit: false }
-    }
-
-    pub fn misfit(at: usize, column: &str, problem: impl Into<String>) -> Self {
-        Self { column: Some(column.to_owned()), misfit: true, ..Self::malformed(at, problem) }
-    }
-
-    pub fn with_hint(self, hint: &'static str) -> Self {
-        Self { hint: Some(hint), ..self }
-    }
 }

@@ -65,6 +65,9 @@ impl Format {
             (_, _, "parquet") => Self::Parquet,
             (_, _, "avro") => Self::Avro,
             (_, _, "orc") => Self::Orc,
+            (_, _, other) if !matches!(other, "csv" | "tsv") && crate::log::is_log(&input.name, &text) => {
+                Self::Log
+            }
             _ => Self::Csv,
         })
     }
@@ -139,7 +142,7 @@ pub(super) fn refuse_other_formats(
     encoding: Option<&'static Encoding>,
 ) -> Result<()> {
     const SAVE: &str = "save it as CSV, JSON or Parquet";
-    const UNPACK: &str = "unpack it first; gzip, zstd and bzip2 are read directly";
+    const UNPACK: &str = "unpack it first; gzip, zstd, bzip2 and zip are read directly";
     let head = &head[..head.len().min(PROBE_BYTES)];
     let decoded = encoding.unwrap_or(WINDOWS_1252).decode(head).0;
     let start: String = decoded.trim_start().chars().take(9).collect::<String>().to_ascii_lowercase();
@@ -153,7 +156,7 @@ pub(super) fn refuse_other_formats(
         );
     }
     let (what, hint) = match head {
-        [b'P', b'K', 3, 4, ..] | [b'P', b'K', 5, 6, ..] => ("a zip archive", UNPACK),
+        [b'P', b'K', 3, 4, ..] | [b'P', b'K', 5, 6, ..] => ("a zip archive inside something else", UNPACK),
         [0xfd, b'7', b'z', b'X', b'Z', ..] => ("an xz file", UNPACK),
         [b'7', b'z', 0xbc, 0xaf, ..] => ("a 7z archive", UNPACK),
         [4, 0x22, 0x4d, 0x18, ..] => ("an LZ4 file", UNPACK),
@@ -186,28 +189,4 @@ pub(super) fn marked_encoding(head: &[u8]) -> Option<&'static Encoding> {
         .enumerate()
         .find(|(ascii, _)| mostly(*ascii))
         .map(|(_, encoding)| encoding)
-}
-
-/// UTF-8, unless the bytes outside ASCII look like the scattered accents of Windows-1252.
-///
-/// Long runs of them mean another script, which only the user can name. Such a file is taken for
-/// UTF-8, so that its first bad line is reported with the option to pass.
-pub(super) fn guess_encoding(head: &[u8]) -> &'static Encoding {
-    match simdutf8::compat::from_utf8(head) {
-        Ok(_) => return UTF_8,
-        // A sample may end inside a character.
-        Err(error) if error.error_len().is_none() && head.len() >= super::text::HEAD_BYTES => return UTF_8,
-        Err(_) => {}
-    }
-    let runs = || head.split(u8::is_ascii).filter(|run| !run.is_empty());
-    let valid = runs().filter(|run| str::from_utf8(run).is_ok()).count();
-    let lone = runs().filter(|run| run.len() == 1).count();
-    // Two accents meet in words such as "größe" and "ação", between ASCII letters.
-    let in_word = |window: &&[u8]| {
-        let letter = |index: usize| window[index].is_ascii_alphabetic();
-        letter(0) && !window[1].is_ascii() && !window[2].is_ascii() && letter(3)
-    };
-    let latin = lone + head.windows(4).filter(in_word).count();
-    let all = runs().count();
-    if valid * 20 <= all && latin * 3 >= all * 2 { WINDOWS_1252 } else { UTF_8 }
 }

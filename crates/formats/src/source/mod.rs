@@ -4,7 +4,11 @@ mod archive;
 mod chunk;
 mod compression;
 mod detect;
+mod encoding;
+mod fault;
+mod frames;
 mod seeker;
+mod syntax;
 mod text;
 mod whole;
 
@@ -16,11 +20,14 @@ use std::sync::Arc;
 use bytes::Bytes;
 
 pub use chunk::Chunk;
-pub(crate) use chunk::{Cutter, Fault, Passage, Syntax};
+pub(crate) use chunk::{Cutter, TRUNCATED_RAW_BYTES};
 pub use compression::{Compression, Encoder};
 pub use detect::Format;
+pub(crate) use fault::{Fault, Passage, lines};
+pub(crate) use frames::{Frame, Frames, legible, line_at};
 pub use seeker::Seeker;
-pub(crate) use text::{Plain, Storage, TextStream, wrapped};
+pub(crate) use syntax::Syntax;
+pub(crate) use text::{Plain, Storage, TextStream, undecodable, wrapped};
 
 /// A file that can be read from its start any number of times.
 #[derive(Clone)]

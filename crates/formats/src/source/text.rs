@@ -7,8 +7,9 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use encoding_rs::{Decoder, DecoderResult, Encoding, UTF_8};
 use vatn_base::{Error, Result};
 
-use super::{Compression, Fault, Input, detect};
+use super::{Compression, Fault, Input, Passage, detect, encoding};
 use crate::ReadOptions;
+use crate::json::Unwrapper;
 
 /// How much of a file's start decides its encoding.
 pub(super) const HEAD_BYTES: usize = 1 << 20;
@@ -21,7 +22,7 @@ pub(super) const EXPANSION_GRACE_BYTES: u64 = 256 << 20;
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Storage {
     compression: Compression,
-    encoding: &'static Encoding,
+    pub encoding: &'static Encoding,
     pub has_bom: bool,
 }
 
@@ -56,6 +57,34 @@ pub(crate) fn unreadable(name: &str, error: &io::Error) -> Error {
     })
 }
 
+/// Stops a decompression bomb.
+struct Bounded {
+    reader: Box<dyn Read + Send>,
+    name: String,
+    consumed: Arc<AtomicU64>,
+    produced: u64,
+    max_expansion: u64,
+}
+
+impl Read for Bounded {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let count = self.reader.read(buffer)?;
+        self.produced += count as u64;
+        let (name, times) = (&self.name, self.max_expansion);
+        if self.produced > EXPANSION_GRACE_BYTES
+            && self.produced / times > self.consumed.load(Ordering::Relaxed)
+        {
+            let problem = format!("{name} expands to more than max_expansion ({times}) times its size");
+            return Err(io::Error::other(
+                Error::limit(problem).with_hint(
+                    "it may be a decompression bomb; if it is sound, pass max_expansion => 100000",
+                ),
+            ));
+        }
+        Ok(count)
+    }
+}
+
 /// A file's bytes after decompression.
 pub(crate) struct Plain {
     reader: Box<dyn Read + Send>,
@@ -65,6 +94,14 @@ pub(crate) struct Plain {
 
 impl Plain {
     pub fn open(input: &Input, compression: Option<Compression>) -> Result<Self> {
+        Self::open_within(input, compression, None)
+    }
+
+    fn open_within(
+        input: &Input,
+        compression: Option<Compression>,
+        max_expansion: Option<u64>,
+    ) -> Result<Self> {
         let failed = |error: io::Error| unreadable(&input.name, &error);
         let consumed = Arc::new(AtomicU64::new(0));
         let reader = (input.open)().map_err(failed)?;
@@ -73,6 +110,9 @@ impl Plain {
         stored.by_ref().take(8).read_to_end(&mut magic).map_err(failed)?;
         let compression = compression.unwrap_or_else(|| Compression::from_magic(&magic));
         let reader = compression.decoder(Cursor::new(magic).chain(stored)).map_err(failed)?;
+        let (name, max_expansion) = (input.name.clone(), max_expansion.unwrap_or(MAX_EXPANSION));
+        let reader =
+            Box::new(Bounded { reader, name, consumed: consumed.clone(), produced: 0, max_expansion });
         Ok(Self { reader, compression, consumed })
     }
 
@@ -112,6 +152,7 @@ impl Read for Plain {
 pub(crate) struct TextStream {
     plain: Plain,
     decoder: Option<Decoder>,
+    unwrapper: Option<Unwrapper>,
     pub storage: Storage,
     pub ended: bool,
 }
@@ -139,37 +180,47 @@ impl TextStream {
         options: &ReadOptions,
         judge: impl FnOnce(&[u8], Option<&'static Encoding>) -> Result<Option<&'static Encoding>>,
     ) -> Result<(Self, Vec<u8>)> {
-        let mut plain = Plain::open(input, options.compression)?;
+        let mut plain = Plain::open_within(input, options.compression, options.max_expansion)?;
         let head = plain.head(&input.name, HEAD_BYTES)?;
         let bom = Encoding::for_bom(&head);
         let known = bom.map(|(encoding, _)| encoding).or(options.encoding).or(detect::marked_encoding(&head));
-        let encoding = judge(&head, known)?.unwrap_or_else(|| detect::guess_encoding(&head));
+        let Some(encoding) = judge(&head, known)?.or_else(|| encoding::guess(&head)) else {
+            let at = str::from_utf8(&head).err().map_or(0, |error| error.valid_up_to());
+            let passage = Passage { name: &input.name, bytes: &head, first_line: 1, newline: b'\n' };
+            return Err(passage.error(undecodable(UTF_8, at)));
+        };
         let storage = Storage { compression: plain.compression, encoding, has_bom: bom.is_some() };
-        let mut stream = Self::new(plain, storage);
+        let mut stream = Self::new(plain, storage, input, options);
         stream.ended = head.len() < HEAD_BYTES;
         let mut text = Vec::new();
         stream.transcode(&head[bom.map_or(0, |(_, length)| length)..], &mut text);
+        stream.blank_wrapper(&mut text)?;
         Ok((stream, text))
     }
 
-    pub fn reopen(input: &Input, storage: Storage) -> Result<Self> {
-        let mut plain = Plain::open(input, Some(storage.compression))?;
+    pub fn reopen(input: &Input, storage: Storage, options: &ReadOptions) -> Result<Self> {
+        let mut plain = Plain::open_within(input, Some(storage.compression), options.max_expansion)?;
         if storage.has_bom {
             plain.head(&input.name, if storage.encoding == UTF_8 { 3 } else { 2 })?;
         }
-        Ok(Self::new(plain, storage))
+        Ok(Self::new(plain, storage, input, options))
     }
 
-    fn new(plain: Plain, storage: Storage) -> Self {
+    fn new(plain: Plain, storage: Storage, input: &Input, options: &ReadOptions) -> Self {
         let decoder =
             (storage.encoding != UTF_8).then(|| storage.encoding.new_decoder_without_bom_handling());
-        Self { plain, decoder, storage, ended: false }
+        let unwrapper = (!options.root.is_empty()).then(|| Unwrapper::new(&input.name, &options.root));
+        Self { plain, decoder, unwrapper, storage, ended: false }
+    }
+
+    fn blank_wrapper(&mut self, piece: &mut [u8]) -> Result<()> {
+        self.unwrapper.as_mut().map_or(Ok(()), |unwrapper| unwrapper.blank(piece, self.ended))
     }
 
     /// Appends to `text` until it holds `length` bytes or the file ends. `text` starts on `line`.
     pub fn fill(&mut self, text: &mut Vec<u8>, length: usize, name: &str, line: u64) -> Result<()> {
         while text.len() < length && !self.ended {
-            let count = length - text.len();
+            let (held, count) = (text.len(), length - text.len());
             let mut raw = Vec::new();
             let out = if self.decoder.is_some() { &mut raw } else { &mut *text };
             out.reserve(count);
@@ -180,6 +231,7 @@ impl TextStream {
                 let line = line + memchr::memchr_iter(b'\n', text).count() as u64;
                 return Err(self.plain.explain(&error, name, line));
             }
+            self.blank_wrapper(&mut text[held..])?;
         }
         Ok(())
     }
@@ -210,7 +262,11 @@ impl TextStream {
 
 impl Storage {
     pub fn undecodable(&self, at: usize) -> Fault {
-        Fault::malformed(at, format!("the text is not valid {}", self.encoding.name()))
-            .with_hint("name the file's encoding, as in encoding => 'windows-1252' or encoding => 'gb18030'")
+        undecodable(self.encoding, at)
     }
+}
+
+pub(crate) fn undecodable(encoding: &'static Encoding, at: usize) -> Fault {
+    Fault::malformed(at, format!("the text is not valid {}", encoding.name()))
+        .with_hint("name the file's encoding, as in encoding => 'windows-1252' or encoding => 'gb18030'")
 }

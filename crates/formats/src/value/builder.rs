@@ -29,10 +29,10 @@ pub(crate) struct Style {
     pub guessed: bool,
     /// The column is text only for want of values, so the first real one doesn't fit.
     pub provisional: bool,
-    pub(super) mark: Option<Mark>,
+    pub mark: Option<Mark>,
     /// No mark is known and either is likely, so 1.234 doesn't fit.
     pub(super) wary: bool,
-    pub(super) order: Option<Order>,
+    pub order: Option<Order>,
 }
 
 /// Whether a [`Builder`] makes arrays of this type.
@@ -125,6 +125,7 @@ impl<'a> Builder<'a> {
                 cells,
                 |_| None,
                 |kind, text| match reader.number(kind, text) {
+                    Some(number) if rules.options.policy.widen_types && !number.fits_float() => None,
                     Some(number) => number.to_float::<f32>().filter(|value| value.is_finite()),
                     None => number::not_finite(text).map(|value| value as f32),
                 },
@@ -182,7 +183,7 @@ impl<'a> Builder<'a> {
                 },
             ),
             Values::Instant(out) => {
-                let in_utc = matches!(rules.zone_name.as_str(), "UTC" | "+00:00");
+                let in_utc = rules.in_utc;
                 reader.fill(
                     out,
                     nulls,
@@ -369,7 +370,13 @@ impl Reader<'_> {
         }
         let decimals =
             text.rsplit_once('.').map_or(0, |(_, end)| end.bytes().take_while(u8::is_ascii_digit).count());
-        match Stamp::parse(text, &self.rules.options).filter(|stamp| stamp.days(self.style.order).is_some()) {
+        let stamp = Stamp::parse(text, &self.rules.options);
+        match stamp.filter(|stamp| stamp.days(self.style.order).is_some()) {
+            None if self.style.order.is_none()
+                && stamp.is_some_and(|stamp| stamp.day_first.and(stamp.month_first).is_some()) =>
+            {
+                (": it is ambiguous, as the day or the month may come first", super::evidence::NAME_THE_ORDER)
+            }
             None if decimals > 6 => {
                 (": it is finer than a microsecond", "read the column as a STRING and cast it")
             }

@@ -7,6 +7,7 @@ use arrow::datatypes::{DataType, TimeUnit};
 use vatn_base::{Error, Result};
 
 use super::number::{self, MAX_PRECISION, Mark, Number};
+use super::tally::{Tally, Vote};
 use super::temporal::{self, Order, Stamp};
 use super::{Cell, Kind, Rules, Style};
 use crate::source::Passage;
@@ -20,6 +21,9 @@ const TIME: u8 = 32;
 const NUMBER: u8 = POINT | COMMA;
 const DATE: u8 = DAY_FIRST | MONTH_FIRST;
 const ANY: u8 = BOOLEAN | NUMBER | DATE | TIME;
+
+const NAME_THE_MARK: &str = "pass decimal_separator => '.' or decimal_separator => ','";
+pub(super) const NAME_THE_ORDER: &str = "pass date_format => 'dd/MM/yyyy' or date_format => 'MM/dd/yyyy'";
 
 /// The room that a column's numbers need.
 #[derive(Clone, Copy, Debug, Default)]
@@ -83,6 +87,7 @@ pub(crate) struct Evidence {
     has_offset: bool,
     /// The first value that depends on the decimal mark, or on the order of day and month.
     doubt: Option<Example>,
+    tally: Tally,
 }
 
 impl Default for Evidence {
@@ -96,6 +101,7 @@ impl Default for Evidence {
             has_time: false,
             has_offset: false,
             doubt: None,
+            tally: Tally::default(),
         }
     }
 }
@@ -132,6 +138,9 @@ impl Evidence {
 
     pub fn observe(&mut self, cell: Cell, rules: &Rules, passage: &Passage) {
         let Some(text) = rules.content(cell) else { return };
+        if rules.tallies {
+            self.tally.observe(cell.kind, text, rules);
+        }
         let options = &rules.options;
         let open = self.readings
             & match (cell.kind, options.decimal_mark) {
@@ -199,6 +208,7 @@ impl Evidence {
             0 => self.text = true,
             both => self.readings = both,
         }
+        self.tally.merge(&other.tally);
         self.text |= other.text;
         self.not_finite |= other.not_finite;
         self.with_point.merge(other.with_point);
@@ -232,6 +242,7 @@ impl Evidence {
                 (Some(Mark::Comma), NUMBER | COMMA) => self.with_comma.data_type(self.not_finite),
                 // 1.234.567 among decimal points is an address or a version.
                 (_, COMMA) if !self.with_comma.fraction || customs.mark() == Some(Mark::Point) => None,
+                (_, COMMA) if customs.lenient => None,
                 (_, COMMA) => {
                     return Err(self.ambiguous(column, "may be a list or a number with a decimal comma").with_hint(
                         "if commas mark decimals, pass decimal_separator => ','; to keep the text, decimal_separator => '.'",
@@ -257,12 +268,35 @@ impl Evidence {
     ) -> Result<Style> {
         let mut style = Style::default();
         if data_type.is_numeric() {
-            style.mark = self.mark(column, customs, rules)?;
-            style.wary = style.mark.is_none() && customs.semicolons;
+            let vote = if rules.options.decimal_mark.is_some() { Vote::Calm } else { self.tally.mark() };
+            style.wary = customs.semicolons || matches!(vote, Vote::Tie);
+            style.mark = match vote {
+                Vote::Calm => self.mark(column, customs, rules)?,
+                _ if customs.commas => Some(Mark::Point),
+                Vote::Majority(mark) => Some(mark),
+                Vote::Tie => {
+                    let error =
+                        self.ambiguous(column, "stands among as many decimal points as decimal commas");
+                    customs.undecided(error.with_hint(NAME_THE_MARK))?
+                }
+            };
+            style.wary &= style.mark.is_none();
         } else if matches!(data_type, DataType::Date32 | DataType::Timestamp(..)) {
-            style.order = self.order(column, customs, rules)?;
+            style.order = match (told_order(rules), self.tally.order()) {
+                (Some(_), _) | (_, Vote::Calm) => self.order(column, customs, rules)?,
+                (_, Vote::Majority(order)) => Some(order),
+                (_, Vote::Tie) => {
+                    let error = self.ambiguous(column, "stands among dates of which half have the day first");
+                    customs.undecided(error.with_hint(NAME_THE_ORDER))?
+                }
+            };
         }
         Ok(style)
+    }
+
+    /// `data_type`, or the promotion of it that the values need.
+    pub fn widened(&self, data_type: &DataType, style: Style) -> DataType {
+        self.tally.widened(data_type, style.mark)
     }
 
     fn mark(&self, column: &str, customs: &Customs, rules: &Rules) -> Result<Option<Mark>> {
@@ -279,9 +313,7 @@ impl Evidence {
             (NUMBER, Some(doubt)) if customs.mark().is_none() => {
                 if doubt.text.contains(',') || customs.semicolons {
                     let problem = "is ambiguous: its separator may mark decimals or thousands";
-                    return Err(self
-                        .ambiguous(column, problem)
-                        .with_hint("pass decimal_separator => '.' or decimal_separator => ','"));
+                    return customs.undecided(self.ambiguous(column, problem).with_hint(NAME_THE_MARK));
                 }
                 // No mark is settled, so a later "1,234" is looked at afresh.
                 None
@@ -291,16 +323,15 @@ impl Evidence {
     }
 
     fn order(&self, column: &str, customs: &Customs, rules: &Rules) -> Result<Option<Order>> {
-        let options = &rules.options;
-        let told =
-            options.date_format.iter().chain(&options.timestamp_format).find_map(|pattern| pattern.order);
+        let told = told_order(rules);
         match (told, self.readings & DATE) {
             (Some(_), _) => Ok(told),
             (_, DAY_FIRST) => Ok(Some(Order::DayFirst)),
             (_, MONTH_FIRST) => Ok(Some(Order::MonthFirst)),
-            (_, DATE) if self.doubt.is_some() && customs.order().is_none() => Err(self
-                .ambiguous(column, "is ambiguous: the day or the month may come first")
-                .with_hint("pass date_format => 'dd/MM/yyyy' or date_format => 'MM/dd/yyyy'")),
+            (_, DATE) if self.doubt.is_some() && customs.order().is_none() => customs.undecided(
+                self.ambiguous(column, "is ambiguous: the day or the month may come first")
+                    .with_hint(NAME_THE_ORDER),
+            ),
             _ => Ok(customs.order()),
         }
     }
@@ -313,6 +344,11 @@ impl Evidence {
     }
 }
 
+fn told_order(rules: &Rules) -> Option<Order> {
+    let options = &rules.options;
+    options.date_format.iter().chain(&options.timestamp_format).find_map(|pattern| pattern.order)
+}
+
 /// The habits of the files as a whole, which settle a column that could be read two ways.
 #[derive(Debug, Default)]
 pub(crate) struct Customs {
@@ -321,12 +357,22 @@ pub(crate) struct Customs {
     /// Semicolons separate the fields, as they do where commas mark decimals.
     semicolons: bool,
     proven: u8,
+    /// A doubt fails the values that it touches, and not the read.
+    lenient: bool,
 }
 
 impl Customs {
     pub fn new(delimiters: &[u8]) -> Self {
         let commas = delimiters.iter().all(|&delimiter| delimiter == b',');
-        Self { commas, semicolons: delimiters.contains(&b';'), proven: 0 }
+        Self { commas, semicolons: delimiters.contains(&b';'), proven: 0, lenient: false }
+    }
+
+    pub fn lenient(self) -> Self {
+        Self { lenient: true, ..self }
+    }
+
+    fn undecided<T>(&self, doubt: Error) -> Result<Option<T>> {
+        if self.lenient { Ok(None) } else { Err(doubt) }
     }
 
     pub fn learn(&mut self, evidence: &Evidence) {

@@ -1,9 +1,11 @@
 //! Single values: how they are spelled, what type they suggest, and their way into an array.
 
 mod builder;
+pub(crate) mod declared;
 mod evidence;
 mod number;
 mod pattern;
+mod tally;
 mod temporal;
 
 use arrow::array::timezone::Tz;
@@ -14,7 +16,7 @@ pub(crate) use builder::{Builder, Style, is_scalar};
 pub(crate) use evidence::{Customs, Evidence};
 pub(crate) use number::Mark;
 pub(crate) use pattern::Pattern;
-pub(crate) use temporal::{DAY_MICROS, civil_from_days};
+pub(crate) use temporal::{DAY_MICROS, Order, civil_from_days, days_from_civil};
 
 use crate::ReadOptions;
 
@@ -46,7 +48,7 @@ impl Cell<'_> {
         Self { text: "", kind: Kind::Null, at }
     }
 
-    fn is_csv(&self) -> bool {
+    pub fn is_csv(&self) -> bool {
         matches!(self.kind, Kind::Bare | Kind::Quoted)
     }
 
@@ -62,16 +64,34 @@ impl Cell<'_> {
 }
 
 /// What holds for every value of a read.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Rules {
     pub options: ReadOptions,
+    /// That of times that give no offset.
     zone: Tz,
-    zone_name: String,
+    in_utc: bool,
+    /// That of the session, which instants are shown in.
+    pub zone_name: String,
+    /// Evidence keeps a tally, for which it must see every value.
+    pub tallies: bool,
 }
 
 impl Rules {
     pub fn new(options: &ReadOptions, time_zone: &str) -> Result<Self> {
-        Ok(Self { options: options.clone(), zone: parse_zone(time_zone)?, zone_name: time_zone.to_owned() })
+        let written_in = options.time_zone.as_deref().unwrap_or(time_zone);
+        Ok(Self {
+            options: options.clone(),
+            zone: parse_zone(written_in)?,
+            in_utc: matches!(written_in, "UTC" | "+00:00"),
+            zone_name: time_zone.to_owned(),
+            tallies: false,
+        })
+    }
+
+    /// These rules, keeping a tally if there are given types that it could serve.
+    pub fn tallying(&self, has_target: bool) -> Self {
+        let (policy, has_types) = (self.options.policy, has_target || !self.options.types.is_empty());
+        Self { tallies: has_types && (policy.quarantine || policy.widen_types), ..self.clone() }
     }
 
     /// The trimmed text of a value in a column that isn't text, unless it stands for null.

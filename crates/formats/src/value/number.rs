@@ -233,6 +233,17 @@ impl Number {
         (self.length <= DOUBLE_DIGITS && self.exponent.abs() < 290) || self.to_exact_double().is_some()
     }
 
+    /// Whether the nearest float gives these digits back, or no double would either.
+    pub fn fits_float(self) -> bool {
+        let mut text = [0; lexical_core::BUFFER_SIZE];
+        let float = self.to_float::<f32>().filter(|value| value.is_finite());
+        let printed =
+            float.and_then(|value| lexical_core::parse::<f64>(lexical_core::write(value, &mut text)).ok());
+        let double = self.to_float::<f64>().filter(|value| value.is_finite());
+        // A float that was printed as a double has many digits, all of which it keeps.
+        double.is_none() || printed == double || float.map(f64::from) == double
+    }
+
     pub fn to_exact_double(self) -> Option<f64> {
         let value = self.to_float::<f64>().filter(|value| value.is_finite() && !self.cut)?;
         let same = |text: &[u8]| {

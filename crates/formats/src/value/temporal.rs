@@ -31,7 +31,7 @@ pub(crate) enum Order {
 
 /// Days since 1970 in the proleptic Gregorian calendar, if there is such a date.
 #[inline(always)]
-pub(super) fn days_from_civil(year: i32, month: u32, day: u32) -> Option<i32> {
+pub(crate) fn days_from_civil(year: i32, month: u32, day: u32) -> Option<i32> {
     const BEFORE: [u32; 13] = [0, 31, 59, 90, 120, 151, 181, 212, 243, 273, 304, 334, 365];
     let index = month.wrapping_sub(1) as usize;
     if index >= 12 {
@@ -117,7 +117,9 @@ impl Stamp {
         let mut stamp = Self { day_first, month_first, time: None, offset: None };
         if !scanner.0.is_empty() {
             scanner.eat(b',');
-            (scanner.eat(b'T') || scanner.spaces()).then_some(())?;
+            // Web servers write 10/Oct/2000:13:55:36.
+            let is_logged = text.as_bytes().get(3).is_some_and(u8::is_ascii_alphabetic) && scanner.eat(b':');
+            (is_logged || scanner.eat(b'T') || scanner.spaces()).then_some(())?;
             stamp.time = Some(scanner.time()?);
         }
         if !scanner.0.is_empty() {

@@ -2,9 +2,13 @@
 
 mod dialects;
 mod json;
+mod logs;
 mod malformed;
 mod properties;
+mod quarantine;
 mod reading;
+mod records;
+mod saved;
 mod storage;
 mod targets;
 mod types;

@@ -4,7 +4,7 @@ use arrow::array::RecordBatch;
 use arrow::compute::concat_batches;
 use arrow::datatypes::{DataType, Field, Schema, TimeUnit};
 use vatn_base::{Error, Result};
-use vatn_formats::{Format, Input, Layout, ReadOptions, Sampling, display_column};
+use vatn_formats::{Format, Input, Layout, Policy, ReadOptions, Reject, Sampling, display_column};
 
 pub const LOCAL: DataType = DataType::Timestamp(TimeUnit::Microsecond, None);
 
@@ -24,6 +24,8 @@ pub struct Read {
     zone: &'static str,
     sampling: Sampling,
     chunk_bytes: usize,
+    format: Option<Format>,
+    policy: Policy,
 }
 
 pub fn file(name: &str, bytes: impl AsRef<[u8]>) -> Read {
@@ -32,7 +34,16 @@ pub fn file(name: &str, bytes: impl AsRef<[u8]>) -> Read {
 
 pub fn input(input: Input) -> Read {
     let (options, sampling) = (Vec::new(), Sampling::Sample);
-    Read { inputs: vec![input], options, target: None, zone: "UTC", sampling, chunk_bytes: 1 << 20 }
+    Read {
+        inputs: vec![input],
+        options,
+        target: None,
+        zone: "UTC",
+        sampling,
+        chunk_bytes: 1 << 20,
+        format: None,
+        policy: Policy::default(),
+    }
 }
 
 pub fn csv(bytes: impl AsRef<[u8]>) -> Read {
@@ -43,7 +54,19 @@ pub fn json(bytes: impl AsRef<[u8]>) -> Read {
     file("a.json", bytes)
 }
 
+pub fn log(bytes: impl AsRef<[u8]>) -> Read {
+    Read { format: Some(Format::Log), ..file("a.log", bytes) }
+}
+
 impl Read {
+    pub fn policy(self, policy: Policy) -> Self {
+        Self { policy, ..self }
+    }
+
+    pub fn quarantine(self) -> Self {
+        Self { policy: Policy { quarantine: true, ..self.policy }, ..self }
+    }
+
     pub fn and(mut self, name: &str, bytes: impl AsRef<[u8]>) -> Self {
         self.inputs.push(Input::from_bytes(name, bytes.as_ref()));
         self
@@ -81,28 +104,36 @@ impl Read {
     }
 
     pub fn layout(&self) -> Result<Layout> {
-        let format = Format::detect(&self.inputs[0])?;
-        let options = ReadOptions::parse(format, &self.options)?;
+        let inputs = self.inputs.iter().cloned().map(Input::unpack).collect::<Result<Vec<_>>>()?.concat();
+        let format = self.format.map_or_else(|| Format::detect(&inputs[0]), Ok)?;
+        let options = ReadOptions::parse(format, &self.options)?.with_policy(self.policy);
         let target = self.target.as_ref();
-        let layout = Layout::infer(self.inputs.clone(), format, &options, self.sampling, self.zone, target)?;
+        let layout = Layout::infer(inputs, format, &options, self.sampling, self.zone, target)?;
         Ok(layout.with_chunk_bytes(self.chunk_bytes))
     }
 
     /// The rows, and how often the read started again.
     pub fn load(&self) -> Result<(RecordBatch, usize)> {
+        self.sift().map(|(batch, _, restarts)| (batch, restarts))
+    }
+
+    pub fn sift(&self) -> Result<(RecordBatch, Vec<Reject>, usize)> {
         let mut layout = self.layout()?;
         'attempts: for restarts in 0..=3 {
-            let mut batches = Vec::new();
+            let (mut batches, mut rejects) = (Vec::new(), Vec::new());
             for chunk in layout.chunks() {
-                match layout.decode(&chunk?, None) {
-                    Ok(batch) => batches.push(batch),
+                match layout.decode_rows(&chunk?, None) {
+                    Ok(decoded) => {
+                        batches.push(decoded.batch);
+                        rejects.extend(decoded.rejects);
+                    }
                     Err(failure) => {
                         layout = failure.widened.ok_or(failure.error)?;
                         continue 'attempts;
                     }
                 }
             }
-            return Ok((concat_batches(&layout.schema(), &batches).unwrap(), restarts));
+            return Ok((concat_batches(&layout.schema(), &batches).unwrap(), rejects, restarts));
         }
         panic!("the read started again more than three times")
     }

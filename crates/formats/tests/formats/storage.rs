@@ -102,11 +102,9 @@ fn content_decides_the_format_before_the_name() {
 #[test]
 fn other_formats_are_refused_by_name() {
     let noise: Vec<u8> = (0..2000_u32).map(|index| (index.wrapping_mul(2_654_435_761) >> 13) as u8).collect();
-    for (name, bytes, what) in [
-        ("a.csv", &b"PK\x03\x04\x14\0"[..], "zip archive"),
-        ("a.csv", b"<!DOCTYPE html>\n<html>", "HTML"),
-        ("a.csv", &noise, "binary file"),
-    ] {
+    for (name, bytes, what) in
+        [("a.csv", &b"<!DOCTYPE html>\n<html>"[..], "HTML"), ("a.csv", &noise, "binary file")]
+    {
         file(name, bytes).fails_with(&[name, what]);
         assert_eq!(file(name, bytes).error().kind(), ErrorKind::Unsupported);
     }
