@@ -6,7 +6,9 @@
 mod ambient;
 mod error;
 mod name;
+mod span;
 
 pub use ambient::Ambient;
 pub use error::{Error, ErrorKind, Result};
 pub use name::{fold, nearest, quote_name, quote_text, same_name};
+pub use span::parse_span;

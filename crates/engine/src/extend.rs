@@ -12,3 +12,9 @@ pub use crate::session::access::{Volume, is_volume_path, volume_name};
 pub use crate::session::{Action, Resource};
 pub use crate::syntax::{Rule, Running, Statement, Syntax, boxed, spell};
 pub use crate::transaction::Break;
+pub use crate::{counted, ddl::check_name};
+
+/// A dotted name, from text such as an option's value.
+pub fn parse_name(text: &str) -> vatn_base::Result<Vec<String>> {
+    crate::syntax::parse_text(text, |syntax| syntax.name())
+}

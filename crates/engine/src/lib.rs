@@ -61,6 +61,6 @@ impl<T, E: Into<datafusion::error::DataFusionError>> Lift<T> for Result<T, E> {
 }
 
 /// `1 row`, `2 rows`.
-fn counted(count: u64, noun: &str) -> String {
+pub fn counted(count: u64, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }

@@ -9,4 +9,6 @@ const CONNECTORS: &[&dyn pipe::Connector] = &[];
 
 pub fn plug(extensions: &mut vatn_engine::Extensions) {
     volume::plug(extensions);
+    extensions.grammar.extend([pipe::GRAMMAR, rejects::GRAMMAR]);
+    extensions.system_tables.push(pipe::SYSTEM_TABLES);
 }

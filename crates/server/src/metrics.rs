@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use tokio::sync::Semaphore;
+use vatn_ingest::pipe::Overview;
 
 use crate::{Door, Settings, Shared};
 
@@ -84,6 +85,34 @@ impl Page {
         }
     }
 
+    fn pipes(&mut self, pipes: &[Overview]) {
+        type Value = fn(&Overview) -> Option<f64>;
+        let label = |pipe: &Overview| pipe.object.name.replace('\\', "\\\\").replace('"', "\\\"");
+        let families: [(&str, &str, &str, Value); 6] = [
+            ("rows_total", "counter", "Rows that a pipe has landed.", |pipe| Some(pipe.status.rows as f64)),
+            ("rejects_total", "counter", "Bad rows set aside.", |pipe| Some(pipe.status.rejects as f64)),
+            ("commits_total", "counter", "Commits with rows.", |pipe| Some(pipe.status.commits as f64)),
+            ("lag", "gauge", "Messages or bytes yet to be read.", |pipe| {
+                Some(pipe.status.report.lag? as f64)
+            }),
+            ("rows_per_second", "gauge", "The recent rate.", |pipe| Some(pipe.rows_per_second)),
+            ("last_commit_timestamp_seconds", "gauge", "When rows last landed.", |pipe| {
+                Some(pipe.status.last_commit_ms? as f64 / 1e3)
+            }),
+        ];
+        for (name, kind, help, value) in families {
+            self.family(&format!("vatn_pipe_{name}"), kind, help);
+            for (pipe, value) in pipes.iter().filter_map(|pipe| Some((label(pipe), value(pipe)?))) {
+                self.sample(format_args!("vatn_pipe_{name}{{pipe=\"{pipe}\"}}"), value);
+            }
+        }
+        self.family("vatn_pipe_state", "gauge", "1 for the state that a pipe is in.");
+        for (pipe, state) in pipes.iter().flat_map(|pipe| Overview::STATES.map(|state| (pipe, state))) {
+            let series = format!("vatn_pipe_state{{pipe=\"{}\",state=\"{state}\"}}", label(pipe));
+            self.sample(series, u8::from(pipe.state == state));
+        }
+    }
+
     fn requests(&mut self, routes: &BTreeMap<String, Route>) {
         let name = "vatn_http_requests_total";
         self.family(name, "counter", "HTTP requests answered.");
@@ -108,7 +137,7 @@ impl Page {
     }
 }
 
-pub(crate) fn render(shared: &Shared) -> String {
+pub(crate) fn render(shared: &Shared, pipes: &[Overview]) -> String {
     let (metrics, mut page) = (&shared.metrics, Page(String::new()));
     page.family("vatn_build_info", "gauge", "The server's version.");
     page.sample(concat!("vatn_build_info{version=\"", env!("CARGO_PKG_VERSION"), "\"}"), 1);
@@ -139,6 +168,7 @@ pub(crate) fn render(shared: &Shared) -> String {
     });
     let routes = metrics.routes.lock().clone();
     page.requests(&routes);
+    page.pipes(pipes);
     page.0
 }
 

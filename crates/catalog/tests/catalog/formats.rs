@@ -5,7 +5,7 @@ use sqlx::{AnyConnection, Connection, Executor};
 use super::*;
 
 /// The database behind `try_open`, with no catalog in between.
-async fn raw(folder: &Path) -> AnyConnection {
+pub async fn raw(folder: &Path) -> AnyConnection {
     let sqlite = format!("sqlite:{}/a%20%3F%23%2520%20catalog.db?mode=rwc", folder.display());
     databases::connect(&databases::postgres_url(folder).await.unwrap_or(sqlite)).await
 }
@@ -32,6 +32,52 @@ async fn format_1_opens_whole() {
     assert_eq!(catalog.garbage(8).await.unwrap()[0].files, Some(vec!["old.parquet".to_owned()]));
     assert_eq!(catalog.place().await.unwrap(), "old");
     assert_eq!(create(&catalog, 8, "b").await.version, CommitNumber(2));
+}
+
+#[tokio::test]
+async fn format_2_opens_whole() {
+    let folder = tempfile::tempdir().unwrap();
+    let mut db = raw(folder.path()).await;
+    db.execute(include_str!("../../migrations/0001_objects_and_log.sql")).await.unwrap();
+    db.execute(include_str!("../../migrations/0002_leases_and_runs.sql")).await.unwrap();
+    let (id, namespace) = (uuid(), Object::default_namespace().id);
+    let rows = format!(
+        "UPDATE lake SET format_version = 2, last_commit = 1, last_commit_ms = 7, place = 'old';
+        INSERT INTO commits VALUES (1, '{id}', 7, 'admin', 'CREATE TABLE');
+        INSERT INTO objects VALUES ('{id}', 'table', 'admin', 'warehouse/a', 1, NULL);
+        INSERT INTO object_versions VALUES
+            ('{id}', 1, 9223372036854775807, '{namespace}', 'relation', 'A', 'a', '{{}}', 'warehouse/a/m.json', 5, 0);
+        INSERT INTO garbage VALUES (1, '{id}', '[\"old.parquet\"]', 6);
+        INSERT INTO leases VALUES ('work', 'somebody', 4, 100);
+        INSERT INTO maintenance_runs VALUES ('{id}', '{id}', 'compact', 'small files', 5, 6, 'succeeded', NULL, NULL)"
+    );
+    db.execute(rows.as_str()).await.unwrap();
+    db.close().await.unwrap();
+    let catalog = open(folder.path()).await;
+    let a = named(&catalog, CommitNumber::LATEST, "a").await.unwrap();
+    assert_eq!((a.name.as_str(), a.pointer.unwrap().snapshot_id), ("A", Some(5)));
+    assert_eq!(catalog.garbage(8).await.unwrap()[0].files, Some(vec!["old.parquet".to_owned()]));
+    assert_eq!(catalog.claim_on("work").await.unwrap().unwrap().lease.fence, 4);
+    assert_eq!(catalog.runs(None).await.unwrap()[0].reason, "small files");
+    assert_eq!(catalog.place().await.unwrap(), "old");
+    assert_eq!(positions::set(&catalog, a.id, "file", None, Some("loaded")).await, Ok(CommitNumber(2)));
+}
+
+#[tokio::test]
+async fn a_move_carries_positions_and_what_pipes_have_done() {
+    let folder = tempfile::tempdir().unwrap();
+    let (first, second) =
+        (Catalog::open(&folder.path().join("first.db"), "first").await.unwrap(), open(folder.path()).await);
+    let pipe = positions::create_pipe(&first).await;
+    let then = positions::set(&first, pipe.id, "0", None, Some("5")).await.unwrap();
+    positions::set(&first, pipe.id, "0", Some("5"), Some("9")).await.unwrap();
+    let tally = vatn_catalog::Tally { pipe: pipe.id, rows: 9, rejects: 1, starts_anew: true };
+    first.commit(&Commit { tallies: vec![tally], ..commit(5, vec![]) }).await.unwrap();
+    let status = first.pipe_status(pipe.id).await.unwrap();
+    first.move_to(&second, &str::to_owned).await.unwrap();
+    assert_eq!(positions::at(&second, then, pipe.id).await, ["0=5"]);
+    assert_eq!((status.rows, second.pipe_status(pipe.id).await.unwrap()), (9, status));
+    positions::set(&second, pipe.id, "0", Some("9"), Some("12")).await.unwrap();
 }
 
 #[tokio::test]

@@ -2,6 +2,7 @@
 
 mod databases;
 mod formats;
+mod positions;
 
 use std::path::Path;
 use std::sync::atomic::{AtomicU64, Ordering};

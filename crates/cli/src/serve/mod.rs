@@ -29,7 +29,8 @@ pub(crate) async fn run(lake: &Lake, flags: Options) -> Result<(), Stop> {
     let server = Server::start(lake.clone(), Authenticator::new(lake.clone())?, settings).await?;
     // Only now, so that a start that fails does not use up the one token that is ever shown.
     let token = server.authenticator().first_start().await?;
-    let upkeep = tokio::spawn(upkeep);
+    let pipes = tokio::spawn(vatn_ingest::pipe::serve(lake.clone(), stopping.clone()));
+    let upkeep = futures::future::join(tokio::spawn(upkeep), pipes);
     tokio::spawn(idle::shrink_when_idle(lake.activity().clone()));
     if print(greeting(&server, token.as_deref()).as_bytes()).is_err() {
         tracing::warn!("cannot print the addresses; vatn token create admin makes a token to sign in with");

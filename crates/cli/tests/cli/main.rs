@@ -24,6 +24,7 @@ mod optimizer;
 mod output;
 mod ownership;
 mod parameters;
+mod pipes;
 mod processes;
 mod pruning;
 mod random_queries;

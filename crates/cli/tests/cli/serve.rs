@@ -71,7 +71,7 @@ impl<'a> Serving<'a> {
         fs::read_to_string(self.sandbox.path("log")).unwrap()
     }
 
-    fn stop(&mut self, signal_name: &str) {
+    pub fn stop(&mut self, signal_name: &str) {
         signal(&self.child, signal_name);
         assert_eq!(self.child.wait().unwrap().code(), Some(0), "{}", self.log());
     }

@@ -16,7 +16,7 @@ use vatn_base::{Error, Result};
 const LONGEST_NAME: usize = 255;
 
 /// Checks one part of a new object's name.
-pub(crate) fn check_name(name: &str) -> Result<()> {
+pub fn check_name(name: &str) -> Result<()> {
     if name.trim().is_empty() || name.chars().count() > LONGEST_NAME || name.chars().any(char::is_control) {
         return Err(Error::invalid(format!("{name:?} cannot be a name"))
             .with_hint(format!("give 1 to {LONGEST_NAME} printable characters")));

@@ -67,7 +67,7 @@ impl Lake {
     }
 
     /// Encrypts a secret so that it opens only for the same `purpose`. The first one makes the key.
-    pub(crate) fn seal(&self, secret: &str, purpose: &str) -> Result<String> {
+    pub fn seal(&self, secret: &str, purpose: &str) -> Result<String> {
         let unmade = || Error::unavailable(format!("cannot make {}", self.folder().join(KEY_FILE).display()));
         if self.secret_key()?.is_none() {
             create_key_file(self.folder(), &BASE64.encode(random::<32>()?))
@@ -80,7 +80,7 @@ impl Lake {
         Ok(format!("{SEALED}{}", BASE64.encode([&nonce[..], &bytes].concat())))
     }
 
-    pub(crate) fn unseal(&self, sealed: &str, purpose: &str) -> Result<String> {
+    pub fn unseal(&self, sealed: &str, purpose: &str) -> Result<String> {
         let way_out = format!(
             "set {KEY_VARIABLE} to the key that it was stored with (the text of that lake folder's {KEY_FILE}), \
              or give the secret again with ALTER"

@@ -7,6 +7,7 @@ mod outcome;
 mod prepared;
 mod run;
 pub(crate) mod settings;
+mod work;
 
 use std::sync::{Arc, Weak};
 

@@ -45,7 +45,7 @@ impl Outcome {
     }
 
     /// One text, such as a plan.
-    pub(crate) fn text(column: &str, text: String) -> Result<Self> {
+    pub fn text(column: &str, text: String) -> Result<Self> {
         let batch = crate::inspect::Columns::of(&[text]).text(column, |text| Some(text.clone())).finish()?;
         Ok(Self::Rows(Rows {
             schema: batch.schema(),

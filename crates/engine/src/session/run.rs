@@ -66,7 +66,7 @@ impl Session {
 
     /// Waits, if the server is running all the statements that it may. Whatever reads or writes rows
     /// calls this first.
-    pub(crate) async fn take_turn(&mut self) -> Result<()> {
+    pub async fn take_turn(&mut self) -> Result<()> {
         if let Some(id) = self.query.filter(|_| !self.client.is_background) {
             self.turn = Arc::downgrade(&self.lake.activity().take_turn(id, self.turn.upgrade()).await?);
         }
@@ -98,18 +98,22 @@ impl Session {
         }
     }
 
-    async fn attempt(
-        &mut self,
-        statement: &dyn Statement,
-        token: &CancellationToken,
-    ) -> Result<(Outcome, Option<Pin>)> {
+    pub(super) fn start_attempt(&mut self) -> Result<crate::Savepoint> {
         self.monitor.report(|progress| *progress = Progress::default());
         self.state.mark_start_execution();
         let now = chrono::DateTime::from_timestamp_millis(self.lake.ambient().now_ms());
         self.state.execution_props_mut().query_execution_start_time = now;
         self.name_surroundings()?;
         self.declared = false;
-        let before = self.transaction.start_statement(self.settings.as_of_ms);
+        Ok(self.transaction.start_statement(self.settings.as_of_ms))
+    }
+
+    async fn attempt(
+        &mut self,
+        statement: &dyn Statement,
+        token: &CancellationToken,
+    ) -> Result<(Outcome, Option<Pin>)> {
+        let before = self.start_attempt()?;
         let ran = token.run_until_cancelled(AssertUnwindSafe(statement.run(self)).catch_unwind()).await;
         let outcome = match ran {
             None => Err(Error::cancelled()),

@@ -7,7 +7,7 @@ use std::ops::Range;
 /// Among a statement's first words, these mean that any value in it may be secret.
 const SUBJECTS: [&str; 6] = ["user", "role", "storage", "catalog", "token", "move_catalog"];
 /// A value after a word or key that holds one of these is secret in any statement.
-const KEYS: [&str; 5] = ["password", "passwd", "secret", "credential", "token"];
+const KEYS: [&str; 7] = ["password", "passwd", "secret", "credential", "token", "tls_key", "tls-key"];
 const OPEN_KEYS: [&str; 3] = ["type", "catalog-type", "region"];
 
 pub(crate) struct Censored {

@@ -129,7 +129,7 @@ impl Syntax<'_> {
     }
 
     /// The statement's text from the next token to its end.
-    pub(crate) fn remaining_text(&self) -> String {
+    pub fn remaining_text(&self) -> String {
         let start = self.peek(0).span.start;
         let line_start: usize =
             self.sql.split_inclusive('\n').take(start.line.saturating_sub(1) as usize).map(str::len).sum();

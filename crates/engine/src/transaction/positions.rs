@@ -119,6 +119,11 @@ impl Session {
         }
     }
 
+    /// Makes the commit conflict if another has changed the rows that its queries read, as after `BEGIN`.
+    pub fn validate_reads(&mut self) {
+        self.transaction.validates_reads = true;
+    }
+
     /// From now on the session's commits land only while it holds the lease.
     pub fn commit_under(&mut self, lease: Lease) {
         self.transaction.lease = Some(lease);

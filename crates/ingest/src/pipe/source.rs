@@ -14,6 +14,9 @@ use vatn_engine::intake::Arrival;
 use super::Pipe;
 use crate::rejects::Rejected;
 
+/// The most that wait to be heard.
+pub(super) const WARNINGS: usize = 20;
+
 /// A source's own positions, by key. Keys that start with `vatn.` are the frame's.
 pub type Positions = BTreeMap<String, String>;
 
@@ -80,7 +83,9 @@ pub trait Connector: Sync {
     /// clone of the given one, whose `id` tells them apart. The default takes them for text records.
     fn replay<'a>(&'a self, feed: &'a mut Feed, rejects: Vec<Rejected>) -> Running<'a, Vec<Parcel>> {
         Box::pin(async move {
-            crate::rejects::decode(rejects, &feed.options, feed.columns(), feed.policy(), feed.zone())
+            let mut options = feed.options.clone();
+            options.retain(|(name, _)| vatn_engine::extend::is_read_option(name));
+            feed.decode_rejects(rejects, &options)
         })
     }
 }
@@ -144,6 +149,8 @@ pub(super) struct Shared {
     pub(super) columns: Option<SchemaRef>,
     pub(super) key: Vec<String>,
     pub(super) lag: Option<u64>,
+    pub(super) sent: u64,
+    pub(super) warnings: Vec<String>,
 }
 
 /// A pipe, as its source sees it.
@@ -156,7 +163,7 @@ pub struct Feed {
     /// Whether this is `RUN PIPE`, which should read what was there when it began, and no further.
     pub is_once: bool,
     /// Whatever the source wants to find when it is opened again after an error.
-    pub kept: Option<Box<dyn std::any::Any + Send>>,
+    pub kept: Option<Box<dyn std::any::Any + Send + Sync>>,
     pub(super) session: Session,
     pub(super) shared: Arc<Mutex<Shared>>,
 }
@@ -190,6 +197,32 @@ impl Feed {
     /// The zone of times that name none.
     pub fn zone(&self) -> &str {
         self.session.zone()
+    }
+
+    pub(crate) fn set_columns(&self, columns: Option<SchemaRef>) {
+        self.shared.lock().columns = columns;
+    }
+
+    /// Decodes rejected text records, with these read options in place of those that they had.
+    pub fn decode_rejects(
+        &self,
+        rejects: Vec<Rejected>,
+        options: &[(String, String)],
+    ) -> Result<Vec<Parcel>> {
+        crate::rejects::decode(&self.session, rejects, options, self.columns(), self.policy())
+    }
+
+    /// For the user of a statement, or for a server's log.
+    pub fn warn(&self, warning: String) {
+        let warnings = &mut self.shared.lock().warnings;
+        if warnings.len() < WARNINGS && !warnings.contains(&warning) {
+            warnings.push(warning);
+        }
+    }
+
+    /// Counts rows that a pipe has published.
+    pub fn report_sent(&self, rows: u64) {
+        self.shared.lock().sent += rows;
     }
 
     /// How much is left to read, in the source's own unit: messages, or bytes of files.

@@ -1,19 +1,31 @@
 //! Rejects: rows that could not be loaded, kept in a table until they can.
 
+mod decode;
+mod newer;
+mod pages;
+mod quarantine;
+mod replay;
+mod table;
+
 use std::sync::Arc;
 
-use arrow::datatypes::SchemaRef;
 use bytes::Bytes;
 use vatn_base::{Error, Result};
-use vatn_engine::Session;
-use vatn_engine::extend::Running;
+use vatn_engine::extend::parse_name;
+use vatn_engine::intake::Refusal;
 
-use crate::pipe::Parcel;
+pub(crate) use decode::decode;
+pub use decode::decoding_for;
+pub use quarantine::Quarantine;
+pub(crate) use replay::GRAMMAR;
+pub(crate) use table::{ensure_table, first_id_after, of_pipe};
+
+use crate::pipe::Origin;
 
 /// A row of a rejects table.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Rejected {
-    /// Empty until it is stored.
+    /// Empty, but in a replay, where it tells one reject from the others.
     pub id: String,
     /// A file's name, or a topic's.
     pub source: String,
@@ -49,10 +61,28 @@ impl From<vatn_formats::Reject> for Rejected {
 impl Rejected {
     /// The error with which it fails a load that does not quarantine.
     pub fn error(&self) -> Error {
-        let column = self.column.as_ref().map(|column| format!(", column {column}")).unwrap_or_default();
-        Error::data(format!("{}, {}{column}: {}", self.source, self.place, self.reason))
-            .with_hint("fix the row, or set bad rows aside with on_error => 'quarantine'")
+        let column = self.column.as_ref().map(|column| format!("column {column}")).unwrap_or_default();
+        let place = [&self.source, &self.place, &column].map(String::as_str);
+        let place: Vec<_> = place.into_iter().filter(|part| !part.is_empty()).collect();
+        let aside = "fix the row, or set bad rows aside with on_error => 'quarantine'";
+        Error::data(format!("{}: {}", place.join(", "), self.reason))
+            .with_hint(self.hint.as_deref().unwrap_or(aside))
     }
+}
+
+/// The rows that an intake could not take, each with its number.
+pub(crate) fn of_refusals(refusals: Vec<Refusal>, origin: &Origin) -> Vec<(usize, Rejected)> {
+    let reject =
+        |Refusal { row, column, reason }| (row, Rejected { column, reason, hint: None, ..origin(row) });
+    refusals.into_iter().map(reject).collect()
+}
+
+/// The name of a table's rejects table, unless the user gives another.
+pub(crate) fn beside(table: &[String]) -> Vec<String> {
+    let is_branch = table.len() > 2 && table.last().is_some_and(|last| last.starts_with("branch_"));
+    let mut name = table[..table.len() - usize::from(is_branch)].to_vec();
+    name.last_mut().into_iter().for_each(|last| last.push_str("_rejects"));
+    name
 }
 
 /// What becomes of bad rows.
@@ -69,50 +99,27 @@ impl Policy {
     pub const OPTIONS: &[&str] = &["on_error", "rejects_table", "max_rejects"];
 
     /// Takes a user's option, or returns false if it is not one of these.
-    pub fn set(&mut self, name: &str, _value: &str) -> Result<bool> {
-        Ok(Self::OPTIONS.contains(&name))
-    }
-}
-
-/// One statement's rejects, on their way into its transaction.
-pub struct Quarantine(());
-
-impl Quarantine {
-    /// For a load into `table`. Call it before any row is staged.
-    pub fn open<'a>(
-        _session: &'a mut Session,
-        _policy: &'a Policy,
-        _table: &'a [String],
-    ) -> Running<'a, Self> {
-        Box::pin(async { Ok(Self(())) })
-    }
-
-    /// Takes the next reject in the order of the input, or fails as the policy says.
-    pub fn put<'a>(&'a mut self, _session: &'a mut Session, reject: Rejected) -> Running<'a, ()> {
-        Box::pin(async move { Err(reject.error()) })
+    pub fn set(&mut self, name: &str, value: &str) -> Result<bool> {
+        let wants = |what: &str| Error::invalid(format!("the option {name} takes {what}, not {value:?}"));
+        match (name.to_ascii_lowercase().as_str(), value.to_ascii_lowercase().as_str()) {
+            ("on_error", "quarantine") => self.quarantines = true,
+            ("on_error", "fail" | "abort") => self.quarantines = false,
+            ("on_error", _) => {
+                return Err(wants("'fail' or 'quarantine'").with_hint("no bad row is dropped unseen"));
+            }
+            ("rejects_table", _) => {
+                self.table = Some(parse_name(value).map_err(|_| wants("a table's name"))?)
+            }
+            ("max_rejects", "unlimited") => self.most = None,
+            ("max_rejects", _) => {
+                self.most = Some(value.parse().map_err(|_| wants("a number or 'unlimited'"))?)
+            }
+            _ => return Ok(false),
+        }
+        Ok(true)
     }
 
-    /// Stages the rejects, after the good rows. Returns how many there are, and warns of them.
-    pub fn finish(self, _session: &mut Session) -> Running<'_, u64> {
-        Box::pin(async { Ok(0) })
+    pub(crate) fn table_for(&self, target: &[String]) -> Vec<String> {
+        self.table.clone().unwrap_or_else(|| beside(target))
     }
-}
-
-/// How to decode text for a destination. What its table has no place for is the intake's to refuse.
-pub fn decoding_for(destination: &vatn_engine::intake::Destination) -> vatn_formats::Policy {
-    let new_columns = match destination.add_columns {
-        true => vatn_formats::NewColumns::Anywhere,
-        false => vatn_formats::NewColumns::TopLevel,
-    };
-    vatn_formats::Policy { quarantine: true, widen_types: destination.widen_types, new_columns }
-}
-
-pub(crate) fn decode(
-    _rejects: Vec<Rejected>,
-    _options: &[(String, String)],
-    _columns: Option<SchemaRef>,
-    _policy: vatn_formats::Policy,
-    _zone: &str,
-) -> Result<Vec<Parcel>> {
-    Err(Error::unsupported("replaying rejects is not supported"))
 }

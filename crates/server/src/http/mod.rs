@@ -114,8 +114,11 @@ async fn wrong_method(method: Method, uri: Uri) -> Failure {
     Failure::new(StatusCode::METHOD_NOT_ALLOWED, error)
 }
 
-async fn metrics_page(State(shared): State<Arc<Shared>>, _: Caller) -> impl IntoResponse {
-    ([(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], metrics::render(&shared))
+async fn metrics_page(State(shared): State<Arc<Shared>>, caller: Caller) -> impl IntoResponse {
+    // The server's own figures matter most when the catalog is away.
+    let pipes = async { vatn_ingest::pipe::overviews(&mut caller.session(&shared, "http")?).await };
+    let pipes = pipes.await.unwrap_or_default();
+    ([(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], metrics::render(&shared, &pipes))
 }
 
 async fn front_page(State(shared): State<Arc<Shared>>) -> String {
