@@ -69,9 +69,14 @@ async fn run(arguments: Arguments) -> Result<(), Stop> {
         }
         Command::Sql(Sql { target, command, file, format, timing }) => {
             // Read before the console takes over Ctrl-C, which until then ends a stuck read.
+            let input_is_free =
+                command.is_some() || file.as_ref().is_some_and(|path| path.as_os_str() != "-");
             let script = script::read(command, file.as_deref())?;
             let place = target.url.clone().unwrap_or_else(|| folder.display().to_string());
-            with_session(options, &target, async |link| {
+            with_session(options, &target, async |mut link| {
+                if let (Link::Local(session), true) = (&mut link, input_is_free) {
+                    session.offer_standard_input();
+                }
                 run_sql(Console { format, timing, ..Console::new(link)? }, script, &place).await
             })
             .await

@@ -185,7 +185,7 @@ pub(crate) fn canonical_name(given: &str) -> String {
         "dateformat" => "date_format",
         "timestampformat" => "timestamp_format",
         "all_varchar" => "all_text",
-        "names" => "column_names",
+        "names" | "columns" => "column_names",
         "timezone" => "time_zone",
         "record_path" | "json_path" => "root",
         "log_format" => "preset",

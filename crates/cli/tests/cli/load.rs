@@ -135,3 +135,27 @@ fn a_nanosecond_column_takes_all_nine_digits_from_a_file() {
         ["1,2025-01-01 00:00:00.123456789", "2,"]
     );
 }
+
+#[test]
+fn a_log_is_loaded_by_its_content_or_by_its_pattern() {
+    let sandbox = Sandbox::new();
+    let syslog = "<34>1 2025-03-01T10:00:00Z db su - - - denied\n";
+    sandbox.vatn_with_input(&["load", "-", "--table", "system_log"], syslog).succeeded();
+    assert_eq!(sandbox.rows("SELECT severity, host, message FROM system_log"), ["2,db,denied"]);
+    sandbox.write("app.txt", "007 done, at last\n");
+    let pattern = r"pattern=(?P<job>\d+) (?P<message>.*)";
+    sandbox.vatn(&["load", "app.txt", "--table", "jobs", "--option", pattern]).succeeded();
+    assert_eq!(sandbox.rows("SELECT * FROM jobs"), ["007,\"done, at last\""]);
+}
+
+#[test]
+fn the_readers_take_standard_input_unless_it_holds_the_script() {
+    let sandbox = Sandbox::new();
+    let twice = "SELECT sum(n) AS s FROM read_csv('-'); SELECT count(*) AS c FROM read_csv('/dev/stdin')";
+    let run = sandbox.vatn_with_input(&["sql", "--format", "csv", "-c", twice], "n\n1\n2\n").succeeded();
+    assert_eq!(run.stdout.split_whitespace().collect::<Vec<_>>(), ["s", "3", "c", "2"]);
+    let broken = sandbox.vatn_with_input(&["sql", "-c", "SELECT * FROM read_json('-')"], "{\"n\":1}\n{");
+    broken.failed(&["standard input, line 2"]);
+    sandbox.vatn_with_input(&["sql"], "SELECT * FROM read_csv('-')").failed(&["no standard input"]);
+    assert_eq!(files_under(&sandbox.path("tmp")), Vec::<std::path::PathBuf>::new());
+}

@@ -9,6 +9,7 @@ mod media;
 mod plain;
 mod reader;
 mod scan;
+mod stdin;
 mod stream;
 mod typed;
 mod upload;
@@ -27,6 +28,7 @@ pub use load::{LoadMode, LoadRequest};
 pub use media::media_type;
 pub use plain::{plain_batch, plain_schema, plain_type};
 pub use reader::{FileReader, FileRequest, is_read_option};
+pub(crate) use stdin::StandardInput;
 pub use stream::{IfExists, Received, StreamLoad};
 pub use upload::Uploaded;
 
@@ -53,10 +55,13 @@ pub(crate) async fn read(
     format: Format,
     call: Call,
 ) -> Result<Arc<dyn TableProvider>> {
-    let files = session.expand(&call.positional, Hidden::Marks).await?;
+    let (files, names) = match session.piped_file(&call.positional).await? {
+        Some(copy) => (vec![copy], vec![stdin::NAME.to_owned()]),
+        None => (session.expand(&call.positional, Hidden::Marks).await?, Vec::new()),
+    };
     let request =
         FileRequest { files: &files, format: Some(format), options: &call.options, ..FileRequest::default() };
     let manner =
-        reader::Manner { sampling: Sampling::Thorough, title: &call.positional.join(", "), names: &[] };
+        reader::Manner { sampling: Sampling::Thorough, title: &call.positional.join(", "), names: &names };
     Ok(session.open_files_as(request, manner).await?.provider())
 }

@@ -40,6 +40,7 @@ pub struct Session {
     /// The text of the running statement, on its own lines of the script, for errors to point into.
     pub(crate) sql: Arc<str>,
     pub(crate) warnings: Vec<String>,
+    pub(crate) standard_input: crate::files::StandardInput,
     pub(crate) views: crate::ddl::view::Nesting,
     /// Those that it has opened, by which their files are named.
     volumes: Vec<access::Volume>,
@@ -67,6 +68,7 @@ impl Session {
             monitor: Monitor::default(),
             sql: "".into(),
             warnings: Vec::new(),
+            standard_input: Default::default(),
             views: Default::default(),
             volumes: Vec::new(),
             declared: false,

@@ -94,7 +94,7 @@ impl LogOptions {
             (None, None | Some([_, _, ..])) if text.trim().is_empty() => return Ok(Syntax::Json),
             (None, None) => {
                 return Err(Error::data(format!("{source} is not in the layout of any preset for logs")).with_hint(
-                    r"describe its lines, as in pattern => '^(?P<time>\\S+) (?P<level>\\w+) (?P<message>.*)'",
+                    r"describe its lines, as in pattern => r'^(?P<time>\S+) (?P<level>\w+) (?P<message>.*)'",
                 ));
             }
             _ => {}
@@ -320,13 +320,17 @@ impl<'a> Parser<'a> {
     fn mismatch(&self, at: usize, line: &str) -> Fault {
         let preset = self.grammar.preset();
         let what = preset.map_or("the pattern".to_owned(), |preset| format!("the preset {}", preset.name()));
-        mismatch(at, line, &what).with_hint(
-            if !self.grammar.multiline && preset.is_none_or(Preset::has_message) {
-                "if it continues the line above, as a stack trace does, pass multiline => true"
-            } else {
-                "correct the line, or describe the log's layout with pattern => '…'"
-            },
-        )
+        let lost_backslashes = matches!(&self.grammar.form, Form::Pattern(pattern) if {
+            let text = pattern.as_str();
+            !text.contains('\\') && [">d+", ">d{", ">w+", ">S+"].iter().any(|class| text.contains(class))
+        });
+        mismatch(at, line, &what).with_hint(if lost_backslashes {
+            r"SQL takes the backslashes out of '\d'; write the pattern as r'\d'"
+        } else if !self.grammar.multiline && preset.is_none_or(Preset::has_message) {
+            "if it continues the line above, as a stack trace does, pass multiline => true"
+        } else {
+            "correct the line, or describe the log's layout with pattern => r'…'"
+        })
     }
 }
 
