@@ -142,7 +142,7 @@ pub(crate) struct Load {
     #[arg(long, value_enum, default_value_t, ignore_case = true)]
     pub mode: Mode,
 
-    /// The files' format, where their names don't tell: csv, json or parquet
+    /// The files' format, where their content doesn't tell: csv, json, log, xml, parquet, avro, orc or excel
     #[arg(long)]
     pub format: Option<String>,
 

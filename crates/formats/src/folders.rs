@@ -2,13 +2,15 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions};
+use arrow::array::{ArrayRef, RecordBatch, UInt32Array};
+use arrow::compute::take_arrays;
 use arrow::datatypes::{DataType, Field, Schema};
 use vatn_base::{Error, Result, same_name};
 
-use crate::ReadOptions;
 use crate::layout::{Column, Shape};
+use crate::records::{Dialect, assemble};
 use crate::value::{Builder, Cell, Customs, Evidence, Kind, Rules, is_scalar};
+use crate::{ReadOptions, Reject};
 
 /// What Hive names the folder of the rows that have no value.
 pub const HIVE_NULL: &str = "__HIVE_DEFAULT_PARTITION__";
@@ -65,6 +67,46 @@ impl Folders {
         self
     }
 
+    /// A path that has just these folders of one file.
+    pub(crate) fn path_of(&self, file: usize) -> String {
+        let escaped = |text: &str| text.replace('%', "%25").replace('/', "%2F").replace('=', "%3D");
+        let folder = |(key, values): &(String, Vec<Option<String>>)| {
+            format!("{}={}/", escaped(key), values[file].as_deref().map_or(HIVE_NULL.to_owned(), escaped))
+        };
+        self.columns.iter().map(folder).collect()
+    }
+
+    /// Notes one file's folders in rejects of one of its chunks, whose raw bytes lack those columns.
+    pub fn note(&self, file: usize, rejects: &mut [Reject]) -> Result<()> {
+        let Some(first) = rejects.first().filter(|_| !self.columns.is_empty()) else { return Ok(()) };
+        let mut dialect = Dialect::parse(&first.dialect)?;
+        dialect.folders = Some(Self::of(vec![self.path_of(file)]));
+        let text = dialect.text();
+        rejects.iter_mut().for_each(|reject| reject.dialect = text.clone());
+        Ok(())
+    }
+
+    /// `batch` with the first file's columns that it lacks.
+    pub(crate) fn beside(
+        &self,
+        batch: RecordBatch,
+        rules: &Rules,
+        target: Option<&Schema>,
+    ) -> Result<RecordBatch> {
+        let (mut fields, mut arrays) = (batch.schema().fields().to_vec(), batch.columns().to_vec());
+        let lacking = self.clone().keeping(|key| !fields.iter().any(|field| same_name(field.name(), key)));
+        let (own, first) = (
+            lacking.rows(&rules.options, &rules.zone_name, target)?,
+            UInt32Array::from(vec![0; batch.num_rows()]),
+        );
+        let repeated = take_arrays(own.columns(), &first, None);
+        arrays.extend(
+            repeated.map_err(|error| Error::internal("cannot repeat a folder's value").because(error))?,
+        );
+        fields.extend(own.schema_ref().fields().iter().cloned());
+        assemble(Arc::new(Schema::new(fields)), arrays, batch.num_rows())
+    }
+
     /// A row for each file. A column that `target` has takes its name and type, and others that of their values.
     pub fn rows(
         &self,
@@ -75,6 +117,7 @@ impl Folders {
         // The files' own habits do not reach the names of their folders.
         let mut plain = ReadOptions::default();
         (plain.all_text, plain.date_format) = (options.all_text, options.date_format.clone());
+        plain.time_zone.clone_from(&options.time_zone);
         let rules = Rules::new(&plain, time_zone)?;
         let (mut fields, mut arrays) = (Vec::new(), Vec::new());
         for (key, values) in &self.columns {
@@ -85,9 +128,7 @@ impl Folders {
             fields.push(Field::new(name, array.data_type().clone(), true));
             arrays.push(array);
         }
-        let rows = RecordBatchOptions::new().with_row_count(Some(self.paths.len()));
-        RecordBatch::try_new_with_options(Arc::new(Schema::new(fields)), arrays, &rows)
-            .map_err(|error| Error::internal("cannot make columns of the folders").because(error))
+        assemble(Arc::new(Schema::new(fields)), arrays, self.paths.len())
     }
 
     fn array(

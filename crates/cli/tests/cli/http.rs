@@ -4,6 +4,7 @@ mod door;
 mod load;
 mod sessions;
 mod sql;
+mod volumes;
 
 use std::time::Duration;
 

@@ -8,7 +8,7 @@ use datafusion::physical_plan::execute_stream;
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
 use vatn_base::{Error, Result};
-use vatn_formats::{Chunk, Format, Layout, ReadOptions, RecordDecoder, Reject};
+use vatn_formats::{Chunk, Folders, Format, Layout, ReadOptions, RecordDecoder, Reject};
 
 use super::input::blocking;
 use super::reader::{Body, FileReader};
@@ -31,7 +31,7 @@ pub struct FileBatch {
 
 #[derive(Debug, Clone)]
 enum Origin {
-    Text(Arc<Layout>, Arc<Chunk>),
+    Text(Arc<Layout>, Arc<Chunk>, Arc<Folders>),
     /// The file's name, how many of its rows came before, and the session's zone.
     Rows(String, u64, Arc<str>),
 }
@@ -42,7 +42,10 @@ impl FileBatch {
     /// A row of a binary file is given as JSON, with its number in place of a line.
     pub fn rejects_for(&self, rows: &[usize]) -> Result<Vec<Reject>> {
         let (name, before, zone) = match &self.origin {
-            Origin::Text(layout, chunk) => return layout.rejects_for(chunk, rows),
+            Origin::Text(layout, chunk, folders) => {
+                let mut rejects = layout.rejects_for(chunk, rows)?;
+                return folders.note(chunk.file(), &mut rejects).map(|()| rejects);
+            }
             Origin::Rows(name, before, zone) => (name, before, zone),
         };
         let dialect = RecordDecoder::new(Format::Json, &ReadOptions::default(), zone)?.dialect();
@@ -152,13 +155,15 @@ impl Reading {
         let (own, part, input_bytes) = (self.own_columns(), chunk.file(), chunk.input_bytes());
         let decoded = layout.decode_rows(&chunk, Some(&own));
         self.reader.monitor.report(|progress| progress.bytes_done += input_bytes);
-        let decoded = decoded.map_err(|failure| {
+        let mut decoded = decoded.map_err(|failure| {
             let mut widened = self.reader.widened.lock();
             *widened = widened.take().or(failure.widened);
             failure.error
         })?;
         let rows = self.rows(part, decoded.batch.columns(), decoded.batch.num_rows())?;
-        let (file, origin) = (self.reader.parts[part].file, Origin::Text(layout, Arc::new(chunk)));
+        let folders = self.reader.folder_names.clone();
+        folders.note(part, &mut decoded.rejects)?;
+        let (file, origin) = (self.reader.parts[part].file, Origin::Text(layout, Arc::new(chunk), folders));
         Ok(FileBatch { file, rows, rejects: decoded.rejects, input_bytes, origin })
     }
 

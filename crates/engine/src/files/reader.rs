@@ -63,6 +63,8 @@ pub struct FileReader {
     pub(super) parts: Arc<[Part]>,
     /// A row for each part, with the last columns of the schema: those that come from its folders.
     pub(super) folders: RecordBatch,
+    /// The same as text.
+    pub(super) folder_names: Arc<Folders>,
     schema: SchemaRef,
     pub(super) zone: Arc<str>,
     pub(super) threads: usize,
@@ -190,7 +192,8 @@ impl Session {
         self.warnings.extend(folders.keys().filter(|key| !has_place(key)).map(|key| {
             format!("folders such as {key}=… are not read as a column {key}, because the table has none")
         }));
-        let folders = folders.keeping(has_place).rows(&options, &zone, target)?;
+        let folder_names = Arc::new(folders.keeping(has_place));
+        let folders = folder_names.rows(&options, &zone, target)?;
         if let Body::Parquet(scan, _) = &mut body {
             *scan = Arc::new(scan.with_constants(self, &folders)?);
         }
@@ -199,6 +202,7 @@ impl Session {
             body,
             parts: parts.into(),
             folders,
+            folder_names,
             schema: own.clone(),
             zone: zone.into(),
             threads: self.state.config().target_partitions(),

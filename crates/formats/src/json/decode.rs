@@ -11,6 +11,7 @@ use super::tape::{Slot, Tape};
 use crate::layout::{Column, Guess, Members, Shape, repeated_key};
 use crate::source::{Chunk, Fault, Passage};
 use crate::value::{Builder, Cell, Kind, Rules, describe};
+use crate::xml::TEXT_FIELD;
 
 pub(crate) fn observe(chunk: &Chunk, text: &str, passage: &Passage, rules: &Rules) -> Result<Guess, Fault> {
     let mut tape = Tape::new(text);
@@ -25,6 +26,13 @@ pub(crate) fn observe(chunk: &Chunk, text: &str, passage: &Passage, rules: &Rule
     Ok(guess)
 }
 
+/// XML's text, like a field of CSV, may be a value of any type.
+#[inline]
+fn cell_of<'a>(tape: &'a Tape, slot: Slot, rules: &Rules) -> Cell<'a> {
+    let cell = tape.cell(slot);
+    if rules.options.markup && cell.kind == Kind::String { Cell { kind: Kind::Bare, ..cell } } else { cell }
+}
+
 pub(crate) struct Observer<'a> {
     pub tape: &'a Tape<'a>,
     pub passage: &'a Passage<'a>,
@@ -33,11 +41,11 @@ pub(crate) struct Observer<'a> {
 
 impl Observer<'_> {
     fn value(&self, guess: &mut Guess, slot: Slot) {
-        let cell = self.tape.cell(slot);
+        let (cell, markup) = (cell_of(self.tape, slot, self.rules), self.rules.options.markup);
         match cell.kind {
             Kind::Null => {}
             Kind::Bare if self.rules.is_null_text(cell) => {}
-            _ if guess.is_opaque() && !self.rules.tallies => {}
+            _ if guess.is_opaque() && !self.rules.tallies && !markup => {}
             Kind::Object => {
                 self.object(guess, slot);
                 guess.limit_keys();
@@ -138,7 +146,13 @@ impl Decoder<'_> {
         match (&column.shape, column.field.data_type()) {
             (Shape::List(element), _) => {
                 let (present, nulls) = self.present(column, slots, Kind::Array)?;
-                let children: Vec<_> = present.iter().flat_map(|&list| self.tape.children(list)).collect();
+                let mut children = Vec::new();
+                for &list in &present {
+                    match self.tape.cell(list).kind {
+                        Kind::Array => children.extend(self.tape.children(list)),
+                        _ => children.push(list),
+                    }
+                }
                 let values = self.array(element, &children)?;
                 let list = ListArray::try_new(
                     element.field.clone(),
@@ -187,7 +201,15 @@ impl Decoder<'_> {
             }
             _ => {
                 let mut builder = Builder::new(column, self.rules, slots.len());
-                builder.extend(cells())?;
+                // A child that turns out to repeat, or to have children, disproves a guess of text too.
+                if self.rules.options.markup
+                    && column.style.guessed
+                    && let Some(cell) = cells().find(|cell| matches!(cell.kind, Kind::Array | Kind::Object))
+                {
+                    let problem = format!("{} is not a single value", cell.shown());
+                    return Err(Fault::misfit(cell.at as usize, &column.path, problem));
+                }
+                builder.extend(slots.iter().map(|&slot| cell_of(self.tape, slot, self.rules)))?;
                 Ok(builder.finish())
             }
         }
@@ -198,8 +220,15 @@ impl Decoder<'_> {
         let (mut present, mut valid) = (Vec::with_capacity(slots.len()), Vec::with_capacity(slots.len()));
         for &slot in slots {
             let cell = self.tape.cell(slot);
-            valid.push(cell.kind == kind);
-            if cell.kind == kind {
+            // In XML one child is a list of one, and plain text is an element with no attributes.
+            let stands_in = || match column.shape {
+                Shape::List(_) => cell.kind != Kind::Null,
+                Shape::Struct(_) => cell.kind == Kind::String,
+                _ => false,
+            };
+            let is_present = cell.kind == kind || (self.rules.options.markup && stands_in());
+            valid.push(is_present);
+            if is_present {
                 present.push(slot);
             } else if cell.kind == Kind::Null {
                 column.allow_null(cell.at)?;
@@ -212,7 +241,11 @@ impl Decoder<'_> {
     }
 
     fn offsets(&self, slots: &[Slot], nulls: &NullBuffer, nodes_each: usize) -> OffsetBuffer<i32> {
-        let length = |(&slot, valid)| if valid { self.tape.children(slot).count() / nodes_each } else { 0 };
+        let length = |(&slot, valid)| match valid {
+            false => 0,
+            true if nodes_each == 1 && self.tape.cell(slot).kind != Kind::Array => 1,
+            true => self.tape.children(slot).count() / nodes_each,
+        };
         OffsetBuffer::from_lengths(slots.iter().zip(nulls).map(length))
     }
 
@@ -239,6 +272,10 @@ impl Decoder<'_> {
         let absent: Vec<_> = objects.iter().map(|&object| Slot::absent(self.tape.cell(object).at)).collect();
         let mut sorted = vec![absent; members.columns.len()];
         for (row, &object) in objects.iter().enumerate() {
+            if self.rules.options.markup && self.tape.cell(object).kind == Kind::String {
+                let key = Cell { text: TEXT_FIELD, ..self.tape.cell(object) };
+                sorted[members.find(TEXT_FIELD).ok_or_else(|| unknown_key(path, key, false))?][row] = object;
+            }
             let mut likely = 0;
             for (key, value) in self.tape.entries(object) {
                 let key = self.tape.cell(key);

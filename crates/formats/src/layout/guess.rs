@@ -123,6 +123,20 @@ impl Guess {
         shapes.into_iter().filter(|&seen| seen).count() > 1
     }
 
+    /// What is known of XML's elements of one name, if they are to be a list, or else a struct.
+    pub(super) fn as_markup(&self, is_list: bool) -> Self {
+        let mut single = Self { element: None, ..self.clone() };
+        if is_list {
+            self.element.iter().for_each(|element| single.merge(element));
+            return Self { element: Some(single.into()), ..Self::default() };
+        }
+        if let Some(text) = single.scalar.take() {
+            let index = single.keys().index(crate::xml::TEXT_FIELD, 0);
+            single.keys().guess(index).scalar().merge(&text);
+        }
+        single
+    }
+
     /// Stops tracking the keys of a nested object once they are too many for a struct.
     pub fn limit_keys(&mut self) {
         if self.keys.as_ref().is_some_and(|keys| keys.entries.len() > MAX_STRUCT_FIELDS) {

@@ -213,7 +213,9 @@ impl<'a> Planner<'a> {
     }
 
     fn guessed(&self, name: &str, guess: &Guess, path: String, text: DataType) -> Result<Column> {
-        let mut style = Style::default();
+        let is_mixed = self.rules.options.markup && guess.is_opaque();
+        let settled = is_mixed.then(|| guess.as_markup(guess.element.is_some()));
+        let (guess, mut style) = (settled.as_ref().unwrap_or(guess), Style::default());
         let (data_type, shape) = match guess {
             _ if guess.is_opaque() || self.rules.options.all_text => (text, Shape::Scalar),
             Guess { element: Some(element), .. } => {
@@ -236,7 +238,9 @@ impl<'a> Planner<'a> {
     }
 
     fn known(&self, field: &FieldRef, guess: &Guess, path: String) -> Result<Column> {
-        let nothing = Guess::default();
+        let is_nested = self.rules.options.markup && field.data_type().is_nested();
+        let settled = is_nested.then(|| guess.as_markup(matches!(field.data_type(), DataType::List(_))));
+        let (guess, nothing) = (settled.as_ref().unwrap_or(guess), Guess::default());
         let mut style = Style::default();
         let widens = self.rules.options.policy.widen_types;
         let (data_type, shape) = match field.data_type() {

@@ -67,6 +67,11 @@ impl RecordDecoder {
                 }
             };
 
+        let batch = match &self.folders {
+            Some(folders) => folders.beside(batch, rules, target.map(Schema::new).as_ref())?,
+            None => batch,
+        };
+
         let (origins, faults) = rows.finish();
         if faults.is_empty() {
             return Ok(Decoded { batch, origins, rejects: Vec::new() });

@@ -9,7 +9,7 @@ use crate::layout::Members;
 use crate::options::canonical_name;
 use crate::source::Syntax;
 use crate::value::{Mark, Order};
-use crate::{Format, ReadOptions};
+use crate::{Folders, Format, ReadOptions};
 
 /// Options that speak of a whole file, and were used up in finding its records.
 const OF_FILES: [&str; 5] = ["header", "skip_rows", "compression", "sample_size", "max_expansion"];
@@ -26,6 +26,10 @@ pub(crate) struct Dialect {
     pub unwrapped: bool,
     /// When the record was written at the latest.
     pub written: Option<i64>,
+    /// The record is JSON that stands for XML.
+    markup: bool,
+    /// The `key=value` folders that gave the file's rows more columns.
+    pub folders: Option<Folders>,
 }
 
 impl Dialect {
@@ -37,6 +41,8 @@ impl Dialect {
             file_encoding: None,
             unwrapped: false,
             written: None,
+            markup: given.markup,
+            folders: None,
         };
         for (name, value) in given.given.iter().filter(|(name, _)| !OF_FILES.contains(name)) {
             match dialect.options.get(*name).and_then(Value::as_str) {
@@ -98,6 +104,12 @@ impl Dialect {
         if let (Format::Log, Some(written)) = (self.format, self.written) {
             object["written"] = json!(written);
         }
+        if self.markup {
+            object["markup"] = json!(true);
+        }
+        if let Some(folders) = &self.folders {
+            object["folders"] = json!(folders.path_of(0));
+        }
         object.to_string().into()
     }
 
@@ -120,6 +132,8 @@ impl Dialect {
             file_encoding: object["file_encoding"].as_str().map(str::to_owned),
             unwrapped: object["unwrapped"] == true,
             written: object["written"].as_i64(),
+            markup: object["markup"] == true,
+            folders: object["folders"].as_str().map(|path| Folders::of(vec![path.to_owned()])),
         })
     }
 
@@ -137,9 +151,9 @@ impl Dialect {
             "encoding" => !was_transcoded,
             name => !OF_FILES.contains(&name) && ReadOptions::knows(self.format, name),
         };
-        ReadOptions::parse(
-            self.format,
-            &older.chain(newer.iter().cloned()).filter(applies).collect::<Vec<_>>(),
-        )
+        let all: Vec<_> = older.chain(newer.iter().cloned()).filter(applies).collect();
+        let mut options = ReadOptions::parse(self.format, &all)?;
+        options.markup = self.markup;
+        Ok(options)
     }
 }

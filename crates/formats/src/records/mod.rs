@@ -18,7 +18,7 @@ use crate::csv::Sheet;
 use crate::json::Unwrapper;
 use crate::source::{Frames, Syntax, TextStream, legible};
 use crate::value::Rules;
-use crate::{Compression, Format, Input, Policy, ReadOptions};
+use crate::{Compression, Folders, Format, Input, Policy, ReadOptions};
 
 /// What errors call text that came with no name.
 const UNNAMED: &str = "the input";
@@ -39,6 +39,8 @@ pub struct RecordDecoder {
     unwrapped: bool,
     /// Stands in for the time of decoding.
     written: Option<i64>,
+    /// Those of the file that the records were rejected from.
+    folders: Option<Folders>,
 }
 
 /// The whole records at the start of some bytes.
@@ -69,6 +71,7 @@ impl RecordDecoder {
             file_encoding: None,
             unwrapped: false,
             written: None,
+            folders: None,
         })
     }
 
@@ -90,8 +93,8 @@ impl RecordDecoder {
             sheet.spare_from = spare_from.min(sheet.names.len());
             decoder.syntax = Some(Syntax::Csv(sheet.into()));
         }
-        let Dialect { file_encoding, unwrapped, written, .. } = dialect;
-        Ok(Self { file_encoding, unwrapped, written, ..decoder })
+        let Dialect { file_encoding, unwrapped, written, folders, .. } = dialect;
+        Ok(Self { file_encoding, unwrapped, written, folders, ..decoder })
     }
 
     /// A decoder for the text that starts with `head`, and where in it the records begin: after any byte-order
@@ -194,6 +197,7 @@ impl RecordDecoder {
         if let Some(encoding) = self.encoding {
             dialect.set("encoding", encoding.name());
         }
+        dialect.folders.clone_from(&self.folders);
         dialect.file_encoding.clone_from(&self.file_encoding);
         (dialect.unwrapped, dialect.written) = (self.unwrapped, self.written);
         dialect

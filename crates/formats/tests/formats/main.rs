@@ -1,6 +1,7 @@
 //! Reading and writing files, through the public interface.
 
 mod dialects;
+mod excel;
 mod json;
 mod logs;
 mod malformed;
@@ -11,6 +12,8 @@ mod records;
 mod saved;
 mod storage;
 mod targets;
+mod typed;
 mod types;
 mod widening;
 mod writing;
+mod xml;

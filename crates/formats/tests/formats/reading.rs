@@ -108,6 +108,13 @@ impl Read {
         let format = self.format.map_or_else(|| Format::detect(&inputs[0]), Ok)?;
         let options = ReadOptions::parse(format, &self.options)?.with_policy(self.policy);
         let target = self.target.as_ref();
+        let (inputs, format, options) = match format {
+            Format::Xml | Format::Excel => {
+                let json = vatn_formats::Transcript::of(inputs, format, &options, self.zone, target)?;
+                (json.inputs, Format::Json, json.options)
+            }
+            _ => (inputs, format, options),
+        };
         let layout = Layout::infer(inputs, format, &options, self.sampling, self.zone, target)?;
         Ok(layout.with_chunk_bytes(self.chunk_bytes))
     }
