@@ -33,6 +33,12 @@ impl Upload {
         }
         let (storage, mut files, mut seen) = (Storage::new(settings, None), Vec::new(), HashSet::new());
         for pattern in &load.files {
+            if vatn_engine::extend::is_volume_path(pattern) {
+                return Err(Error::invalid(format!(
+                    "{pattern} is on the server, and load sends files to it"
+                ))
+                .with_hint("run COPY INTO with vatn sql --url"));
+            }
             let found = storage.expand(pattern).await;
             let found =
                 found.map_err(|error| error.context(format!("cannot load {pattern} into {}", load.table)))?;

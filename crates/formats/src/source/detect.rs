@@ -53,7 +53,8 @@ impl Format {
             };
         }
         let encoding = marked_encoding(&head);
-        if let Some(format) = structured(&input.name, &head, encoding) {
+        let likely = || is_likely_xml(&input.name, &head, encoding).then_some(Self::Xml);
+        if let Some(format) = structured(&input.name, &head, encoding).or_else(likely) {
             return Ok(format);
         }
         refuse_other_formats(&input.name, &head, encoding)?;
@@ -110,7 +111,7 @@ fn structured(name: &str, head: &[u8], encoding: Option<&'static Encoding>) -> O
     let holds = |part: &str| memchr::memmem::find(head, part.as_bytes()).is_some();
     let is_workbook = || {
         matches!(extension.as_str(), "xlsx" | "xlsm" | "xlsb" | "ods")
-            || ["[Content_Types].xml", "_rels/", "docProps/", "xl/work", "opendocument.spreadsheet"]
+            || ["[Content_Types].xml", "_rels/", "docProps/", "xl/", "opendocument.spreadsheet"]
                 .into_iter()
                 .any(holds)
     };
@@ -121,13 +122,24 @@ fn structured(name: &str, head: &[u8], encoding: Option<&'static Encoding>) -> O
         _ if has_magic(head, b"ORC") => return Some(Format::Orc),
         _ => {}
     }
-    let text = encoding.unwrap_or(WINDOWS_1252).decode(head).0.trim_start().to_lowercase();
-    let tag =
-        text.strip_prefix('<').filter(|tag| !tag.starts_with("html") && !tag.starts_with("!doctype html"))?;
-    // Syslog's lines start with <13>, and a header may start with <id>.
-    let is_element = tag.starts_with(|c: char| c.is_alphabetic() || c == '_')
-        && (tag.contains("</") || tag.contains("/>"));
-    (tag.starts_with(['?', '!']) || is_element || extension == "xml").then_some(Format::Xml)
+    let tag = first_tag(head, encoding)?;
+    (tag.starts_with("?xml") || tag.starts_with("!doctype") || extension == "xml").then_some(Format::Xml)
+}
+
+/// What follows the `<` that a file starts with, in lower case, unless it is HTML.
+fn first_tag(head: &[u8], encoding: Option<&'static Encoding>) -> Option<String> {
+    let text = encoding.unwrap_or(WINDOWS_1252).decode(head).0.trim_start().strip_prefix('<')?.to_lowercase();
+    (!text.starts_with("html") && !text.starts_with("!doctype html")).then_some(text)
+}
+
+/// XML that does not say so. Syslog's lines start with `<13>`, and a field may hold markup.
+fn is_likely_xml(name: &str, head: &[u8], encoding: Option<&'static Encoding>) -> bool {
+    let is_element = |tag: String| {
+        tag.starts_with(|c: char| c.is_alphabetic() || c == '_' || c == '!')
+            && (tag.contains("</") || tag.contains("/>"))
+    };
+    !matches!(extension(name).as_str(), "csv" | "tsv" | "log")
+        && first_tag(head, encoding).is_some_and(is_element)
 }
 
 /// Control codes that text doesn't hold. Hive separates fields with 1 to 3.

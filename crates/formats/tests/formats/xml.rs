@@ -168,6 +168,7 @@ fn text_that_merely_starts_with_a_bracket_is_not_xml() {
     for text in ["<id>,name\n1,a\n", "<13>Jan  1 00:00:00 host app: <b>x</b>\n"] {
         assert_ne!(Format::detect(&Input::from_bytes("a", text.as_bytes())).unwrap(), Format::Xml);
     }
+    assert_eq!(csv("<b>x</b>,1\n<b>y</b>,2\n").rows(), ["<b>x</b>|1", "<b>y</b>|2"]);
 }
 
 proptest! {
