@@ -25,6 +25,7 @@ from vatn._errors import (
     UnsupportedError,
     UsageError,
 )
+from vatn._push import Receipt
 from vatn._result import Result
 from vatn._values import Parameter
 
@@ -42,6 +43,7 @@ __all__ = [
     "NotFoundError",
     "Parameter",
     "PermissionDeniedError",
+    "Receipt",
     "Result",
     "ServerWarning",
     "SqlSyntaxError",

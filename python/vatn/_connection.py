@@ -9,6 +9,7 @@ from typing import Any, Literal, Self
 from urllib.parse import quote, urlencode
 
 from vatn._errors import Error, InvalidError, ServerWarning, TransportError, UsageError
+from vatn._push import Receipt, request
 from vatn._result import Result
 from vatn._transport import BROKEN, MAX_ERROR_BYTES, Answer, Transport
 from vatn._values import Parameter, batches_of, check_storable, parameter, parquet
@@ -116,6 +117,31 @@ class Connection:
         answer, summary = self._post(path, {"Content-Type": "application/octet-stream"}, parquet(batches))
         answer.close()
         return int(summary["rows_affected"])
+
+    def push(
+        self,
+        pipe: str,
+        rows: Iterable[Mapping[str, object]] | str | bytes,
+        *,
+        idempotency_key: str | None = None,
+    ) -> Receipt:
+        """Sends rows to a pipe that was created `FROM HTTP`, and returns once they are committed.
+
+        `rows` is dicts, or text in a format that the pipe takes. With an `idempotency_key` the same call may
+        be made again after any error, also on another server, and the rows land once.
+        """
+        if self._held is None:
+            raise UsageError("the connection is closed")
+        if self.in_transaction:
+            raise UsageError("a push commits at once", hint="inside a transaction, use write()")
+        headers, body = request(rows, idempotency_key)
+        path = f"/api/v1/ingest/{quote(pipe, safe='')}"
+        with contextlib.closing(self._transport.request("POST", path, headers, [body])) as answer:
+            try:
+                told = json.loads(answer.response.read(MAX_ERROR_BYTES))
+                return Receipt(told["rows"], told["rejects"], told["duplicate"])
+            except (*BROKEN, ValueError, KeyError, TypeError):
+                raise self._not_vatn() from None
 
     @contextlib.contextmanager
     def transaction(self) -> Iterator[Self]:

@@ -24,7 +24,8 @@ CHECK = "SELECT count(*), count(DISTINCT id), sum(version), sum(id * version) FR
 
 def _upserts(scratch: Path, version: int, rows: int) -> Round:
     """The time from sending each batch until it is acknowledged. The first also builds the key index."""
-    draw, latest, seconds = random.Random(1), {}, []
+    draw, seconds = random.Random(1), []
+    latest: dict[int, int] = {}
     with tempfile.TemporaryDirectory(dir=scratch) as folder:
         lake = Lake(Path(folder))
         (lake.folder / "vatn.toml").write_text("[maintenance]\nenabled = false\n")

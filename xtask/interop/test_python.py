@@ -347,3 +347,31 @@ def test_polars_categories_are_written_as_text(conn):
     values = {"c": ["x", None], "e": ["y", "x"], "l": [["x"], []]}
     conn.write("categories", pl.DataFrame(values, schema=kinds))
     assert conn.sql("SELECT * FROM categories").to_arrow().to_pydict() == values
+
+
+def test_pushed_rows_keep_their_values_and_land_once_under_a_key(conn, name):
+    columns = "id BIGINT, price DECIMAL(30,10), ratio DOUBLE, seen TIMESTAMP, tags ARRAY<STRING>"
+    conn.sql(f"CREATE TABLE {name} ({columns})")
+    conn.sql(f"CREATE PIPE `{name} in` INTO {name} FROM HTTP")
+    seen = datetime.datetime(2025, 1, 31, 12, 0, 0, 5, tzinfo=datetime.UTC)
+    row = {
+        "price": Decimal("12345678901234567890.0123456789"),
+        "ratio": -math.inf,
+        "seen": seen,
+        "tags": ['"ø\n'],
+    }
+    # Enough to be sent compressed.
+    batch = [{"id": np.int64(number), **row} for number in range(1000)] + [{"id": "x"}]
+    for duplicate in (False, True):
+        assert conn.push(f"{name} in", batch, idempotency_key='"a b"') == vatn.Receipt(1000, 1, duplicate)
+    assert conn.push(f"{name} in", "id,ratio\n-1,0.5\n") == vatn.Receipt(1, 0, False)
+    assert rows(conn, f"SELECT * FROM {name} WHERE id = 999") == [(999, *row.values())]
+
+    with pytest.raises(vatn.AlreadyExistsError, match="another body"):
+        conn.push(f"{name} in", batch[:1], idempotency_key='"a b"')
+    for wrong, key in [(row, None), ([{"id": b"1"}], None), (batch, "a\nb")]:
+        with pytest.raises(vatn.UsageError):
+            conn.push(f"{name} in", wrong, idempotency_key=key)
+    with conn.transaction(), pytest.raises(vatn.UsageError, match="commits at once"):
+        conn.push(f"{name} in", batch)
+    assert rows(conn, f"SELECT count(*) FROM {name}") == [(1001,)]

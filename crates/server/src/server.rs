@@ -69,6 +69,7 @@ impl Server {
             .map_err(cannot_start)?;
         let (handle, sockets) = (runtime.handle().clone(), Sockets(Some(runtime)));
         let shared = Arc::new(Shared {
+            inlet: vatn_ingest::push::Inlet::new(lake.clone()),
             lake,
             authenticator,
             tls,

@@ -10,6 +10,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 use vatn_engine::Lake;
 use vatn_govern::Authenticator;
+use vatn_ingest::push::Inlet;
 
 use crate::Settings;
 use crate::http::{Sessions, SpoolRoom};
@@ -64,6 +65,7 @@ pub(crate) struct Shared {
     pub metrics: Metrics,
     pub sessions: Sessions,
     pub spool_room: SpoolRoom,
+    pub inlet: Inlet,
 
     /// The doors that are open.
     pub addresses: Vec<(Door, SocketAddr)>,

@@ -7,7 +7,7 @@ use std::path::Path;
 use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
 
-const SEED: u64 = 2025;
+pub(super) const SEED: u64 = 2025;
 /// The first days of January 2025, which began on a Wednesday.
 const DAYS: u32 = 14;
 const ORDERS_PER_DAY: f64 = 2000.0;

@@ -1,15 +1,16 @@
 //! `vatn demo`: builds a ride-hailing company's lake, and prints each statement with its result.
 
 mod company;
+mod live;
 mod tour;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use tempfile::TempDir;
 use vatn_base::{Error, Result, quote_text, same_name};
 use vatn_engine::Outcome;
 
-use self::tour::{MARK, NAMESPACE, Step, TABLES, TOUR};
+use self::tour::{MARK, NAMESPACE, PIPES, Step, TABLES, TOUR};
 use crate::arguments::default_lake;
 use crate::console::Console;
 use crate::exit::Stop;
@@ -20,11 +21,7 @@ pub(crate) async fn run(mut console: Console, lake: &Path) -> Result<(), Stop> {
     let leftovers = leftovers(&mut console).await?;
     let files = TempDir::with_prefix("vatn-demo-")
         .and_then(|folder| company::write_files(folder.path()).map(|()| folder))
-        .map_err(|error| {
-            Error::unavailable("cannot write the demo's files")
-                .because(error)
-                .with_hint("set TMPDIR to a folder that can be written")
-        })?;
+        .map_err(cannot_write)?;
     let folder = quote_text(&files.path().to_string_lossy());
     let folder = folder.strip_prefix('\'').and_then(|rest| rest.strip_suffix('\'')).unwrap_or(&folder);
     let mut guide = Guide {
@@ -34,13 +31,14 @@ pub(crate) async fn run(mut console: Console, lake: &Path) -> Result<(), Stop> {
             ("files", folder.to_owned()),
             ("vatn", command(lake)),
         ],
+        files: files.path().to_owned(),
         chapter: 0,
     };
 
     if !leftovers.is_empty() {
         print(b"This lake holds the tables of an earlier demo, which make way for new ones.\n")?;
-        for table in leftovers {
-            guide.run(&format!("DROP TABLE IF EXISTS {NAMESPACE}.{table} PURGE")).await?;
+        for statement in leftovers {
+            guide.run(&statement).await?;
         }
         print(b"\n")?;
     }
@@ -50,10 +48,17 @@ pub(crate) async fn run(mut console: Console, lake: &Path) -> Result<(), Stop> {
     Ok(())
 }
 
+fn cannot_write(error: std::io::Error) -> Error {
+    Error::unavailable("cannot write the demo's files")
+        .because(error)
+        .with_hint("set TMPDIR to a folder that can be written")
+}
+
 struct Guide {
     console: Console,
     /// What each `{name}` in a step stands for.
     values: Vec<(&'static str, String)>,
+    files: PathBuf,
     chapter: usize,
 }
 
@@ -67,6 +72,11 @@ impl Guide {
             }
             Step::Say(text) => print(format!("\n{}\n", self.fill(text)).as_bytes()),
             Step::Run(sql) => self.run(&self.fill(sql)).await,
+            Step::Unseen(sql) => {
+                let sql = self.fill(sql);
+                Ok(fetch(&mut self.console, &sql).await.map(drop)?)
+            }
+            Step::Hour(hour) => Ok(live::write_hour(&self.files, hour).map_err(cannot_write)?),
             Step::Find { name, sql } => {
                 let rows = fetch(&mut self.console, sql).await?;
                 let value = rows.into_iter().flatten().next().flatten();
@@ -89,21 +99,34 @@ impl Guide {
     }
 }
 
-/// The tables that an earlier demo left. It is an error if one of their names is someone else's.
-async fn leftovers(console: &mut Console) -> Result<Vec<&'static str>> {
+/// The statements that drop what an earlier demo left. It is an error if one of its names is someone else's.
+async fn leftovers(console: &mut Console) -> Result<Vec<String>> {
+    let taken = |what: String| {
+        Error::already_exists("cannot run the demo in this lake")
+            .because(format!("it would replace {what}, which it did not make"))
+            .with_hint("give it a lake of its own: vatn --lake demo-lake demo")
+    };
+    let mut found = Vec::new();
+    for row in fetch(console, "SELECT name, comment FROM system.pipes").await? {
+        if let [Some(name), comment] = &row[..]
+            && let Some(pipe) = PIPES.iter().find(|pipe| same_name(name, pipe))
+        {
+            if comment.as_deref() != Some(MARK) {
+                return Err(taken(format!("the pipe {pipe}")));
+            }
+            found.push(format!("DROP PIPE IF EXISTS {pipe}"));
+        }
+    }
     let listing = format!("SELECT name FROM system.tables WHERE lower(namespace) = '{NAMESPACE}'");
     let existing: Vec<_> = fetch(console, &listing).await?.into_iter().flatten().flatten().collect();
-    let mut found = Vec::new();
     for &table in TABLES.iter().filter(|table| existing.iter().any(|name| same_name(name, table))) {
         let properties = fetch(console, &format!("SHOW TBLPROPERTIES {NAMESPACE}.{table}")).await?;
         let marked =
             |row: &Vec<_>| matches!(&row[..], [Some(key), Some(value)] if key == MARK && value == "true");
         if !properties.iter().any(marked) {
-            return Err(Error::already_exists("cannot run the demo in this lake")
-                .because(format!("it would replace {NAMESPACE}.{table}, which it did not make"))
-                .with_hint("give it a lake of its own: vatn --lake demo-lake demo"));
+            return Err(taken(format!("{NAMESPACE}.{table}")));
         }
-        found.push(table);
+        found.push(format!("DROP TABLE IF EXISTS {NAMESPACE}.{table} PURGE"));
     }
     Ok(found)
 }

@@ -1,11 +1,14 @@
 //! What the demo says and runs. To show a new feature, add its steps to [`TOUR`]; a new table also
 //! goes in [`TABLES`] and takes `TBLPROPERTIES ({mark})`.
 
-use self::Step::{Chapter, Find, Run, Say};
+use self::Step::{Chapter, Find, Hour, Run, Say, Unseen};
 
 pub(super) const NAMESPACE: &str = "demo";
 /// The tables that the tour creates, and that the next run drops.
-pub(super) const TABLES: &[&str] = &["orders", "drivers", "riders"];
+pub(super) const TABLES: &[&str] =
+    &["orders", "drivers", "riders", "web_log", "live_orders", "live_orders_rejects"];
+/// The pipes that the tour creates and drops, with [`MARK`] as their comment.
+pub(super) const PIPES: &[&str] = &["demo_web_log", "demo_order_updates"];
 /// The table property without which the demo never drops a table.
 pub(super) const MARK: &str = "vatn.demo";
 
@@ -16,6 +19,9 @@ pub(super) enum Step {
     Say(&'static str),
     /// Prints a statement, runs it and prints its result.
     Run(&'static str),
+    Unseen(&'static str),
+    /// The company's services write this hour's lines to their files.
+    Hour(u32),
     /// Runs a query unseen. In later steps, `{name}` is its first value.
     Find {
         name: &'static str,
@@ -87,6 +93,42 @@ WHEN NOT MATCHED THEN INSERT (order_id, order_status, event_time)
     Run("ALTER TABLE demo.orders ADD COLUMN tip DECIMAL(10,2)"),
     Run("SELECT order_id, order_status, tip FROM demo.orders
 WHERE order_status = 'refunded' OR order_id = 'late-1' ORDER BY order_id"),
+    //
+    Chapter("Follow a log and a stream"),
+    Say(
+        "A pipe keeps a table up with files, a Kafka topic or pushed rows. It stores its position in the same
+commit as the rows, so each lands exactly once. This one follows the web server's log.",
+    ),
+    Hour(0),
+    Run("CREATE PIPE demo_web_log INTO demo.web_log FROM FILES
+WITH ('path' = '{files}/access.log', 'format' = 'log', 'preset' = 'nginx',
+  'table.vatn.demo' = 'true', 'comment' = 'vatn.demo')"),
+    Say(
+        "The order service writes a line for each change of status. With a key, a table holds each order's last.",
+    ),
+    Run("CREATE TABLE demo.live_orders (
+  order_id STRING NOT NULL, order_status STRING, order_amount DECIMAL(10,2), updated_at TIMESTAMP)
+TBLPROPERTIES ({mark})"),
+    Run("CREATE PIPE demo_order_updates INTO demo.live_orders FROM FILES
+WITH ('path' = '{files}/order_updates.jsonl', 'format' = 'json', 'follow' = 'true',
+  'key' = 'order_id', 'comment' = 'vatn.demo')"),
+    Say("A server runs pipes all the time. RUN PIPE catches up once."),
+    Run("RUN PIPE demo_web_log"),
+    Run("RUN PIPE demo_order_updates"),
+    Run("SELECT * FROM demo.live_orders WHERE order_id BETWEEN 'n0177' AND 'n0179' ORDER BY order_id"),
+    Say("An hour later both files have grown. Only the new lines are read."),
+    Hour(1),
+    Run("RUN PIPE demo_web_log"),
+    Run("RUN PIPE demo_order_updates"),
+    Unseen("ALTER TABLE demo.live_orders_rejects SET TBLPROPERTIES ({mark})"),
+    Run("SELECT * FROM demo.live_orders WHERE order_id BETWEEN 'n0177' AND 'n0179' ORDER BY order_id"),
+    Run("SELECT hour(time) AS hour, count(*) AS requests, count_if(status >= 500) AS failed
+FROM demo.web_log GROUP BY 1 ORDER BY 1"),
+    Say("One update was bad. It is set aside with its place and its bytes, for REPLAY REJECTS after a fix."),
+    Run("SELECT place, column_name, reason FROM demo.live_orders_rejects"),
+    Say("The demo's files go when it ends, so their pipes go too."),
+    Run("DROP PIPE demo_web_log"),
+    Run("DROP PIPE demo_order_updates"),
     //
     Chapter("Keep the table in shape"),
     Say("Compaction folds small files and deletes into new files. Expiry then frees the old ones."),

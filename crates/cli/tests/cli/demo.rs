@@ -33,7 +33,23 @@ fn the_demo_runs_twice_and_builds_the_same_lake() {
     assert_eq!(sandbox.rows(strays), ["0"]);
     assert_eq!(sandbox.rows("SELECT operation FROM demo.orders.snapshots"), ["replace"]);
 
-    sandbox.sql("CREATE TABLE demo.mine AS SELECT 7 AS n").succeeded();
+    // Each good line of the log is one update, and the bad update leaves its order as it was.
+    let piped = "SELECT count(*), count(DISTINCT order_id), max(order_status) FILTER (WHERE order_id = 'n0200'),
+        count_if(order_status = 'completed')
+          + count_if(order_status IN ('accepted', 'completed')) + count_if(order_status = 'cancelled') + count(*)
+          + (SELECT count(*) FROM demo.live_orders_rejects) - (SELECT count(*) FROM demo.web_log WHERE status < 500)
+        FROM demo.live_orders";
+    assert_eq!(sandbox.rows(piped), ["360,360,accepted,0"]);
+    assert!(tour.contains("ask the driver"), "{tour}");
+    assert_eq!(sandbox.rows("SELECT count(*) FROM system.pipes"), ["0"]);
+
+    // An interrupted demo leaves a pipe, which the next knows by its comment.
+    let pipe = "CREATE PIPE demo_web_log INTO demo.web_log FROM HTTP";
+    sandbox.sql(pipe).succeeded();
+    sandbox.vatn(&["demo"]).failed(&["the pipe demo_web_log"]);
+    sandbox
+        .sql("ALTER PIPE demo_web_log SET ('comment' = 'vatn.demo'); CREATE TABLE demo.mine AS SELECT 7 AS n")
+        .succeeded();
     sandbox.vatn(&["demo"]).succeeded();
     assert_eq!(sandbox.rows(TOTALS), totals);
     assert_eq!(sandbox.rows("SELECT n FROM demo.mine"), ["7"]);

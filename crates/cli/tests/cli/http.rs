@@ -1,6 +1,7 @@
 //! The HTTP door, through a server in this process.
 
 mod door;
+mod ingest;
 mod load;
 mod sessions;
 mod sql;

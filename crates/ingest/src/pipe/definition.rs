@@ -114,7 +114,7 @@ pub struct Pipe {
     /// Its table, by the name that it has now, and the options on how rows get into it.
     pub destination: Destination,
     pub commit_interval: Duration,
-    pub(super) batch_bytes: usize,
+    pub(crate) batch_bytes: usize,
     pub(crate) policy: Policy,
     pub(super) comment: Option<String>,
     zone: Option<String>,

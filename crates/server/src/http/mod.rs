@@ -4,6 +4,7 @@ mod answer;
 mod auth;
 mod body;
 mod error;
+mod ingest;
 mod load;
 mod parameters;
 mod sessions;
@@ -37,7 +38,7 @@ use crate::{Door, Peer, Shared, iceberg, metrics};
 const JSON: &str = "application/json";
 
 /// These handlers start on the sockets' runtime, and send whatever may take long to the queries'.
-fn routes() -> [(&'static str, MethodRouter<Arc<Shared>>); 12] {
+fn routes() -> [(&'static str, MethodRouter<Arc<Shared>>); 13] {
     [
         ("/", get(front_page)),
         ("/health", get(async || ([(header::CONTENT_TYPE, JSON)], "{\"status\":\"ok\"}\n"))),
@@ -48,6 +49,7 @@ fn routes() -> [(&'static str, MethodRouter<Arc<Shared>>); 12] {
         ),
         ("/api/v1/sql", post(sql::run)),
         ("/api/v1/load", post(load::run)),
+        ("/api/v1/ingest/{pipe}", post(ingest::push)),
         ("/api/v1/sessions", post(sessions::open)),
         ("/api/v1/sessions/{id}", delete(sessions::close)),
         ("/api/v1/sessions/{id}/cancel", post(sessions::cancel)),
