@@ -150,6 +150,10 @@ pub(crate) struct Load {
     #[arg(long = "option", value_name = "NAME=VALUE", value_parser = name_and_value)]
     pub options: Vec<(String, String)>,
 
+    /// What a bad row does: fail the load (the default), or go to the table NS.T_rejects
+    #[arg(long, value_name = "HOW", value_parser = ["fail", "quarantine"], ignore_case = true)]
+    pub on_error: Option<String>,
+
     #[command(flatten)]
     pub target: Target,
 }

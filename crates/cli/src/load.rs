@@ -38,7 +38,11 @@ pub(crate) async fn run(mut console: Console, load: Load) -> Result<(), Stop> {
             Mode::Upsert => LoadMode::Upsert,
         },
         format: load.format,
-        options: load.options,
+        options: load
+            .options
+            .into_iter()
+            .chain(load.on_error.map(|how| ("on_error".to_owned(), how)))
+            .collect(),
     };
     console.run(async |session| session.load(request).await).await
 }

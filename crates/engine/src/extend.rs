@@ -3,6 +3,7 @@
 pub use sqlparser::tokenizer::Token;
 
 pub use crate::files::{FileBatch, FileReader, FileRequest, is_read_option, media_type};
+pub use crate::files::{RowLoader, check_read_options};
 pub use crate::inspect::Columns;
 pub use crate::inspect::system::{SystemTable, relations};
 pub use crate::procedure::upkeep::Mandate;

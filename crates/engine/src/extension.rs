@@ -12,6 +12,7 @@ pub struct Extensions {
     pub procedures: Vec<&'static [crate::procedure::Procedure]>,
     pub system_tables: Vec<&'static [SystemTable]>,
     pub authority: Option<std::sync::Arc<dyn crate::extend::Authority>>,
+    pub row_loader: Option<crate::extend::RowLoader>,
 }
 
 impl fmt::Debug for Extensions {

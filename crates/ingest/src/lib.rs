@@ -1,15 +1,20 @@
 //! Getting data in, exactly once: `COPY INTO`, volumes, and pipes from files, Kafka and HTTP.
 
+mod copy;
+mod files;
 pub mod pipe;
 pub mod push;
 pub mod rejects;
 pub mod volume;
 
 /// Every kind of source.
-const CONNECTORS: &[&dyn pipe::Connector] = &[&push::Http];
+const CONNECTORS: &[&dyn pipe::Connector] = &[&files::Files, &push::Http];
 
 pub fn plug(extensions: &mut vatn_engine::Extensions) {
     volume::plug(extensions);
     extensions.grammar.extend([pipe::GRAMMAR, rejects::GRAMMAR]);
     extensions.system_tables.push(pipe::SYSTEM_TABLES);
+    extensions.grammar.push(copy::GRAMMAR);
+    extensions.system_tables.push(copy::SYSTEM_TABLES);
+    extensions.row_loader = Some(copy::load);
 }

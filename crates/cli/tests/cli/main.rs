@@ -18,6 +18,7 @@ mod grouping;
 mod http;
 mod joins;
 mod load;
+mod loading;
 mod maintenance;
 mod memory;
 mod model;

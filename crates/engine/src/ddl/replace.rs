@@ -86,6 +86,10 @@ impl Session {
             (change.removed, change.checks) = (Removal::Everything, self.checks_of_reads(&open));
             self.transaction.change(&open, change);
         }
+        // A table that is rebuilt from its own rows still has those of the files that it was loaded from.
+        if self.transaction.statement_reads(open.object.id).is_empty() {
+            self.forget_loads(&open).await?;
+        }
         Ok(rows)
     }
 }

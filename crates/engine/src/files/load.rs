@@ -43,6 +43,20 @@ pub struct LoadRequest {
     pub options: Vec<(String, String)>,
 }
 
+/// Loads files row by row into the table of this name, and returns its full name and the rows written. The last
+/// argument has what their sender calls the files, if they are uploads.
+pub type RowLoader = for<'a> fn(
+    &'a mut Session,
+    &'a LoadRequest,
+    Vec<String>,
+    &'a [FileInfo],
+    &'a [String],
+) -> Running<'a, (String, u64)>;
+
+/// The options that take a [`RowLoader`].
+const ROW_OPTIONS: [&str; 6] =
+    ["on_error", "rejects_table", "max_rejects", "add_columns", "widen_types", "file_column"];
+
 /// A request, parsed and checked against the table.
 pub(super) struct Load<'a> {
     request: &'a LoadRequest,
@@ -95,6 +109,14 @@ impl LoadRequest {
             load.existing = Some(session.open_for_writing(&load.name, Action::Insert).await?);
         }
         load.check()?;
+        let by_row = self.options.iter().any(|(name, _)| ROW_OPTIONS.contains(&name.to_lowercase().as_str()));
+        if let Some(loader) = session.lake.extensions().row_loader.filter(|_| by_row) {
+            let request = Self {
+                key: load.key.iter().map(|column| crate::syntax::spell(column)).collect(),
+                ..self.clone()
+            };
+            return loader(session, &request, load.name, &files, names).await;
+        }
         let target = load.existing.as_ref().map(|open| open.table.metadata.schema().as_ref());
         let columns = |schema: &Schema| {
             let parsed_as = |field: &Field| match field.ty {
@@ -112,15 +134,27 @@ impl LoadRequest {
         let manner = Manner { sampling: Sampling::Sample, title: &self.files.join(", "), names };
         let mut scan = session.open_files_as(request, manner).await?;
         loop {
-            let before = session.transaction.savepoint();
+            let before = session.before_rows();
             let staged = load.stage(session, scan.provider()).await;
             let Some(wider) = staged.as_ref().err().and_then(|_| scan.widened()) else {
                 return staged;
             };
-            session.transaction.undo_statement(before).await;
-            session.monitor.report(|progress| *progress = Progress::default());
+            session.take_back_rows(before).await;
             scan = wider;
         }
+    }
+}
+
+impl Session {
+    /// Where a load that has staged nothing yet stands.
+    pub fn before_rows(&self) -> crate::Savepoint {
+        self.transaction.savepoint()
+    }
+
+    /// Lets a load start again. Every file that its statement has written is deleted.
+    pub fn take_back_rows(&mut self, before: crate::Savepoint) -> futures::future::BoxFuture<'_, ()> {
+        self.monitor.report(|progress| *progress = Progress::default());
+        Box::pin(self.transaction.undo_statement(before))
     }
 }
 

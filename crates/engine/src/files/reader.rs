@@ -40,6 +40,22 @@ pub fn is_read_option(name: &str) -> bool {
         || Format::ALL.into_iter().any(|format| ReadOptions::knows(format, name))
 }
 
+/// Refuses options that are wrong whatever the files hold.
+pub fn check_read_options(format: Option<Format>, options: &[(String, String)]) -> Result<()> {
+    let mut options = options.to_vec();
+    for (name, value) in
+        options.extract_if(.., |(name, _)| [FOLDERS, MEMBERS].iter().any(|own| same_name(own, name)))
+    {
+        if same_name(&name, FOLDERS) {
+            flag(FOLDERS, &value)?;
+        }
+    }
+    let known =
+        |format: &Format| options.iter().filter(|(name, _)| ReadOptions::knows(*format, name)).count();
+    let likeliest = Format::ALL.into_iter().rev().max_by_key(known);
+    format.or(likeliest).map_or(Ok(()), |format| ReadOptions::parse(format, &options).map(drop))
+}
+
 /// A file, or a member of a zip archive.
 #[derive(Debug)]
 pub(super) struct Part {
@@ -126,11 +142,17 @@ pub(super) struct Manner<'a> {
 impl Session {
     /// Looks at the files, and works out their format and columns.
     pub fn open_files<'a>(&'a mut self, request: FileRequest<'a>) -> crate::syntax::Running<'a, FileReader> {
+        self.open_files_named(request, &[])
+    }
+
+    /// The same for uploads, which have the `names` that their sender gave them.
+    pub fn open_files_named<'a>(
+        &'a mut self,
+        request: FileRequest<'a>,
+        names: &'a [String],
+    ) -> crate::syntax::Running<'a, FileReader> {
         Box::pin(
-            self.open_files_as(
-                request,
-                Manner { sampling: Sampling::Sample, title: "the files", names: &[] },
-            ),
+            self.open_files_as(request, Manner { sampling: Sampling::Sample, title: "the files", names }),
         )
     }
 

@@ -82,6 +82,8 @@ pub(super) async fn replay(table: Table, steps: &[Step], written: &NewFiles) -> 
 #[derive(Default)]
 struct Attempt {
     edits: Vec<Edit>,
+    /// Beside those that were staged.
+    moves: Vec<vatn_catalog::Move>,
     garbage: Vec<(ObjectId, Option<Vec<String>>)>,
     /// The manifests and metadata files that only this attempt refers to.
     files: NewFiles,
@@ -189,7 +191,7 @@ impl Transaction {
                     garbage_due_ms: grace_ms.map_or(0, |grace| lake.ambient().now_ms().saturating_add(grace)),
                     pin: pin.as_ref().map(|pin| pin.id),
                     lease: self.lease.clone(),
-                    moves: self.riders.moves.values().cloned().collect(),
+                    moves: self.riders.moves.values().chain(&attempt.moves).cloned().collect(),
                     tallies: self.riders.tallies.clone(),
                 };
                 match send(catalog, &commit, lake.faults()).await {
@@ -254,7 +256,10 @@ impl Transaction {
             }
         }
         if let Some(start) = start.filter(|_| !pending.dropped) {
+            let last_break = Break::mark_of(&object).to_owned();
             let expired = self.store_metadata(&mut object, start, pending, &attempt.files).await?;
+            let broken = Break::last_of(&object).filter(|_| Break::mark_of(&object) != last_break);
+            attempt.moves.extend(self.follow_rows(object.id, broken).await?);
             if !expired.is_empty() {
                 garbage
                     .get_or_insert(Some(Vec::new()))

@@ -47,6 +47,8 @@ pub(super) struct Riders {
     pub(super) moves: BTreeMap<(ObjectId, String), Move>,
     pub(super) tallies: Vec<Tally>,
     relied_on: BTreeMap<ObjectId, Object>,
+    /// The tables that forget the files that they were loaded from.
+    pub(super) emptied: std::collections::BTreeSet<ObjectId>,
 }
 
 impl Transaction {

@@ -251,6 +251,7 @@ impl Statement for Truncate {
             let mut change = Change::new(&open.table, &open.branch, Operation::Delete);
             change.removed = Removal::Everything;
             session.transaction.change(&open, change);
+            session.forget_loads(&open).await?;
             Ok(Outcome::done(format!("Truncated {}", open.name)))
         })
     }

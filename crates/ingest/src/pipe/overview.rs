@@ -34,6 +34,11 @@ pub struct Overview {
 impl Overview {
     pub const STATES: [&str; 4] = ["running", "retrying", "idle", "paused"];
 
+    /// The table that it fills or publishes.
+    pub fn table(&self) -> Option<&[String]> {
+        Some(&self.pipe.as_ref()?.destination.table)
+    }
+
     /// Where its rows come from, and where they go.
     fn ends(&self) -> Option<[String; 2]> {
         let pipe = self.pipe.as_ref()?;

@@ -194,6 +194,11 @@ impl Feed {
         crate::rejects::decoding_for(&self.pipe.destination)
     }
 
+    /// How many bytes of input fill a commit.
+    pub fn batch_size(&self) -> usize {
+        self.pipe.batch_bytes
+    }
+
     /// The zone of times that name none.
     pub fn zone(&self) -> &str {
         self.session.zone()

@@ -5,7 +5,7 @@ use axum::http::Uri;
 use vatn_base::{Error, Result};
 use vatn_engine::{LoadMode, LoadRequest};
 
-const NAMES: [&str; 7] = ["table", "mode", "format", "key", "partition_by", "option", "name"];
+const NAMES: [&str; 8] = ["table", "mode", "format", "key", "partition_by", "on_error", "option", "name"];
 const MOST: usize = 256;
 
 #[derive(Default)]
@@ -46,6 +46,7 @@ impl Options {
             "name" => once(&mut self.name, value)?,
             "key" => self.key.push(value),
             "partition_by" => self.partition_by.push(value),
+            "on_error" => self.reader.push((name.to_owned(), value)),
             "option" => {
                 let (name, value) = (value.split_once('='))
                     .ok_or_else(|| Error::invalid("an option is NAME=VALUE, such as header=false"))?;
