@@ -5,7 +5,7 @@ use std::time::Duration;
 use mimalloc as _;
 use vatn_engine::{Activity, Counts};
 
-/// The server is idle when no statement has run for this long.
+/// The server is idle when no statement or pipe has worked for this long.
 const QUIET: Duration = Duration::from_secs(1);
 
 pub(super) async fn shrink_when_idle(activity: Activity) {
@@ -13,7 +13,7 @@ pub(super) async fn shrink_when_idle(activity: Activity) {
     loop {
         tokio::time::sleep(QUIET).await;
         let now = activity.counts();
-        if now == seen && now.running == 0 && shrunk_at != Some(now) {
+        if now == seen && now.running + now.working == 0 && shrunk_at != Some(now) {
             shrunk_at = Some(now);
             return_free_memory();
             #[cfg(target_os = "linux")]

@@ -49,6 +49,9 @@ pub struct Counts {
     pub cancelled: u64,
     /// The time that the ended ones took.
     pub seconds: f64,
+    /// Work that is no statement, such as a pipe's commits: what is under way, and all that has begun.
+    pub working: u64,
+    pub work_begun: u64,
 }
 
 #[derive(Debug, Clone, Default)]
@@ -171,6 +174,12 @@ impl Activity {
         Counts { running: state.live.len() as u64 - queued, queued, ..state.totals }
     }
 
+    pub(crate) fn begin_work(&self) -> Work {
+        let totals = &mut self.0.lock().totals;
+        (totals.working, totals.work_begun) = (totals.working + 1, totals.work_begun + 1);
+        Work(self.clone())
+    }
+
     /// Stops every statement. A commit that has begun is not cut short.
     pub fn cancel_all(&self) {
         let why = Error::cancelled().because("the server is shutting down");
@@ -238,6 +247,15 @@ impl Activity {
             state.turns.clone()
         };
         turns.acquire_owned().await.map_err(|_| Error::cancelled())
+    }
+}
+
+/// Counts as under way until it is dropped.
+pub(crate) struct Work(Activity);
+
+impl Drop for Work {
+    fn drop(&mut self) {
+        self.0.0.lock().totals.working -= 1;
     }
 }
 

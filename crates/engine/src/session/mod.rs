@@ -49,6 +49,7 @@ pub struct Session {
     operation: &'static str,
     /// The running statement's id in `system.queries`, unless it is not listed.
     query: Option<i64>,
+    work: Option<crate::activity::Work>,
     /// The running statement's ticket or an open result holds the session's turn.
     turn: Weak<tokio::sync::OwnedSemaphorePermit>,
 }
@@ -75,6 +76,7 @@ impl Session {
             client: Client::default(),
             operation: "",
             query: None,
+            work: None,
             turn: Weak::new(),
         })
     }

@@ -15,7 +15,7 @@ impl Session {
     /// conflicts. [`commit_work`](Self::commit_work) or [`undo_work`](Self::undo_work) ends it.
     pub fn start_work(&mut self) -> Result<()> {
         self.refuse_in_transaction("this work")?;
-        self.query = None;
+        (self.query, self.work) = (None, Some(self.lake.activity().begin_work()));
         self.warnings.clear();
         self.state.config_mut().set_extension(Arc::new(vatn_dialect::Parameters::default()));
         self.start_attempt().map(drop)
@@ -23,6 +23,7 @@ impl Session {
 
     pub fn commit_work<'a>(&'a mut self, operation: &'a str) -> Running<'a, ()> {
         Box::pin(async move {
+            let _work = self.work.take();
             let warnings = self.transaction.commit(operation).await?;
             self.warnings.extend(warnings);
             Ok(())
@@ -30,6 +31,7 @@ impl Session {
     }
 
     pub fn undo_work(&mut self) -> futures::future::BoxFuture<'_, ()> {
+        self.work = None;
         Box::pin(self.transaction.roll_back())
     }
 

@@ -254,6 +254,11 @@ impl Transaction {
                 object = rebased(base, object, &fresh)?;
                 start = self.revalidate(pending, base, &fresh).await?;
             }
+            // Only registering another metadata file in its place moves a table's pointer by itself.
+            let snapshot = |table: &Object| table.pointer.as_ref()?.snapshot_id;
+            if snapshot(&pending.object) != snapshot(base) {
+                object.properties.insert(BREAK.to_owned(), Break::Replaced.mark(self.lake.ambient().uuid()));
+            }
         }
         if let Some(start) = start.filter(|_| !pending.dropped) {
             let last_break = Break::mark_of(&object).to_owned();

@@ -41,6 +41,8 @@ pub struct Landing {
     shared: Arc<Mutex<Shared>>,
     /// The positions as it last found or left them. One that is not here is expected not to be stored.
     known: Positions,
+    /// How many times it has moved one.
+    pub(super) moves: usize,
     /// When each recent commit began, and its rows.
     recent: VecDeque<(i64, u64)>,
     rows_per_minute: Option<i64>,
@@ -93,6 +95,7 @@ impl Landing {
                 intake: Intake::new(pipe.destination.clone())?,
                 shared: feed.shared.clone(),
                 known: pipe.binding.iter().map(|binding| (BINDING.to_owned(), binding.clone())).collect(),
+                moves: 0,
                 recent: VecDeque::new(),
                 rows_per_minute: None,
                 reported: None,
@@ -253,6 +256,7 @@ impl Landing {
             }
             self.session.commit_work("PIPE").await?;
             self.has_paused = paused.is_some();
+            self.moves += advances.len();
             for Advance { key, value, expires_ms } in advances.into_values() {
                 match value.filter(|_| expires_ms.is_none()) {
                     Some(value) => self.known.insert(key, value),

@@ -201,7 +201,7 @@ impl<'a> Runner<'a> {
                 event = inbox.next() => Some(event),
                 () = tokio::time::sleep(REPORT_EVERY), if has_heard => None,
             };
-            let mut interruption = None;
+            let (mut interruption, moves) = (None, landing.moves);
             match event {
                 Some(Event::Failed(error)) => return Err(error),
                 Some(Event::Parcel(parcel)) => {
@@ -211,8 +211,11 @@ impl<'a> Runner<'a> {
                 Some(Event::CaughtUp) if self.is_once => interruption = Some(Interruption::Done),
                 Some(Event::CaughtUp) | None => {}
             }
-            (self.failures, self.races, has_heard) = (0, 0, true);
-            landing.report().await;
+            // A source that fails each time before it gets anywhere has not recovered.
+            if landing.moves > moves || !matches!(interruption, Some(Interruption::Failed(_))) {
+                (self.failures, self.races, has_heard) = (0, 0, true);
+                landing.report().await;
+            }
             for warning in landing.take_warnings() {
                 tracing::warn!(pipe = landing.pipe.object.name, warning);
                 if self.warnings.len() < super::source::WARNINGS {

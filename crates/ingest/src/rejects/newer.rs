@@ -73,16 +73,26 @@ fn numbered(keys: &RecordBatch) -> Result<RecordBatch> {
     RecordBatch::try_new(Arc::new(Schema::new(fields)), columns).map_err(|e| Error::internal(e.to_string()))
 }
 
-/// The numbers of the keys that must not be replayed, with why. Each key has the occasion of its reject.
+#[derive(Default)]
+pub(super) struct Verdict {
+    /// The numbers of the keys that must not be replayed, with why.
+    pub(super) held: BTreeMap<usize, &'static str>,
+    /// How many are not in the table, with no snapshot left to tell whether they were.
+    pub(super) unsure: u64,
+}
+
+/// Each key has the occasion of its reject.
 pub(super) fn overtaken<'a>(
     session: &'a mut Session,
     target: &'a [String],
     keys: &'a RecordBatch,
     occasions: &'a [Arc<Occasion>],
-) -> Running<'a, BTreeMap<usize, &'static str>> {
+) -> Running<'a, Verdict> {
     Box::pin(async move {
         let mut held = BTreeMap::new();
-        let Some(object) = session.find_table(target, Action::Read).await? else { return Ok(held) };
+        let Some(object) = session.find_table(target, Action::Read).await? else {
+            return Ok(Verdict::default());
+        };
         let columns = keys.schema_ref().fields().iter().map(|field| field.name().as_str()).collect();
         let look = Look {
             name: spell(target),
@@ -139,6 +149,8 @@ pub(super) fn overtaken<'a>(
                 found.filter(|key| absent.contains(key) && then(*key) == Some(SnapshotId(snapshot)));
             held.extend(deleted.map(|key| (key, DELETED)));
         }
-        Ok(held)
+        let had_rows = |key: usize| own(key).is_some_and(|occasion| occasion.after_snapshot.is_some());
+        let unsure = absent.iter().filter(|key| had_rows(**key) && then(**key).is_none()).count() as u64;
+        Ok(Verdict { held, unsure })
     })
 }

@@ -51,6 +51,8 @@ pub(super) struct Counts {
     pub(super) loaded: u64,
     pub(super) still_bad: u64,
     pub(super) overtaken: u64,
+    /// Loaded, though their keys may have been deleted since.
+    pub(super) unsure: u64,
 }
 
 async fn select(session: &mut Session, sql: &str) -> Result<Vec<arrow::array::RecordBatch>> {
@@ -170,7 +172,8 @@ impl Job {
             rows.sort_by(|a, b| a.id.cmp(&b.id));
             let intake = Intake::new(self.destination(session, load.as_deref()).await?)?;
             let parcels = self.decode(session, &intake, &rows).await?;
-            let (kept, overtaken) = Box::pin(self.deliver(session, &intake, &rows, parcels)).await?;
+            let (kept, Counts { overtaken, unsure, .. }) =
+                Box::pin(self.deliver(session, &intake, &rows, parcels)).await?;
             let loaded = (rows.len() - kept.len()) as u64;
             let is_as_it_was = |(index, now): (&usize, &Rejected)| {
                 (&now.column, &now.reason) == (&rows[*index].reject.column, &rows[*index].reject.reason)
@@ -190,6 +193,7 @@ impl Job {
             self.counts.loaded += loaded;
             self.counts.still_bad += still_bad;
             self.counts.overtaken += overtaken;
+            self.counts.unsure += unsure;
             self.after = last;
             Ok(true)
         })
@@ -212,17 +216,17 @@ impl Job {
         }
     }
 
-    /// Stages the rows that can be loaded. Returns the others by index, and how many of them are overtaken.
+    /// Stages the rows that can be loaded. Returns the others by index, and what it has found of their keys.
     async fn deliver(
         &self,
         session: &mut Session,
         intake: &Intake,
         rows: &[Row],
         parcels: Vec<Parcel>,
-    ) -> Result<(BTreeMap<usize, Rejected>, u64)> {
+    ) -> Result<(BTreeMap<usize, Rejected>, Counts)> {
         let cut = rows.iter().enumerate().filter(|(_, row)| row.reject.truncated);
         let mut kept: BTreeMap<_, _> = cut.map(|(index, row)| (index, row.reject.clone())).collect();
-        let mut overtaken = 0;
+        let mut counts = Counts::default();
         if !self.force && parcels.iter().any(|parcel| parcel.truncates) {
             return Err(Error::invalid("one of them would empty the table")
                 .with_hint("delete that reject, or add FORCE"));
@@ -240,10 +244,12 @@ impl Job {
             let Some((keys, from)) = keys else { continue };
             let indexes = from.iter().map(|row| index_of(&origin(*row), rows)).collect::<Result<Vec<_>>>()?;
             let occasions: Vec<_> = indexes.iter().map(|index| rows[*index].occasion.clone()).collect();
-            for (key, why) in newer::overtaken(session, &self.target, &keys, &occasions).await? {
+            let verdict = newer::overtaken(session, &self.target, &keys, &occasions).await?;
+            counts.unsure += verdict.unsure;
+            for (key, why) in verdict.held {
                 let hint = Some("REPLAY REJECTS … FORCE loads it all the same".to_owned());
                 let reject = Rejected { column: None, reason: why.to_owned(), hint, ..Rejected::default() };
-                overtaken += u64::from(kept.insert(indexes[key], reject).is_none());
+                counts.overtaken += u64::from(kept.insert(indexes[key], reject).is_none());
             }
         }
         let (mut delivery, mut refused) = (intake.begin(), Vec::new());
@@ -263,7 +269,7 @@ impl Job {
         for (_, reject) in refused {
             kept.insert(index_of(&reject, rows)?, reject);
         }
-        Ok((kept, overtaken))
+        Ok((kept, counts))
     }
 
     /// Records a page's rows as the pipe's.

@@ -54,7 +54,7 @@ impl Statement for Replay {
             if let Some(held) = held {
                 held.release().await;
             }
-            let (Counts { loaded, still_bad, overtaken }, table) = (job.counts, spell(&job.table));
+            let (Counts { loaded, still_bad, overtaken, unsure }, table) = (job.counts, spell(&job.table));
             ran.map_err(|e| {
                 e.context(format!("cannot replay the rejects in {table}, after loading {loaded} of them"))
             })?;
@@ -67,6 +67,12 @@ impl Statement for Replay {
                     "{table} keeps {} that might undo a newer change of the same key; delete those that would, \
                      and add FORCE to load the others",
                     counted(overtaken, "reject")
+                ));
+            }
+            if unsure > 0 {
+                session.warn(format!(
+                    "the table lacked {}; the snapshots that would tell whether they had been deleted have expired",
+                    counted(unsure, "replayed key")
                 ));
             }
             let message = format!("Replayed {} into {}", counted(loaded, "reject"), spell(&job.target));
