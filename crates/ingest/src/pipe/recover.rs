@@ -36,6 +36,10 @@ async fn positions_at(catalog: &Catalog, at: CommitNumber, pipe: &Pipe) -> Resul
     Ok(positions.into_iter().map(|position| (position.key.clone(), position)).collect())
 }
 
+fn sources_own(stored: Stored) -> Positions {
+    stored.into_values().filter(|one| !is_frames(&one.key)).map(|one| (one.key, one.value)).collect()
+}
+
 impl Recovery {
     /// Binds the pipe to the table that now has its table's name, and stages its new positions.
     pub(super) fn stage<'a>(
@@ -54,6 +58,7 @@ impl Recovery {
                 Self::Rewind => (Some(rewind(session, catalog, &pipe).await?), "Rewound"),
                 Self::Reset(to) => {
                     let (_, mut feed) = Landing::prepare(&lake, pipe.clone()).await?;
+                    feed.positions = sources_own(positions_at(catalog, CommitNumber::LATEST, &pipe).await?);
                     (Some(pipe.connector.start(&mut feed, to.as_deref()).await?), "Reset")
                 }
                 Self::Resync => (Some(resync(session, &pipe, table.as_ref()).await?), "Resynced"),
@@ -123,7 +128,7 @@ async fn rewind(session: &mut Session, catalog: &Catalog, pipe: &Pipe) -> Result
     }
     let has_replayed = catalog.position(pipe.object.id, REPLAYED).await?.is_some_and(|last| last.since > at);
     rewind_rejects(session, catalog, pipe, at, has_replayed).await?;
-    Ok(then.into_values().filter(|then| !is_frames(&then.key)).map(|then| (then.key, then.value)).collect())
+    Ok(sources_own(then))
 }
 
 /// The pipe's rejects table, if there is one, and the condition on its own rows.

@@ -243,7 +243,9 @@ impl<'a> Runner<'a> {
         let (mut next, mut is_whole) = (Some(first), true);
         let interruption = loop {
             if let Some(parcel) = next.take() {
-                is_whole = !parcel.continues;
+                // Rows that landed ahead of their positions would be read again.
+                let has_input = parcel.truncates || parcel.rows.is_some() || !parcel.rejects.is_empty();
+                is_whole = !parcel.continues && (!parcel.positions.is_empty() || is_whole && !has_input);
                 landing.put(&mut batch, parcel).await?;
             }
             if is_whole && (batch.is_full(&pipe) || Instant::now() >= *due) {

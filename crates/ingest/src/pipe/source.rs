@@ -139,7 +139,8 @@ pub struct Parcel {
     pub positions: Vec<Advance>,
     /// The size of its input, which counts towards `batch_size`.
     pub bytes: usize,
-    /// Whether the next parcel must be in the same commit, as the parts of one file are.
+    /// Whether the next parcel must be in the same commit, as the parts of one file are. Rows and rejects
+    /// also wait for the next parcel that has positions.
     pub continues: bool,
 }
 
