@@ -299,10 +299,9 @@ impl Text {
     fn infer(&self, target: Option<&Schema>) -> Result<(Layout, Vec<String>)> {
         let Self { inputs, format, options, sampling, zone } = self;
         if !matches!(format, Format::Xml | Format::Excel) {
-            return Ok((
-                Layout::infer(inputs.clone(), *format, options, *sampling, zone, target)?,
-                Vec::new(),
-            ));
+            let layout = Layout::infer(inputs.clone(), *format, options, *sampling, zone, target)?;
+            let warnings = layout.warnings();
+            return Ok((layout, warnings));
         }
         let json = Transcript::of(inputs.clone(), *format, options, zone, target)?;
         let layout =

@@ -5,6 +5,7 @@ mod dialect;
 mod frame;
 mod sniff;
 mod split;
+mod tidy;
 
 pub(crate) use decode::{decode, observe};
 pub(crate) use dialect::Dialect;
@@ -42,6 +43,8 @@ pub(crate) struct Sheet {
     pub spare_from: usize,
     /// A row of nothing but separators is a gap in a spreadsheet, not a row of nulls.
     skips_blank_rows: bool,
+    /// What was read one way though the user may have meant another.
+    pub doubts: Vec<String>,
 }
 
 impl Sheet {
@@ -72,6 +75,7 @@ impl Sheet {
             names: distinct_names(names.unwrap_or_else(|| vec![String::new(); width])),
             spare_from: width,
             skips_blank_rows: options.skip_blank_rows == Some(true),
+            doubts: Vec::new(),
         }
     }
 

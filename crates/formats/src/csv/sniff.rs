@@ -75,19 +75,19 @@ fn declared_delimiter(text: &str, start: usize) -> (usize, Option<u8>) {
     }
 }
 
-struct Field {
-    text: String,
-    quoted: bool,
+pub(super) struct Field {
+    pub text: String,
+    pub quoted: bool,
 }
 
-struct Record {
-    fields: Vec<Field>,
-    start: usize,
-    end: usize,
+pub(super) struct Record {
+    pub fields: Vec<Field>,
+    pub start: usize,
+    pub end: usize,
 }
 
 impl Record {
-    fn filled(&self) -> usize {
+    pub fn filled(&self) -> usize {
         self.fields.iter().filter(|field| !field.is_blank()).count()
     }
 
@@ -95,7 +95,7 @@ impl Record {
         matches!(&self.fields[..], [only] if only.is_blank() && !only.quoted)
     }
 
-    fn is_comment(&self) -> bool {
+    pub fn is_comment(&self) -> bool {
         self.fields.first().is_some_and(|field| !field.quoted && field.text.starts_with('#'))
     }
 
@@ -106,27 +106,27 @@ impl Record {
 }
 
 impl Field {
-    fn is_blank(&self) -> bool {
+    pub fn is_blank(&self) -> bool {
         self.text.trim().is_empty()
     }
 }
 
 /// The first records as one dialect splits them.
-struct Trial {
-    dialect: Dialect,
-    records: Vec<Record>,
+pub(super) struct Trial {
+    pub dialect: Dialect,
+    pub records: Vec<Record>,
     /// Splitting stopped at a misplaced quote.
-    broken: bool,
+    pub broken: bool,
     /// How many records come before the table.
-    titles: usize,
+    pub titles: usize,
 }
 
 impl Trial {
-    fn table(&self) -> impl Iterator<Item = &Record> + Clone {
+    pub fn table(&self) -> impl Iterator<Item = &Record> + Clone {
         self.records[self.titles..].iter().filter(|record| !record.is_empty_line())
     }
 
-    fn width(&self) -> usize {
+    pub fn width(&self) -> usize {
         self.table().next().map_or(0, |record| record.fields.len())
     }
 
@@ -151,12 +151,12 @@ fn usual_width<'a>(records: impl Iterator<Item = &'a Record>) -> usize {
     widths.iter().rev().max_by_key(votes).copied().unwrap_or(0)
 }
 
-struct Sample<'a> {
-    text: &'a str,
-    start: usize,
+pub(super) struct Sample<'a> {
+    pub text: &'a str,
+    pub start: usize,
     /// The text runs to the end of the file.
-    complete: bool,
-    rules: &'a Rules,
+    pub complete: bool,
+    pub rules: &'a Rules,
 }
 
 impl Sample<'_> {
@@ -185,7 +185,7 @@ impl Sample<'_> {
         let mut best = self.split(Dialect::told(options, delimiter));
         if options.trim.is_none() && delimiter != b' ' && self.text.as_bytes().contains(&b' ') {
             let trimmed = self.split(Dialect { trim: true, ..best.dialect });
-            if self.is_padded(&trimmed) {
+            if self.is_padded(&trimmed) || (self.has_stray_spaces(&best) && trimmed.broken <= best.broken) {
                 best = trimmed;
             }
         }
@@ -219,18 +219,6 @@ impl Sample<'_> {
             }
         }
         best
-    }
-
-    /// Whether a space follows every delimiter of the table's first records, as in `a, b, c`.
-    fn is_padded(&self, trial: &Trial) -> bool {
-        let delimiter = char::from(trial.dialect.delimiter);
-        let gap = format!("{delimiter} ");
-        trial.width() > 1
-            && trial.table().take(8).all(|record| {
-                let gaps = self.text[record.start..record.end].matches(&gap).count();
-                gaps + 1 >= record.filled()
-            })
-            && trial.table().take(1).all(|record| self.text[record.start..record.end].contains(&gap))
     }
 
     fn split(&self, dialect: Dialect) -> Trial {
@@ -299,16 +287,16 @@ impl Sample<'_> {
         (1..=run).rev().find(starts_table).unwrap_or(blank)
     }
 
-    fn is_all_names(&self, record: &Record) -> bool {
+    pub fn is_all_names(&self, record: &Record) -> bool {
         record.filled() > 1
             && record.fields[..record.used()].iter().all(|field| self.evidence([field]).is_text())
     }
 
-    fn evidence<'f>(&self, fields: impl IntoIterator<Item = &'f Field>) -> Evidence {
+    pub fn evidence<'f>(&self, fields: impl IntoIterator<Item = &'f Field>) -> Evidence {
         Evidence::of_fields(fields.into_iter().map(|field| field.text.as_str()), self.rules)
     }
 
-    fn column(&self, records: &[Record], width: usize, index: usize) -> Evidence {
+    pub fn column(&self, records: &[Record], width: usize, index: usize) -> Evidence {
         self.evidence(fields_at(records, width, index))
     }
 
@@ -361,6 +349,7 @@ impl Sample<'_> {
             names: Vec::new(),
             spare_from: 0,
             skips_blank_rows: false,
+            doubts: Vec::new(),
         };
         let Some(first) = trial.table().next() else { return sheet };
         let below = &trial.records[trial.titles + 1..];
@@ -401,7 +390,7 @@ impl Sample<'_> {
             sheet.spare_from = given.len();
         }
         sheet.names = distinct_names(names);
-        sheet.skips_blank_rows = options.skip_blank_rows.unwrap_or(from_spreadsheet && width > 1);
+        self.tidy(trial, &mut sheet, from_spreadsheet);
         sheet
     }
 }

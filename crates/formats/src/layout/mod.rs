@@ -138,6 +138,18 @@ impl Layout {
         self.schema.clone()
     }
 
+    /// What may not be read as the user meant it. Files that are read together are mostly alike, so the first
+    /// with any such doubt speaks for all.
+    pub fn warnings(&self) -> Vec<String> {
+        let of_file = |file: &File| match &file.syntax {
+            Syntax::Csv(sheet) => {
+                sheet.doubts.iter().map(|doubt| format!("{}: {doubt}", file.name())).collect()
+            }
+            _ => Vec::new(),
+        };
+        self.files.iter().map(of_file).find(|warnings| !warnings.is_empty()).unwrap_or_default()
+    }
+
     /// Cuts chunks of about this size, in place of 2 MiB.
     #[must_use]
     pub fn with_chunk_bytes(self, bytes: usize) -> Self {

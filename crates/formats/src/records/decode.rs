@@ -44,9 +44,8 @@ impl RecordDecoder {
             Some(range) if all_valid || str::from_utf8(&bytes[range.clone()]).is_ok() => Ok(range.clone()),
             Some(_) => Err(undecodable(self.encoding.unwrap_or(UTF_8), 0)),
         });
-        let (root, now) =
-            (if self.unwrapped { &[][..] } else { &options.root[..] }, self.written.unwrap_or(now_micros));
-        let mut rows = Rows::parse(&syntax, &text, checked, root, Some(now));
+        let now = self.written.unwrap_or(now_micros);
+        let mut rows = Rows::parse(&syntax, &text, checked, &options.root, Some(now));
 
         let nullable = |field: &FieldRef| field.as_ref().clone().with_nullable(true);
         let target: Option<Fields> = target.map(|schema| schema.fields().iter().map(nullable).collect());

@@ -15,7 +15,6 @@ pub(crate) use dialect::Dialect;
 pub(crate) use rows::{Rows, assemble};
 
 use crate::csv::Sheet;
-use crate::json::Unwrapper;
 use crate::source::{Frames, Syntax, TextStream, legible};
 use crate::value::Rules;
 use crate::{Compression, Folders, Format, Input, Policy, ReadOptions};
@@ -35,8 +34,6 @@ pub struct RecordDecoder {
     encoding: Option<&'static Encoding>,
     /// The records were cut from a file in this encoding, and those that are valid UTF-8 are that.
     file_encoding: Option<String>,
-    /// The records have been, or are by `split`, taken out from under `root`.
-    unwrapped: bool,
     /// Stands in for the time of decoding.
     written: Option<i64>,
     /// Those of the file that the records were rejected from.
@@ -69,7 +66,6 @@ impl RecordDecoder {
             encoding: options.encoding.filter(|&encoding| encoding != UTF_8),
             rules: Arc::new(Rules::new(&options, time_zone)?),
             file_encoding: None,
-            unwrapped: false,
             written: None,
             folders: None,
         })
@@ -93,8 +89,8 @@ impl RecordDecoder {
             sheet.spare_from = spare_from.min(sheet.names.len());
             decoder.syntax = Some(Syntax::Csv(sheet.into()));
         }
-        let Dialect { file_encoding, unwrapped, written, folders, .. } = dialect;
-        Ok(Self { file_encoding, unwrapped, written, folders, ..decoder })
+        let Dialect { file_encoding, written, folders, .. } = dialect;
+        Ok(Self { file_encoding, written, folders, ..decoder })
     }
 
     /// A decoder for the text that starts with `head`, and where in it the records begin: after any byte-order
@@ -111,7 +107,7 @@ impl RecordDecoder {
         // The first lines of a text that is still growing say too little of its encoding.
         options.encoding = options.encoding.or((!complete).then_some(UTF_8));
         options.compression = Some(Compression::None);
-        let root = std::mem::take(&mut options.root);
+        options.root.clear();
         let (mut stream, mut text) = TextStream::sniff(&Input::from_bytes(UNNAMED, head), &options)?;
         let encoding = stream.storage.encoding;
         if !encoding.is_ascii_compatible() {
@@ -136,16 +132,8 @@ impl RecordDecoder {
             }
             Some(_) => head.len(),
         };
-        let is_array = matches!(syntax, Syntax::Json) && head[start..].trim_ascii().starts_with(b"[");
-        if complete && is_array && !head.trim_ascii_end().ends_with(b"]") {
-            return Err(Error::data(format!("the JSON of {UNNAMED} breaks off before its array is closed")));
-        }
-        let unwrapped = complete && !root.is_empty();
-        if unwrapped {
-            Unwrapper::new(UNNAMED, &root).blank(&mut head[start..].to_vec(), true)?;
-        }
         let encoding = Some(encoding).filter(|&encoding| encoding != UTF_8);
-        Ok(Some((Self { syntax: Some(syntax), encoding, unwrapped, ..self.clone() }, start)))
+        Ok(Some((Self { syntax: Some(syntax), encoding, ..self.clone() }, start)))
     }
 
     /// The dialect of a reject that the caller makes of one of this decoder's records.
@@ -166,15 +154,11 @@ impl RecordDecoder {
             Some(start) => (start, false),
             None => (bytes, complete),
         };
-        let mut blanked = Vec::new();
-        if self.unwrapped {
-            blanked.extend_from_slice(bytes);
-            // `with_header` has reported any fault, and what is not blanked becomes rejects.
-            Unwrapper::new(UNNAMED, &self.rules.options.root).blank(&mut blanked, complete).ok();
-        }
-        let text = legible(if self.unwrapped { &blanked } else { bytes });
+        let text = legible(bytes);
         let syntax = self.syntax_of(text.lines(), None);
-        let mut frames = Frames::new(&syntax, &text, complete, false, self.max_record_size());
+        // The last call may have stopped between two elements of a JSON array.
+        let in_array = text.trim_start().starts_with([',', ']']);
+        let mut frames = Frames::new(&syntax, &text, complete, in_array, self.max_record_size());
         Split { records: frames.by_ref().collect(), end: frames.position }
     }
 
@@ -199,7 +183,7 @@ impl RecordDecoder {
         }
         dialect.folders.clone_from(&self.folders);
         dialect.file_encoding.clone_from(&self.file_encoding);
-        (dialect.unwrapped, dialect.written) = (self.unwrapped, self.written);
+        dialect.written = self.written;
         dialect
     }
 }

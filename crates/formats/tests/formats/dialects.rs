@@ -94,6 +94,32 @@ fn text_keeps_its_spaces_unless_asked() {
 }
 
 #[test]
+fn stray_spaces_and_bare_rows_go_where_the_file_shows_them_to_be_litter() {
+    for text in [
+        "id ,city \n1,Oslo \n2, Rome\n",
+        "id,city\n1 ,Oslo \n2,Rome\n",
+        "id,city\n1, \"Oslo\"\n2,Rome \n",
+        "id,city\n1,Oslo\n2,Rome\n,\n,\n",
+        "Cities,\n,\nid,city\n1,Oslo\n,\n2,Rome\n",
+    ] {
+        assert_eq!(csv(text).table(), ["id bigint, city text", "1|Oslo", "2|Rome"], "{text}");
+    }
+    let doubtful = csv("id,city\n1,Oslo \n,\n");
+    assert_eq!(doubtful.rows(), ["1|Oslo ", "∅|∅"]);
+    let warnings = doubtful.layout().unwrap().warnings().join("\n");
+    assert!(warnings.contains("skip_blank_rows => true") && warnings.contains("column city"), "{warnings}");
+    assert!(
+        doubtful
+            .option("trim", "false")
+            .option("skip_blank_rows", "false")
+            .layout()
+            .unwrap()
+            .warnings()
+            .is_empty()
+    );
+}
+
+#[test]
 fn a_first_row_of_values_is_not_a_header() {
     assert_eq!(csv("1|a|\n2|b|\n").table(), ["column1 bigint, column2 text", "1|a", "2|b"]);
     assert_eq!(csv("1,5;2,5\n3,5;4,25\n").table(), ["column1 double, column2 double", "1.5|2.5", "3.5|4.25"]);

@@ -160,8 +160,6 @@ fn a_body_is_sniffed_as_a_file_is() {
     );
     let wrapped = decoder(Format::Json, &[("root", "rows")]);
     assert_eq!(show(&decode(&wrapped, &[r#"{"rows":{"n":1}}"#], None).batch), ["n bigint", "1"]);
-    assert_eq!(body(wrapped, br#"{"n":0,"rows":[{"n":1},{"n":2}]}"#), ["n bigint", "1", "2"]);
-    assert!(decoder(Format::Json, &[]).with_header(br#"[{"n":1}"#, true, None).is_err());
     assert!(decoder(Format::Csv, &[]).with_header(b"a,b\n1,", false, None).unwrap().is_none());
 }
 
