@@ -16,6 +16,7 @@ mod flight;
 mod formats;
 mod grouping;
 mod http;
+mod intake;
 mod joins;
 mod load;
 mod loading;
