@@ -145,3 +145,21 @@ def test_spark_finds_each_row_under_its_first_id_after_vatn_changed_it(new_lake,
         assert ids == {key: known[key] for key in ids}, step
         assert None not in known.values()
         assert len(set(known.values())) == len(known), step
+
+
+@pytest.mark.parametrize("version", [2, pytest.param(3, marks=pytest.mark.full)])
+@pytest.mark.parametrize("reader", ["pyiceberg", "duckdb", "spark"])
+def test_reader_follows_upserts_whose_deletes_span_files(request, new_lake, tmp_path, reader, version):
+    vatn, latest = Vatn(new_lake("folder")), {}
+    options = f"'key' = 'id', 'partition_by' = 'city', 'table.format-version' = '{version}'"
+    statements = []
+    for n, ids in enumerate([range(6), range(6, 12), range(2, 10, 3), range(1, 12, 2)]):
+        rows = {id: {"id": id, "city": ["Oslo", "a/b"][(id + n // 2) % 2], "n": n} for id in ids}
+        latest |= rows
+        path = tmp_path / f"{n}.csv"
+        path.write_text("id,city,n\n" + "".join("{id},{city},{n}\n".format(**row) for row in rows.values()))
+        statements.append(
+            f"COPY INTO db.t FROM '{path}' WITH ({options}, 'columns' = 'id INT, city STRING, n INT')"
+        )
+    table = replace(vatn.after("db.t", BEFORE, *statements), name=None)
+    assert_reads(request.getfixturevalue(reader), table, list(latest.values()), FILTERS)

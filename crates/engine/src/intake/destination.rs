@@ -72,14 +72,8 @@ impl Destination {
             "partition_by" => self.partition_by = parse_text(value, |syntax| syntax.list(Syntax::transform))?,
             "columns" => {
                 let column = |syntax: &mut Syntax| Ok(Field::optional(syntax.word()?, syntax.data_type()?));
-                match parse_text(value, |syntax| syntax.list(column)) {
-                    Ok(columns) => self.columns = columns,
-                    // Names alone are those of a CSV record's fields, which is the decoder's option.
-                    Err(_) if parse_text(value, |syntax| syntax.list(Syntax::word)).is_ok() => {
-                        return Ok(false);
-                    }
-                    Err(error) => return Err(error),
-                }
+                self.columns = parse_text(value, |syntax| syntax.list(column))
+                    .map_err(|e| e.with_hint("give names and types, as in 'id BIGINT, note STRING'"))?;
             }
             "index_memory" => {
                 let bytes = crate::parse_size(value).filter(|_| !value.trim_start().starts_with('-'));

@@ -56,7 +56,9 @@ impl Statement for Deliver<'_> {
                 }
             }
             let delivered = delivery.finish(session).await?;
-            let refused = refused.into_iter().map(|one| format!("{} {}: {}", one.row, one.column.unwrap_or("-".into()), one.reason));
+            let refused = refused
+                .into_iter()
+                .map(|one| format!("{} {}: {}", one.row, one.column.unwrap_or("-".into()), one.reason));
             let runs = self.report.lock().runs + 1;
             *self.report.lock() = Report { refused: refused.collect(), delivered, runs };
             let meanwhile = self.meanwhile.lock().take();

@@ -36,7 +36,11 @@ struct Shape {
 
 impl Shape {
     fn of(seed: u64) -> Self {
-        Self { version: 2 + seed % 2, is_partitioned: seed / 2 % 2 == 1, has_sequence: seed.is_multiple_of(3) }
+        Self {
+            version: 2 + seed % 2,
+            is_partitioned: seed / 2 % 2 == 1,
+            has_sequence: seed.is_multiple_of(3),
+        }
     }
 
     fn create(self) -> String {
@@ -67,7 +71,8 @@ type Event = (i32, Row, bool);
 
 fn events(dice: &Dice, step: usize) -> Vec<Event> {
     let event = |_| {
-        let row = Row { part: dice.below(2) as i32, v: dice.below(10) as i32, seq: (step + dice.below(6)) as i32 };
+        let row =
+            Row { part: dice.below(2) as i32, v: dice.below(10) as i32, seq: (step + dice.below(6)) as i32 };
         (dice.below(KEYS) as i32, row, dice.below(5) == 0)
     };
     (0..1 + dice.below(12)).map(event).collect()
@@ -84,9 +89,14 @@ fn apply(model: &mut Model, shape: Shape, events: &[Event]) {
 
 fn steps(dice: &Dice, events: &[Event]) -> Vec<Step> {
     let arrival = |events: &[Event]| {
-        let column = |value: fn(&Event) -> i32| Arc::new(events.iter().map(value).collect::<Int32Array>()) as ArrayRef;
-        let columns =
-            [("id", column(|e| e.0)), ("part", column(|e| e.1.part)), ("v", column(|e| e.1.v)), ("seq", column(|e| e.1.seq))];
+        let column =
+            |value: fn(&Event) -> i32| Arc::new(events.iter().map(value).collect::<Int32Array>()) as ArrayRef;
+        let columns = [
+            ("id", column(|e| e.0)),
+            ("part", column(|e| e.1.part)),
+            ("v", column(|e| e.1.v)),
+            ("seq", column(|e| e.1.seq)),
+        ];
         let deletes = Some(events.iter().map(|event| event.2).collect());
         Step::Put(Arrival { deletes, ..RecordBatch::try_from_iter(columns).unwrap().into() })
     };
@@ -115,7 +125,8 @@ fn other_work(dice: &Dice, lake: &Lake, shape: Shape, model: &mut Model) -> (Str
             )
         }
         3 | 4 => {
-            let (column, values) = if dice.below(3) == 0 { ("v", vec![v]) } else { ("id", (id..id + 5).collect()) };
+            let (column, values) =
+                if dice.below(3) == 0 { ("v", vec![v]) } else { ("id", (id..id + 5).collect()) };
             let partition = shape.is_partitioned.then(|| dice.below(2) as i32);
             for (id, rows) in model {
                 let is_equal = |row: &Row| values.contains(if column == "id" { id } else { &row.v });
@@ -124,10 +135,13 @@ fn other_work(dice: &Dice, lake: &Lake, shape: Shape, model: &mut Model) -> (Str
             let told = format!("equality delete of {column} {values:?} in {partition:?}");
             return (told, Box::pin(async move { delete_equal(&lake, column, values, partition).await }));
         }
-        5 | 6 => "CALL system.rewrite_data_files(table => 't', options => map('min-input-files', '2'))".to_owned(),
+        5 | 6 => {
+            "CALL system.rewrite_data_files(table => 't', options => map('min-input-files', '2'))".to_owned()
+        }
         7 => "CALL system.rewrite_position_delete_files('t')".to_owned(),
         8 => "CALL system.rewrite_manifests('t')".to_owned(),
-        _ => "CALL system.expire_snapshots(table => 't', older_than => TIMESTAMP '2100-01-01 00:00:00')".to_owned(),
+        _ => "CALL system.expire_snapshots(table => 't', older_than => TIMESTAMP '2100-01-01 00:00:00')"
+            .to_owned(),
     };
     (sql.clone(), Box::pin(async move { drop(rows(&mut lake.session(ADMIN).unwrap(), &sql).await) }))
 }
@@ -141,7 +155,12 @@ async fn one_pipe(seed: u64, length: usize) {
         let mut told = Vec::new();
         match dice.below(12) {
             0 => intake = start(&dice),
-            1 => past = rows(&mut session, "SELECT snapshot_id FROM t.refs").await.pop().map(|id| (id, model.clone())),
+            1 => {
+                past = rows(&mut session, "SELECT snapshot_id FROM t.refs")
+                    .await
+                    .pop()
+                    .map(|id| (id, model.clone()))
+            }
             2 | 3 => {
                 let kept = rows(&mut session, "SELECT snapshot_id FROM t.snapshots").await;
                 if let Some((id, then)) = past.take().filter(|(id, _)| kept.contains(id)) {
@@ -183,7 +202,8 @@ fn upserts_deletes_maintenance_other_writers_and_restarts_agree_with_a_map() {
         let (first, end) = range.split_once("..").expect("VATN_TEST_SEEDS is FIRST..END");
         first.parse().unwrap()..end.parse().unwrap()
     });
-    let (length, seeds) = (if given.is_some() { 60 } else { 14 }, given.unwrap_or(0..4).collect::<Vec<u64>>());
+    let (length, seeds) =
+        (if given.is_some() { 60 } else { 14 }, given.unwrap_or(0..4).collect::<Vec<u64>>());
     block_on(|| async {
         for seeds in seeds.chunks(4) {
             let runs: Vec<_> = seeds.iter().map(|seed| tokio::spawn(one_pipe(*seed, length))).collect();

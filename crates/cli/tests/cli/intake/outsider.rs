@@ -28,9 +28,12 @@ pub async fn delete_equal(lake: &Lake, column: &str, values: Vec<i32>, partition
         columns.push(Arc::new(Int32Array::from(vec![partition; count])));
     }
     let schema = Schema { fields, ..Schema::default() };
-    let writer = Arc::new(TableWriter::new(&table, schema, &Default::default(), NewFiles::default()).unwrap());
+    let writer =
+        Arc::new(TableWriter::new(&table, schema, &Default::default(), NewFiles::default()).unwrap());
     let mut rows = writer.rows();
-    rows.write(&RecordBatch::try_from_iter(columns.into_iter().map(|own| ("c", own))).unwrap()).await.unwrap();
+    rows.write(&RecordBatch::try_from_iter(columns.into_iter().map(|own| ("c", own))).unwrap())
+        .await
+        .unwrap();
     let mut change = Change::new(&table, MAIN, Operation::Delete);
     change.added = [rows.finish().await.unwrap(), writer.drain().await.unwrap()].concat();
     for file in &mut change.added {

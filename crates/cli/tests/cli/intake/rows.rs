@@ -7,7 +7,8 @@ const COLUMNS: &str = "SELECT column_name, data_type FROM information_schema.col
 #[test]
 fn the_first_rows_that_have_its_key_make_the_table() {
     with_lake(async |it| {
-        let intake = intake(&[("key", "id"), ("partition_by", "bucket(2, id)"), ("table.format-version", "3")]);
+        let intake =
+            intake(&[("key", "id"), ("partition_by", "bucket(2, id)"), ("table.format-version", "3")]);
         let refused = it.put(&intake, &["SELECT 1 AS junk", "SELECT 'd' AS op, 1 AS id"]).await;
         assert_eq!(refused, ["0 -: the row has no value for id, which the new table's key needs"]);
         assert_eq!(it.sql("SHOW TABLES").await, [""; 0]);
@@ -35,7 +36,12 @@ fn columns_are_added_and_widened_at_any_depth_in_the_commit_of_their_rows() {
         assert_eq!(it.sql("SELECT count(*) FROM t.snapshots").await, ["1"]);
         assert_eq!(
             it.sql(COLUMNS).await,
-            ["flag BOOLEAN", "n BIGINT", "s STRUCT<a: DOUBLE, b: STRING>", "xs ARRAY<STRUCT<d: DECIMAL(6,1), e: INT>>"]
+            [
+                "flag BOOLEAN",
+                "n BIGINT",
+                "s STRUCT<a: DOUBLE, b: STRING>",
+                "xs ARRAY<STRUCT<d: DECIMAL(6,1), e: INT>>"
+            ]
         );
         assert_eq!(
             it.sql("SELECT n, s.a, s.b, xs[0].d, flag FROM t").await,
@@ -86,10 +92,14 @@ fn appended_rows_keep_a_sorted_tables_order_and_outlive_other_commits() {
     with_lake(async |it| {
         it.sql("CREATE TABLE t (n INT)").await;
         it.sql("ALTER TABLE t WRITE ORDERED BY n DESC").await;
-        let steps = vec![Step::Put(it.arrival("SELECT 1 AS n").await), Step::Put(it.arrival("SELECT 2 AS n").await)];
+        let steps =
+            vec![Step::Put(it.arrival("SELECT 1 AS n").await), Step::Put(it.arrival("SELECT 2 AS n").await)];
         let other = it.later("INSERT INTO t VALUES (3)");
         let report = deliver(&mut it.session, &intake(&[]), steps, other).await.unwrap();
-        assert_eq!((report.runs, report.delivered.written, report.delivered.table.as_str()), (1, 2, "default.t"));
+        assert_eq!(
+            (report.runs, report.delivered.written, report.delivered.table.as_str()),
+            (1, 2, "default.t")
+        );
         assert_eq!(it.sql("SELECT n, _pos FROM t").await, ["1 1", "2 0", "3 0"]);
     });
 }
@@ -102,10 +112,14 @@ fn each_change_takes_its_own_privilege() {
         }
         let joins = "SELECT id, 1 AS more FROM source LEFT JOIN names USING (id)";
         let intake = intake(&[("key", "id"), ("add_columns", "true"), ("transform", joins)]);
-        let (steps, mut ana) = (vec![Step::Put(it.arrival("SELECT 1 AS id").await)], it.lake.session("ana").unwrap());
+        let (steps, mut ana) =
+            (vec![Step::Put(it.arrival("SELECT 1 AS id").await)], it.lake.session("ana").unwrap());
         for (privilege, table) in [("SELECT", "names"), ("INSERT", "t"), ("ALTER", "t"), ("DELETE", "t")] {
             let refusal = deliver(&mut ana, &intake, steps.clone(), None).await.unwrap_err();
-            assert_says(refusal, &format!("ana lacks the privilege {privilege} on the table default.{table}"));
+            assert_says(
+                refusal,
+                &format!("ana lacks the privilege {privilege} on the table default.{table}"),
+            );
             it.sql(&format!("GRANT {privilege} ON {table} TO ana")).await;
         }
         deliver(&mut ana, &intake, steps, None).await.unwrap();

@@ -44,7 +44,10 @@ fn every_row_on_which_the_query_fails_is_found() {
         let intake = intake(&[("transform", "SELECT CAST(text AS INT) AS n FROM source")]);
         let rows = "SELECT if(id % 37 = 0, 'x', CAST(id AS STRING)) AS text FROM range(100) ORDER BY id";
         let refused = it.put(&intake, &[rows, "SELECT '1000' AS text"]).await;
-        assert_eq!(refused, [0, 37, 74].map(|row| format!("{row} -: the transform failed: 'x' is not a valid INT")));
+        assert_eq!(
+            refused,
+            [0, 37, 74].map(|row| format!("{row} -: the transform failed: 'x' is not a valid INT"))
+        );
         assert_eq!(it.sql("SELECT count(*), sum(n) FROM t").await, ["98 5839"]);
     });
 }
@@ -53,8 +56,10 @@ fn every_row_on_which_the_query_fails_is_found() {
 fn a_column_that_a_batch_lacks_is_null_if_it_was_declared_or_seen_and_otherwise_no_row_is_lost() {
     with_lake(async |it| {
         let sql = "SELECT id, upper(note) AS note, s.b FROM source";
-        let (whole, sparse) =
-            ("SELECT 1 AS id, 'a' AS note, named_struct('a', 1, 'b', 2) AS s", "SELECT 2 AS id, named_struct('a', 1) AS s");
+        let (whole, sparse) = (
+            "SELECT 1 AS id, 'a' AS note, named_struct('a', 1, 'b', 2) AS s",
+            "SELECT 2 AS id, named_struct('a', 1) AS s",
+        );
         let guessing = intake(&[("transform", sql)]);
         assert_says(&it.put(&guessing, &[sparse]).await[0], "column note does not exist: the option columns");
         assert_eq!(it.put(&guessing, &[whole, sparse]).await, [""; 0]);

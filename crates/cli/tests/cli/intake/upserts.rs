@@ -30,7 +30,10 @@ impl Bench {
     }
 
     fn files(&self, ending: &str) -> BTreeSet<PathBuf> {
-        files_under(self.folder.path()).into_iter().filter(|file| file.to_str().unwrap().ends_with(ending)).collect()
+        files_under(self.folder.path())
+            .into_iter()
+            .filter(|file| file.to_str().unwrap().ends_with(ending))
+            .collect()
     }
 }
 
@@ -45,7 +48,10 @@ fn a_file_is_read_once_whatever_others_delete_from_it_and_however_much_history_e
             it.take(&intake, upserting([1], 1)).await;
             it.sql("DELETE FROM t WHERE id = 2").await;
             delete_equal(&it.lake, "id", vec![3], None).await;
-            it.sql("CALL system.expire_snapshots(table => 't', older_than => TIMESTAMP '2100-01-01 00:00:00')").await;
+            it.sql(
+                "CALL system.expire_snapshots(table => 't', older_than => TIMESTAMP '2100-01-01 00:00:00')",
+            )
+            .await;
 
             let aside = it.folder.path().join("aside");
             fs::rename(&first, &aside).unwrap();
@@ -85,7 +91,8 @@ fn delete_files_follow_the_batch_and_stay_few() {
         assert_eq!(it.sql(files).await, ["2 56"]);
         assert_eq!(it.sql("SELECT count(*), count(DISTINCT id), sum(v) FROM t").await, ["200 200 56"]);
 
-        let last = it.sql("SELECT parent_id FROM t.snapshots ORDER BY committed_at DESC, parent_id LIMIT 1").await;
+        let last =
+            it.sql("SELECT parent_id FROM t.snapshots ORDER BY committed_at DESC, parent_id LIMIT 1").await;
         it.sql(&format!("CALL system.rollback_to_snapshot('t', {})", last[0])).await;
         it.take(&intake, upserting(0..200, 2)).await;
         assert_eq!(it.sql("SELECT count(*), sum(v) FROM t").await, ["200 400"]);
@@ -148,7 +155,8 @@ fn compaction_lands_among_commits_that_each_empty_a_file() {
 #[test]
 fn keys_of_several_parts_and_of_any_type_match_exactly() {
     with_lake(async |it| {
-        it.sql("CREATE TABLE t (a STRING, b STRING, u UUID, d DECIMAL(5,2), s STRUCT<day: DATE>, v INT)").await;
+        it.sql("CREATE TABLE t (a STRING, b STRING, u UUID, d DECIMAL(5,2), s STRUCT<day: DATE>, v INT)")
+            .await;
         let intake = intake(&[("key", "a, b, u, d, s.day")]);
         let query = |rows: &str, uuid: &str| {
             format!(
@@ -157,7 +165,11 @@ fn keys_of_several_parts_and_of_any_type_match_exactly() {
             )
         };
         let uuid = "0f8fad5b-d9cb-469f-a165-70867728950e";
-        it.put(&intake, &[&query("('a', 'bc', 1), ('ab', 'c', 2), ('', 'abc', 3), (repeat('x', 255), '', 4)", uuid)]).await;
+        it.put(
+            &intake,
+            &[&query("('a', 'bc', 1), ('ab', 'c', 2), ('', 'abc', 3), (repeat('x', 255), '', 4)", uuid)],
+        )
+        .await;
         it.put(&intake, &[&query("('ab', 'c', 20), (repeat('x', 255), '', 40)", &uuid.to_uppercase())]).await;
         assert_eq!(it.sql("SELECT v FROM t").await, ["1", "20", "3", "40"]);
     });
@@ -198,7 +210,10 @@ fn a_value_that_was_not_sent_is_kept() {
         let arrival = Arrival { unchanged, moves: vec![6], ..it.arrival(changes).await };
         let (steps, compact) = (vec![Step::Put(earlier), Step::Put(arrival)], it.later(COMPACT));
         let report = deliver(&mut it.session, &intake(&[]), steps, compact).await.unwrap();
-        assert_eq!(report.refused, ["3 text: the value was not sent, and the table has no row to take it from"]);
+        assert_eq!(
+            report.refused,
+            ["3 text: the value was not sent, and the table has no row to take it from"]
+        );
         assert_eq!(it.sql("SELECT * FROM t").await, ["1 2 uno", "2 2 two", "3 1 three", "6 1 five"]);
     });
 }
@@ -210,7 +225,8 @@ fn a_truncation_and_a_wider_key_take_their_place_among_the_changes_of_one_commit
         let intake = intake(&[("widen_types", "true")]);
         it.take(&intake, upserting(0..3, 0)).await;
         let wider = it.arrival("SELECT * FROM VALUES (4L, 3), (5000000000L, 3) AS x(id, v)").await;
-        let steps = [Step::Put(upserting(2..4, 1)), Step::Truncate, Step::Put(upserting(3..5, 2)), Step::Put(wider)];
+        let steps =
+            [Step::Put(upserting(2..4, 1)), Step::Truncate, Step::Put(upserting(3..5, 2)), Step::Put(wider)];
         deliver(&mut it.session, &intake, steps.to_vec(), None).await.unwrap();
         assert_eq!(it.sql("SELECT * FROM t").await, ["3 2", "4 3", "5000000000 3"]);
     });
@@ -269,7 +285,10 @@ fn the_changes_of_an_upsert_are_its_own_rows() {
         it.sql("ALTER TABLE t CREATE TAG before").await;
         it.take(&intake, upserting([0, 4, 5], 2)).await;
         let changes = it.sql("SELECT id, v, substr(_change_type, 8) FROM table_changes('t', 'before')").await;
-        assert_eq!(changes, ["0 0 BEFORE", "0 2 AFTER", "4 1 BEFORE", "4 2 AFTER", "5 0 BEFORE", "5 2 AFTER"]);
+        assert_eq!(
+            changes,
+            ["0 0 BEFORE", "0 2 AFTER", "4 1 BEFORE", "4 2 AFTER", "5 0 BEFORE", "5 2 AFTER"]
+        );
     });
 }
 
@@ -277,9 +296,15 @@ fn the_changes_of_an_upsert_are_its_own_rows() {
 fn a_key_must_be_there_and_be_the_tables() {
     with_lake(async |it| {
         let row = ["SELECT 1 AS id, 1e0 AS v"];
-        assert_says(it.try_put(&intake(&[("mode", "upsert")]), &row).await.unwrap_err(), "an upsert needs a key");
+        assert_says(
+            it.try_put(&intake(&[("mode", "upsert")]), &row).await.unwrap_err(),
+            "an upsert needs a key",
+        );
         it.sql("CREATE TABLE t (id INT, v DOUBLE)").await;
-        assert_says(it.try_put(&intake(&[("key", "v")]), &row).await.unwrap_err(), "v cannot be part of a key");
+        assert_says(
+            it.try_put(&intake(&[("key", "v")]), &row).await.unwrap_err(),
+            "v cannot be part of a key",
+        );
         assert_says(it.try_put(&intake(&[("key", "di")]), &row).await.unwrap_err(), "there is no column di");
         let refused = it.put(&intake(&[]), &["SELECT 'd' AS op, 1 AS id"]).await;
         assert_eq!(refused, ["0 -: the row is a delete, and there is no key"]);

@@ -21,12 +21,13 @@ impl KeyIndex {
         reader: &Arc<Reader>,
     ) -> Result<()> {
         let mut moves = self.files.follow(table, head).await?;
-        for entry in &moves.went {
-            match entry.file.content {
-                Content::Data => self.resident.evict(&entry.file.path),
-                _ => drop(self.own.remove(&entry.file.key())),
-            }
+        let (data, deletes): (Vec<_>, Vec<_>) =
+            moves.went.iter().map(|entry| &entry.file).partition(|file| file.content == Content::Data);
+        for file in deletes {
+            self.own.remove(&file.key());
         }
+        let paths: Vec<_> = data.into_iter().map(|file| file.path.as_str()).collect();
+        self.resident.evict_all(&paths).await;
         self.follow_own(&mut moves);
         let of = |entries: &[Arc<Entry>], content: Content| -> Vec<Arc<Entry>> {
             entries.iter().filter(|entry| entry.file.content == content).cloned().collect()

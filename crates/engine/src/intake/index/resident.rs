@@ -97,15 +97,19 @@ impl Resident {
         places + self.held_bytes + bytes + self.doubles.len() * DOUBLE_BYTES
     }
 
-    /// Makes room for so many more rows. The table is built anew, which holds no second one meanwhile and
-    /// reads the keys in order.
+    /// Makes room for so many more rows.
     pub(super) async fn reserve(&mut self, rows: usize) {
         let wanted = capacity_for(self.places.len() + rows);
         if self.has_room(rows) && self.places.capacity() <= 4 * wanted.max(ROWS_BETWEEN_YIELDS) {
             return;
         }
+        self.rebuild(wanted).await;
+    }
+
+    /// Builds the table anew, which holds no second one meanwhile and reads the keys in order.
+    async fn rebuild(&mut self, capacity: usize) {
         (self.places, self.doubles) = Default::default();
-        self.places = HashTable::with_capacity(wanted);
+        self.places = HashTable::with_capacity(capacity);
         for slot in 0..self.slots.len() as u32 {
             self.enter(slot).await;
         }
@@ -169,6 +173,25 @@ impl Resident {
         live.iter().flatten().for_each(|row| self.forget(Place { slot, row }));
         self.held_bytes -= self.slots[slot as usize].take().map_or(0, |held| held.size());
         self.free.push(slot);
+    }
+
+    /// After a large compaction, starting again is quicker than taking each row out.
+    pub(super) async fn evict_all(&mut self, paths: &[&str]) {
+        let leaving: u64 = paths.iter().filter_map(|path| self.get(path)).map(|held| held.live.len()).sum();
+        let staying = self.places.len().saturating_sub(leaving as usize);
+        let starts_again = leaving as usize > staying.max(ROWS_BETWEEN_YIELDS);
+        let capacity = capacity_for(self.places.len());
+        for path in paths {
+            let held = self.by_path.get(*path).and_then(|slot| self.slots[*slot as usize].as_mut());
+            if let Some(held) = held.filter(|_| starts_again) {
+                held.live.clear();
+            }
+            self.evict(path);
+            tokio::task::coop::consume_budget().await;
+        }
+        if starts_again {
+            self.rebuild(capacity).await;
+        }
     }
 
     /// Each live row that has the key, with its position.
