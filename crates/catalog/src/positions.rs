@@ -62,6 +62,14 @@ impl Catalog {
         Ok(query.fetch_optional(&self.quick).await.map_err(database_error)?.map(position))
     }
 
+    /// The present value under a key, of each owner that has one and has not been dropped.
+    pub async fn positions_named(&self, key: &str) -> Result<Vec<String>> {
+        let query = "SELECT value FROM positions WHERE until_commit = $1 AND name = $2 AND owner_id IN \
+            (SELECT p.owner_id FROM position_owners p JOIN objects o ON o.id = p.owner_id \
+            WHERE o.dropped_commit IS NULL)";
+        sqlx::query_scalar(query).bind(PRESENT).bind(key).fetch_all(&self.quick).await.map_err(database_error)
+    }
+
     /// The oldest commit at which all of an owner's positions are still known.
     pub async fn positions_known_from(&self, owner: ObjectId) -> Result<CommitNumber> {
         let query = sqlx::query_scalar("SELECT known_from FROM position_owners WHERE owner_id = $1");

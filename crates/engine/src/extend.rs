@@ -6,7 +6,7 @@ pub use crate::files::{FileBatch, FileReader, FileRequest, is_read_option, media
 pub use crate::files::{RowLoader, check_read_options};
 pub use crate::inspect::Columns;
 pub use crate::inspect::system::{SystemTable, relations};
-pub use crate::procedure::upkeep::Mandate;
+pub use crate::procedure::upkeep::{Mandate, hold_key};
 pub use crate::procedure::{Arguments, Procedure, files_to_rewrite};
 pub use crate::session::access::{ADMIN, Authority, Grants, Privilege, Proof, Rights, owner_key};
 pub use crate::session::access::{Volume, is_volume_path, volume_name};

@@ -1,14 +1,17 @@
 //! Getting data in, exactly once: `COPY INTO`, volumes, and pipes from files, Kafka and HTTP.
 
 mod copy;
+mod events;
 mod files;
+mod kafka;
 pub mod pipe;
 pub mod push;
 pub mod rejects;
 pub mod volume;
 
 /// Every kind of source.
-const CONNECTORS: &[&dyn pipe::Connector] = &[&files::Files, &push::Http];
+const CONNECTORS: &[&dyn pipe::Connector] =
+    &[&files::Files, &push::Http, &kafka::FromKafka, &kafka::IntoKafka];
 
 pub fn plug(extensions: &mut vatn_engine::Extensions) {
     volume::plug(extensions);

@@ -18,6 +18,7 @@ mod grouping;
 mod http;
 mod intake;
 mod joins;
+mod kafka;
 mod load;
 mod loading;
 mod maintenance;

@@ -89,7 +89,9 @@ async fn expire(
     retention: &Retention,
 ) -> Result<(usize, Vec<FileRole>)> {
     check_gc_enabled(&open.table)?;
-    let expiry = Expiry::of(&open.table.metadata, retention, session.lake.ambient().now_ms())?;
+    let held_from = session.lake.held_from(&open.object, &open.table).await?;
+    let retention = Retention { held_from, ..retention.clone() };
+    let expiry = Expiry::of(&open.table.metadata, &retention, session.lake.ambient().now_ms())?;
     if expiry.is_empty() {
         return Ok((0, Vec::new()));
     }
@@ -130,6 +132,7 @@ async fn expire_snapshots(session: &mut Session, arguments: Arguments) -> Result
         older_than_ms: arguments.time(session, "older_than")?,
         retain_last: retain_last.map(|last| last as usize),
         snapshot_ids: arguments.longs("snapshot_ids")?.into_iter().flatten().map(SnapshotId).collect(),
+        ..Retention::default()
     };
     let open = arguments.table(session).await?;
     let expired = expire(session, &open, &retention).await;

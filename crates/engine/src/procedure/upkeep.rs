@@ -2,7 +2,7 @@
 
 use vatn_base::{Error, Result};
 use vatn_catalog::{CommitNumber, Lease, Object, ObjectId};
-use vatn_table::{SnapshotId, Table, Thinning};
+use vatn_table::{MAIN, SnapshotId, Table, Thinning};
 
 use super::cleanup::{check_gc_enabled, stage_expiry};
 use super::{Arguments, Procedure, count};
@@ -12,6 +12,15 @@ use crate::{Lake, Principal};
 
 /// Whom the log names for maintenance's commits.
 pub(crate) const MAINTENANCE: &str = "(maintenance)";
+
+/// How long a change may wait for its reader, before the snapshots that it needs can expire.
+const LONGEST_HOLD_MS: i64 = 7 * 86_400_000;
+
+/// The key of a position that keeps a table's snapshots from expiring, from the one whose id it holds. Any
+/// other value stands for the empty table.
+pub fn hold_key(table: &Object) -> String {
+    format!("snapshot of {}", table.id)
+}
 
 pub(super) const PROCEDURES: &[Procedure] = &[Procedure {
     name: "thin_snapshots",
@@ -43,21 +52,43 @@ impl Lake {
         Ok(session)
     }
 
-    /// The sequence number at which the oldest running work found a table.
+    /// The sequence number of the oldest snapshot that a reader of the table's changes stands at.
+    pub(crate) async fn held_from(&self, object: &Object, table: &Table) -> Result<Option<i64>> {
+        let (metadata, oldest_ms) =
+            (&table.metadata, self.ambient().now_ms().saturating_sub(LONGEST_HOLD_MS));
+        let history = metadata.ancestry(metadata.head(MAIN));
+        let held = |base: String| {
+            let base = base.parse().ok().map(SnapshotId);
+            let next = history.iter().find(|snapshot| snapshot.parent_snapshot_id == base);
+            // One that has lost its place, or stopped long ago, holds nothing.
+            let is_live = next.map_or(base == metadata.head(MAIN), |next| next.timestamp_ms >= oldest_ms);
+            base.map_or(Some(0), |id| Some(metadata.snapshot(id).ok()?.sequence_number)).filter(|_| is_live)
+        };
+        Ok(self
+            .create_catalog()
+            .await?
+            .positions_named(&hold_key(object))
+            .await?
+            .into_iter()
+            .filter_map(held)
+            .min())
+    }
+
+    /// The sequence number at which the oldest running work, or reader of its changes, found a table.
     ///
     /// Maintenance's own work does not count: it moves on to the latest commit before each of its own.
     pub async fn in_use_from(&self, object: &Object, table: &Table) -> Result<Option<i64>> {
         let (catalog, now) = (self.create_catalog().await?, self.ambient().now_ms());
-        let mut first = CommitNumber::START;
+        let (mut first, held) = (CommitNumber::START, self.held_from(object, table).await?);
         while let Some(pinned) = catalog.oldest_pinned(first, MAINTENANCE, now).await? {
             if let Some(then) = catalog.object(pinned, object.id).await? {
                 let head = then.pointer.and_then(|pointer| pointer.snapshot_id);
                 let head = head.and_then(|id| table.metadata.snapshot(SnapshotId(id)).ok());
-                return Ok(Some(head.map_or(0, |head| head.sequence_number)));
+                return Ok(held.into_iter().chain([head.map_or(0, |head| head.sequence_number)]).min());
             }
             first = CommitNumber(pinned.0 + 1);
         }
-        Ok(None)
+        Ok(held)
     }
 }
 

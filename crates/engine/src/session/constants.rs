@@ -87,7 +87,7 @@ impl Session {
         }
     }
 
-    pub(crate) fn time_of_text(&self, text: &str) -> Result<i64> {
+    pub fn time_of_text(&self, text: &str) -> Result<i64> {
         self.time_of(ScalarValue::from(text))
     }
 }

@@ -28,6 +28,8 @@ pub struct Retention {
     pub retain_last: Option<usize>,
     /// These go too, whatever their age.
     pub snapshot_ids: Vec<SnapshotId>,
+    /// A reader of the table's changes still needs the snapshots from this sequence number on.
+    pub held_from: Option<i64>,
 }
 
 /// The snapshots, branches and tags that expire from one version of a table.
@@ -169,6 +171,9 @@ impl Expiry {
         }
         let young = metadata.snapshots.iter().filter(|snapshot| snapshot.timestamp_ms >= older_than);
         kept.extend(young.map(|snapshot| snapshot.snapshot_id).filter(|id| !on_a_branch.contains(id)));
+        let is_held =
+            |one: &&Arc<Snapshot>| retention.held_from.is_some_and(|from| one.sequence_number >= from);
+        kept.extend(metadata.snapshots.iter().filter(is_held).map(|snapshot| snapshot.snapshot_id));
         for id in &retention.snapshot_ids {
             kept.remove(&metadata.snapshot(*id)?.snapshot_id);
         }

@@ -1,0 +1,135 @@
+//! `CREATE PIPE … FROM KAFKA`.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use tokio::sync::mpsc;
+use vatn_base::{Error, Result};
+use vatn_engine::extend::Running;
+
+use super::Options;
+use super::client::blocking;
+use super::connection::{self, Connection, Role};
+use super::consumer::Consumer;
+use super::offsets::{Guard, Offsets, Start};
+use super::reader::{RUN_TIME, Reader, Run};
+use crate::events::{Decoder, Settings};
+use crate::pipe::{Advance, Connector, Feed, Parcel, Positions, Source};
+use crate::rejects::Rejected;
+
+pub(crate) struct FromKafka;
+
+/// All that the options say. Making it reaches no broker.
+struct Plan {
+    connection: Connection,
+    decoder: Decoder,
+    start: Start,
+}
+
+impl Plan {
+    async fn of(feed: &mut Feed) -> Result<Self> {
+        let given = feed.options.clone();
+        let mut options = Options::new(&given);
+        let (mut connection, settings) =
+            (Connection::take(&mut options, Role::Reads)?, Settings::take(&mut options)?);
+        let start = Start::parse(options.take("start").unwrap_or("earliest"), feed)?;
+        options.finish()?;
+        let authority = connection.load_certificates(feed).await?;
+        let decoder = Decoder::new(settings, &connection.topic, feed, authority.as_deref())?;
+        Ok(Self { connection, decoder, start })
+    }
+}
+
+impl Connector for FromKafka {
+    fn word(&self) -> &'static str {
+        "KAFKA"
+    }
+
+    fn secrets(&self) -> &'static [&'static str] {
+        connection::SECRETS
+    }
+
+    fn addresses(&self) -> &'static [&'static str] {
+        connection::ADDRESSES
+    }
+
+    fn fixed(&self) -> &'static [&'static str] {
+        &["topic"]
+    }
+
+    fn check<'a>(&'a self, feed: &'a mut Feed) -> Running<'a, ()> {
+        Box::pin(async move { Plan::of(feed).await.map(drop) })
+    }
+
+    fn start<'a>(&'a self, feed: &'a mut Feed, to: Option<&'a str>) -> Running<'a, Positions> {
+        Box::pin(async move {
+            let Plan { connection, start, .. } = Plan::of(feed).await?;
+            // The topic need not exist yet, as those of a connector that is still to be started do not.
+            let start = match to.map_or(Ok(start), |to| Start::parse(to, feed))? {
+                Start::Earliest => return Ok(Positions::new()),
+                start => start,
+            };
+            let offsets = Offsets::of(&feed.positions)?;
+            let moved = blocking(move || offsets.moved_to(start, &Consumer::new(&connection)?)).await?;
+            Ok(moved.since(&Offsets::default()))
+        })
+    }
+
+    fn open<'a>(&'a self, feed: &'a mut Feed) -> Running<'a, Box<dyn Source>> {
+        Box::pin(async move {
+            let Plan { connection, decoder, .. } = Plan::of(feed).await?;
+            let guard = Guard { topic: connection.topic.clone(), pipe: feed.pipe.object.name.clone() };
+            let (offsets, is_once, wants_headers) =
+                (Offsets::of(&feed.positions)?, feed.is_once, decoder.wants_headers());
+            let runs = blocking(move || {
+                Reader::open(Consumer::new(&connection)?, guard, offsets.clone(), is_once, wants_headers)?
+                    .start(offsets)
+            });
+            Ok(Box::new(Topic { runs: runs.await?, decoder, ready: VecDeque::new(), has_ended: false })
+                as Box<dyn Source>)
+        })
+    }
+
+    fn replay<'a>(&'a self, feed: &'a mut Feed, rejects: Vec<Rejected>) -> Running<'a, Vec<Parcel>> {
+        Box::pin(async move { Plan::of(feed).await?.decoder.replay(rejects, feed).await })
+    }
+}
+
+struct Topic {
+    runs: mpsc::Receiver<Result<Option<Run>>>,
+    decoder: Decoder,
+    ready: VecDeque<Parcel>,
+    has_ended: bool,
+}
+
+impl Source for Topic {
+    fn read<'a>(&'a mut self, feed: &'a mut Feed) -> Running<'a, Option<Parcel>> {
+        Box::pin(async move {
+            if self.has_ended || !self.ready.is_empty() {
+                return Ok(self.ready.pop_front());
+            }
+            let Ok(next) = tokio::time::timeout(2 * RUN_TIME, self.runs.recv()).await else {
+                return Ok(feed.is_once.then(Parcel::default));
+            };
+            let Some(run) = next.ok_or_else(|| Error::internal("reading from Kafka hit a fault"))?? else {
+                self.has_ended = true;
+                return Ok(None);
+            };
+            feed.report_lag(run.lag);
+            let mut parcels = match run.messages.is_empty() {
+                true => vec![Parcel::default()],
+                false => self.decoder.decode(run.messages, run.partitions == 1, feed).await?,
+            };
+            if let Some(last) = parcels.last_mut() {
+                last.positions.extend(run.positions.into_iter().map(|(key, value)| Advance::to(key, value)));
+            }
+            self.ready = parcels.into();
+            Ok(self.ready.pop_front())
+        })
+    }
+
+    /// It waits while it reads.
+    fn rest(&self) -> Duration {
+        Duration::ZERO
+    }
+}
