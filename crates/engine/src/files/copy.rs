@@ -18,8 +18,6 @@ use crate::{Lift, counted};
 pub(crate) const GRAMMAR: &[Rule] = &[("COPY", parse)];
 
 fn parse(syntax: &mut Syntax) -> Result<Box<dyn Statement>> {
-    let loading = "use vatn load, or INSERT INTO … SELECT * FROM read_csv(…)";
-    syntax.refuse(&[("INTO", loading)])?;
     let query = if syntax.eat_token(&Token::LParen) {
         let query = syntax.query()?;
         syntax.expect_token(&Token::RParen)?;
@@ -28,7 +26,7 @@ fn parse(syntax: &mut Syntax) -> Result<Box<dyn Statement>> {
         let table = syntax.captured(Syntax::name)?.1;
         syntax.query_of(Fragment::of("SELECT * FROM")?.then(&table))?
     };
-    syntax.refuse(&[("FROM", loading)])?;
+    syntax.refuse(&[("FROM", "to load files, write COPY INTO table FROM 'path'")])?;
     syntax.expect("TO")?;
     let (path, mut options) = (syntax.text()?, Vec::new());
     while !syntax.at_end() {

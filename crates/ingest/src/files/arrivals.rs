@@ -10,7 +10,7 @@ use vatn_engine::extend::{FileBatch, Running};
 use vatn_storage::{FileInfo, Location};
 
 use super::groups::{Group, Opener, Sorted, blames_file, parcel_of};
-use super::listing::{Stamp, Watch, list_any};
+use super::listing::{Stamp, Watch, list_any, rest_after};
 use super::loaded::{FILE, Loaded, has_moved, seal};
 use super::options::{OnChange, Options};
 use super::{LONGEST_RUN_WAIT, from_json, full_name, some_of, to_json, whole_file};
@@ -54,6 +54,7 @@ pub(super) struct Arrivals {
     /// The bytes of those, and of the files that are ready.
     lag: u64,
     looks: u32,
+    last_read: Duration,
 }
 
 fn take_lessons(feed: &mut Feed) -> Lessons {
@@ -77,6 +78,7 @@ impl Arrivals {
             young: Vec::new(),
             lag: 0,
             looks: 0,
+            last_read: Duration::ZERO,
         })
     }
 
@@ -229,12 +231,8 @@ impl Arrivals {
             if has_moved(session.lake(), &file).await {
                 continue;
             }
-            self.reject(
-                &full_name(session, &file.location),
-                &file,
-                &error,
-                session.lake().ambient().now_ms(),
-            )?;
+            let (name, now_ms) = (full_name(session, &file.location), session.lake().ambient().now_ms());
+            self.reject(&name, &file, &error, now_ms)?;
             self.lessons.failed.insert(file.location.clone(), (Stamp::of(&file), error));
         }
         Ok(())
@@ -322,13 +320,15 @@ impl Arrivals {
 impl Source for Arrivals {
     fn read<'a>(&'a mut self, feed: &'a mut Feed) -> Running<'a, Option<Parcel>> {
         Box::pin(async move {
+            let started = tokio::time::Instant::now();
             let parcel = self.step(feed).await?;
+            self.last_read = started.elapsed();
             feed.report_lag(self.lag);
             Ok(parcel)
         })
     }
 
     fn rest(&self) -> Duration {
-        self.options.poll_interval
+        rest_after(self.last_read, self.options.poll_interval)
     }
 }

@@ -1,6 +1,7 @@
 //! The files under a path, and how long each has stayed as it is.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -53,8 +54,34 @@ pub(crate) async fn list(session: &mut Session, path: &str) -> Result<Vec<FileIn
 pub(super) async fn list_any(session: &mut Session, path: &str) -> Result<Vec<FileInfo>> {
     match list(session, path).await {
         Err(e) if e.kind() == ErrorKind::NotFound => Ok(Vec::new()),
-        listed => listed,
+        Err(e) => Err(e),
+        Ok(files) => blocking(move || Ok(without_links(files))).await,
     }
+}
+
+/// Leaves out links, such as `latest.csv`, to files that are listed under their own names.
+fn without_links(mut files: Vec<FileInfo>) -> Vec<FileInfo> {
+    let mut alike = HashMap::<_, Vec<&Path>>::new();
+    for file in &files {
+        alike.entry(Stamp::of(file)).or_default().extend(file.location.local_path());
+    }
+    let mut links = HashSet::<PathBuf>::new();
+    for paths in alike.into_values().filter(|paths| paths.len() > 1) {
+        let (linked, own): (Vec<&Path>, Vec<_>) = paths.into_iter().partition(|path| path.is_symlink());
+        if !linked.is_empty() {
+            let mut real: HashSet<_> = own.iter().filter_map(|path| path.canonicalize().ok()).collect();
+            let again =
+                linked.into_iter().filter(|link| link.canonicalize().is_ok_and(|to| !real.insert(to)));
+            links.extend(again.map(Path::to_owned));
+        }
+    }
+    files.retain(|file| file.location.local_path().is_none_or(|path| !links.contains(path)));
+    files
+}
+
+/// The pause after a look that found nothing to do, which keeps a huge folder from taking a whole core.
+pub(super) fn rest_after(look: Duration, poll_interval: Duration) -> Duration {
+    poll_interval.max(look * 4)
 }
 
 /// The logs that the path names, and what rotation has made of them.

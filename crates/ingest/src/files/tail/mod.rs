@@ -14,7 +14,7 @@ use vatn_base::{Error, ErrorKind, Result};
 use vatn_engine::extend::Running;
 use vatn_formats::{Format, ReadOptions, RecordDecoder};
 
-use super::listing::{blocking, list_logs};
+use super::listing::{blocking, list_logs, rest_after};
 use super::options::Options;
 use super::{LONGEST_RUN_WAIT, full_name, some_of};
 use crate::pipe::{Feed, Parcel, Positions, Source};
@@ -118,7 +118,9 @@ impl Source for Tail {
     fn read<'a>(&'a mut self, feed: &'a mut Feed) -> Running<'a, Option<Parcel>> {
         Box::pin(async move {
             loop {
+                let started = tokio::time::Instant::now();
                 let parcel = self.round(feed).await?;
+                self.rest = rest_after(started.elapsed(), self.follower()?.options.poll_interval);
                 if parcel.is_some() || !feed.is_once {
                     return Ok(parcel);
                 }
