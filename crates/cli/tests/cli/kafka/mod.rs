@@ -76,7 +76,7 @@ impl Rig {
 
     /// Asserts that the rejects of `t` are at these offsets, for reasons that hold these words.
     async fn assert_rejects(&mut self, expected: &[(i64, &str)]) {
-        let rejects = self.sql("SELECT place || ':', `column`, reason FROM t_rejects").await;
+        let rejects = self.sql("SELECT place || ':', column_name, reason FROM t_rejects").await;
         assert_eq!(rejects.len(), expected.len(), "{rejects:#?}");
         for (offset, words) in expected {
             let is_at =
