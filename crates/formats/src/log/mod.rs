@@ -85,6 +85,10 @@ impl LogOptions {
 
     /// How to read the log that starts with `text`. An error names `source`.
     pub fn syntax(&self, source: &str, text: &str) -> Result<Syntax> {
+        if !text.contains('\n') && text.trim_end().contains('\r') {
+            return Err(Error::data(format!("the lines of {source} end in CR alone"))
+                .with_hint("a log's lines must end in LF or CRLF"));
+        }
         if self.pattern.is_some() {
             return Ok(self.likely_syntax(text));
         }

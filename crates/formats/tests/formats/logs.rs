@@ -21,7 +21,7 @@ fn access_logs_are_recognised_in_the_combined_and_the_common_format() {
     ];
     assert_eq!(file("stdin", ACCESS).and("empty.log", "").table(), expected);
     assert_eq!(log(ACCESS).option("format", "Apache").row_by_row().table(), expected);
-    log(format!("{ACCESS}{}\n", &ACCESS[..102]))
+    log(format!("{ACCESS}{}\n", &ACCESS[..96]))
         .fails_with(&["a.log, line 3", "does not match the preset access"]);
 }
 
@@ -124,12 +124,15 @@ fn a_record_that_starts_well_but_does_not_match_is_rejected_whole() {
 fn what_cannot_be_a_logs_layout_is_refused() {
     log(JAVA).fails_with(&["a.log is not in the layout of any preset", "pattern =>"]);
     log("2024-10-10T13:55:36Z INFO starting: now\n").fails_with(&["any preset"]);
+    log(ACCESS.replace('\n', "\r")).fails_with(&["end in CR alone"]);
     log(JAVA).option("preset", "ngnix").fails_with(&["did you mean nginx"]);
     log(JAVA).option("pattern", "(a").fails_with(&["not a valid regular expression", "unclosed group"]);
     log(JAVA).option("pattern", "(a)").fails_with(&["no named group"]);
     log(JAVA).option("pattern", PATTERN).option("preset", "syslog").fails_with(&["not both"]);
     log(ACCESS).option("multiline", "true").fails_with(&["no records of several lines"]);
-    log(ACCESS).option("types", "state INT").fails_with(&["state, which is not a column", "status"]);
+    log(ACCESS)
+        .option("types", "statu INT")
+        .fails_with(&["statu, which is not a column", "did you mean status"]);
     log(ACCESS).option("types", "status NUMBERS").fails_with(&["not a name and a type"]);
     assert_eq!(Format::detect(&Input::from_bytes("a.log", &b"a=1,b=2\n3,4\n"[..])).unwrap(), Format::Csv);
 }

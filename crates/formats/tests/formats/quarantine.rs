@@ -188,6 +188,21 @@ proptest! {
     #![proptest_config(Config { cases: 48, rng_seed: RngSeed::Fixed(6), failure_persistence: None, ..Config::default() })]
 
     #[test]
+    fn no_garbage_costs_the_rows_around_it(
+        garbage in r#"(\{"id":|\{|\}|\[|\]|"|\\|,|:|\n|\r\n|\n |x| |é){1,12}"#,
+    ) {
+        let (good, bad) = ("{\"id\":1}\n{\"id\":2}\n", format!("x{garbage}\n"));
+        for read in [json(format!("{good}{bad}{good}")), csv(format!("id,note\n1,a\n2,b\n{bad}1,a\n2,b\n"))] {
+            for read in [read.clone(), read.row_by_row()] {
+                let (batch, rejects, _) = read.into_table(&COLUMNS).quarantine().sift().unwrap();
+                let ids = show(&batch).into_iter().filter(|row| row.starts_with(['1', '2']));
+                prop_assert_eq!(ids.map(|row| row[..1].to_owned()).collect::<Vec<_>>(), ["1", "2", "1", "2"]);
+                prop_assert!(!rejects.is_empty());
+            }
+        }
+    }
+
+    #[test]
     fn every_line_is_a_row_or_a_reject(kinds in prop::collection::vec(0..8_usize, 1..14), is_json: bool) {
         let forms = match is_json {
             false => ["N,a", "N,\"b,c\"", "N,\"d\"\"\"", "N", "N,e,f", "xN,g", "N,\"open", "N,\"h\"i"],

@@ -66,7 +66,7 @@ fn gb18030_is_recognised_or_refused_and_never_taken_for_windows_1252() {
     assert_eq!(csv(GB18030.encode(text).0).table(), csv(text).table());
     for text in [CLEAN, "a\nMüller\n", "a\nGröße\n", "a\nA型B\n", "a\n華\n", "a\nok 😀\n", "a\n谢\n上海\n"]
     {
-        csv(GB18030.encode(text).0).fails_with(&["line 2", "encoding => 'gb18030'"]);
+        csv(GB18030.encode(text).0).fails_with(&["not valid UTF-8", "encoding => 'gb18030'"]);
     }
     // The first of these is valid UTF-8 by chance.
     csv(GB18030.encode("a\n谢\n上海\n").0).quarantine().fails_with(&["encoding => 'gb18030'"]);
