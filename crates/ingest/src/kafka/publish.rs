@@ -179,7 +179,7 @@ impl Source for Publisher {
                 let from = self.base.map_or("the empty table".to_owned(), |id| format!("snapshot {id}"));
                 lost(feed, name, &format!("its history no longer leads back to {from}: it was rolled back or replaced, or snapshots have expired"))
             })?;
-            feed.report_lag((due.len() + usize::from(self.copies)) as u64);
+            feed.report_lag(due.len().saturating_sub(usize::from(!self.copies)) as u64);
             let Some(next) = base.filter(|_| self.copies).or(due.last().copied()) else { return Ok(None) };
             let from = self.base.filter(|_| !self.copies);
             let bytes = match next.operation() {
@@ -247,14 +247,15 @@ impl Publisher {
             is_copy: self.copies,
             before: None,
         };
-        let (schema, mut bytes) = (plain_schema(&rows.schema()), 0);
+        let (schema, mut count, mut bytes) = (plain_schema(&rows.schema()), 0, 0);
         while let Some(batch) = rows.try_next().await? {
             let batch = plain_batch(&batch, &schema)?;
-            feed.report_sent(batch.num_rows() as u64);
+            count += batch.num_rows() as u64;
             bytes += batch.get_array_memory_size();
             outbox = blocking(move || outbox.put(&batch).map(|()| outbox)).await?;
         }
         blocking(move || outbox.producer.flush()).await?;
+        feed.report_sent(count);
         Ok(bytes)
     }
 }

@@ -20,7 +20,7 @@ use crate::pipe::Positions;
 /// A run ends at the first of these three.
 const RUN_MESSAGES: usize = 16_384;
 const RUN_BYTES: usize = 2 << 20;
-pub(super) const RUN_TIME: Duration = Duration::from_millis(100);
+const RUN_TIME: Duration = Duration::from_millis(100);
 /// How often the brokers are asked for new partitions, and for the ends that give the lag.
 const SURVEY_INTERVAL: Duration = Duration::from_secs(2);
 

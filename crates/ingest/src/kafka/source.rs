@@ -12,7 +12,7 @@ use super::client::blocking;
 use super::connection::{self, Connection, Role};
 use super::consumer::Consumer;
 use super::offsets::{Guard, Offsets, Start};
-use super::reader::{RUN_TIME, Reader, Run};
+use super::reader::{Reader, Run};
 use crate::events::{Decoder, Settings};
 use crate::pipe::{Advance, Connector, Feed, Parcel, Positions, Source};
 use crate::rejects::Rejected;
@@ -85,8 +85,7 @@ impl Connector for FromKafka {
                 Reader::open(Consumer::new(&connection)?, guard, offsets.clone(), is_once, wants_headers)?
                     .start(offsets)
             });
-            Ok(Box::new(Topic { runs: runs.await?, decoder, ready: VecDeque::new(), has_ended: false })
-                as Box<dyn Source>)
+            Ok(Box::new(Topic { runs: runs.await?, decoder, ready: VecDeque::new() }) as Box<dyn Source>)
         })
     }
 
@@ -99,31 +98,29 @@ struct Topic {
     runs: mpsc::Receiver<Result<Option<Run>>>,
     decoder: Decoder,
     ready: VecDeque<Parcel>,
-    has_ended: bool,
 }
 
 impl Source for Topic {
     fn read<'a>(&'a mut self, feed: &'a mut Feed) -> Running<'a, Option<Parcel>> {
         Box::pin(async move {
-            if self.has_ended || !self.ready.is_empty() {
-                return Ok(self.ready.pop_front());
+            while self.ready.is_empty() {
+                let next = self
+                    .runs
+                    .recv()
+                    .await
+                    .ok_or_else(|| Error::internal("reading from Kafka hit a fault"))?;
+                let Some(Run { messages, positions, lag, partitions }) = next? else { break };
+                feed.report_lag(lag);
+                self.ready = match (messages.is_empty(), positions.is_empty()) {
+                    (true, true) if feed.is_once => continue,
+                    (true, true) => break,
+                    (true, false) => [Parcel::default()].into(),
+                    (false, _) => self.decoder.decode(messages, partitions == 1, feed).await?.into(),
+                };
+                if let Some(last) = self.ready.back_mut() {
+                    last.positions.extend(positions.into_iter().map(|(key, value)| Advance::to(key, value)));
+                }
             }
-            let Ok(next) = tokio::time::timeout(2 * RUN_TIME, self.runs.recv()).await else {
-                return Ok(feed.is_once.then(Parcel::default));
-            };
-            let Some(run) = next.ok_or_else(|| Error::internal("reading from Kafka hit a fault"))?? else {
-                self.has_ended = true;
-                return Ok(None);
-            };
-            feed.report_lag(run.lag);
-            let mut parcels = match run.messages.is_empty() {
-                true => vec![Parcel::default()],
-                false => self.decoder.decode(run.messages, run.partitions == 1, feed).await?,
-            };
-            if let Some(last) = parcels.last_mut() {
-                last.positions.extend(run.positions.into_iter().map(|(key, value)| Advance::to(key, value)));
-            }
-            self.ready = parcels.into();
             Ok(self.ready.pop_front())
         })
     }

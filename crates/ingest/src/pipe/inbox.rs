@@ -20,10 +20,13 @@ pub(super) enum Event {
     Failed(Error),
 }
 
-type Letter = (Event, Option<OwnedSemaphorePermit>);
+/// With the lag that the source had after it.
+type Letter = (Event, Option<u64>, Option<OwnedSemaphorePermit>);
 
 pub(super) struct Inbox {
     letters: mpsc::UnboundedReceiver<Letter>,
+    /// What is left after the events that have been taken. Those that wait here have not landed.
+    pub(super) lag: Option<u64>,
     /// It ends with what the source wants to keep.
     reader: AbortOnDropHandle<Option<Box<dyn Any + Send + Sync>>>,
 }
@@ -33,17 +36,20 @@ impl Inbox {
         let (sender, letters) = mpsc::unbounded_channel();
         let reader = tokio::spawn(async move {
             if let Err(error) = read(&mut feed, &sender).await {
-                let _ = sender.send((Event::Failed(error), None));
+                let _ = sender.send((Event::Failed(error), None, None));
             }
             feed.kept.take()
         });
-        Self { letters, reader: AbortOnDropHandle::new(reader) }
+        Self { letters, lag: None, reader: AbortOnDropHandle::new(reader) }
     }
 
     /// It may be dropped before it ends, and loses nothing.
     pub(super) async fn next(&mut self) -> Event {
         match self.letters.recv().await {
-            Some((event, _)) => event,
+            Some((event, lag, _)) => {
+                self.lag = lag.or(self.lag);
+                event
+            }
             None => {
                 Event::Failed(Error::internal("the source hit a fault in vatn").with_hint("please report it"))
             }
@@ -68,7 +74,8 @@ async fn read(feed: &mut Feed, sender: &mpsc::UnboundedSender<Letter>) -> Result
         let size = parcel.as_ref().map_or(0, |parcel| parcel.bytes >> 10).clamp(LEAST_KIB, READ_AHEAD_KIB);
         let place = room.clone().acquire_many_owned(size as u32).await.ok();
         let event = parcel.map_or(Event::CaughtUp, |parcel| Event::Parcel(Box::new(parcel)));
-        if sender.send((event, place)).is_err() || is_caught_up && feed.is_once {
+        let lag = feed.shared.lock().lag;
+        if sender.send((event, lag, place)).is_err() || is_caught_up && feed.is_once {
             return Ok(());
         }
         match is_caught_up {

@@ -153,7 +153,7 @@ impl Landing {
             };
             let landed = landing.await;
             match &landed {
-                Ok(_) => self.report().await,
+                Ok(_) => self.report(None).await,
                 Err(_) => self.undo().await,
             }
             landed
@@ -323,8 +323,8 @@ impl Landing {
     }
 
     /// Says that all is well, with the lag and the rate, unless it has said just that. It is a best effort.
-    pub(super) async fn report(&mut self) {
-        let lag = self.shared.lock().lag.map(|lag| lag.try_into().unwrap_or(i64::MAX));
+    pub(super) async fn report(&mut self, lag: Option<u64>) {
+        let lag = lag.map(|lag| lag.try_into().unwrap_or(i64::MAX));
         let report = Report { lag, rows_per_minute: self.rows_per_minute, is_retrying: false, error: None };
         if self.reported.as_ref() != Some(&report)
             && let Ok(catalog) = self.lake.create_catalog().await

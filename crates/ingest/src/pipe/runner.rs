@@ -214,7 +214,7 @@ impl<'a> Runner<'a> {
             // A source that fails each time before it gets anywhere has not recovered.
             if landing.moves > moves || !matches!(interruption, Some(Interruption::Failed(_))) {
                 (self.failures, self.races, has_heard) = (0, 0, true);
-                landing.report().await;
+                landing.report(inbox.lag).await;
             }
             for warning in landing.take_warnings() {
                 tracing::warn!(pipe = landing.pipe.object.name, warning);

@@ -92,7 +92,7 @@ pub trait Connector: Sync {
 
 /// An open source. It runs in a task of its own, ahead of the commits, and may be dropped at any `await`.
 pub trait Source: Send {
-    /// What comes next, without waiting over some 100 ms for more. `None` says that it has caught up, which
+    /// What comes next, without holding it back over some 100 ms for more. `None` says that it has caught up, which
     /// ends `RUN PIPE`; a server asks again after [`rest`](Self::rest).
     ///
     /// Errors of kind `Unavailable` and `Busy` are retried with back-off, and a `Conflict` at once. What has not
@@ -231,7 +231,7 @@ impl Feed {
         self.shared.lock().sent += rows;
     }
 
-    /// How much is left to read, in the source's own unit: messages, or bytes of files.
+    /// How much is left after what `read` is about to give, in the source's own unit: messages, or bytes of files.
     pub fn report_lag(&self, lag: u64) {
         self.shared.lock().lag = Some(lag);
     }
