@@ -105,8 +105,14 @@ async fn rewind(session: &mut Session, catalog: &Catalog, pipe: &Pipe) -> Result
         (Some(Mishap::Broken(Break::WentTo(snapshot))), Some(table)) => (snapshot, table),
         _ => return Err(unknown("the table was not rolled back, but replaced or dropped")),
     };
+    let bound =
+        catalog.position(pipe.object.id, BINDING).await?.map_or(CommitNumber::START, |bound| bound.since);
+    let when_bound = catalog.object(bound, table.id).await?.and_then(|then| then.pointer);
     let mut at = CommitNumber::START;
-    if let Some(snapshot) = snapshot {
+    if when_bound.is_some_and(|then| then.snapshot_id == snapshot.map(|snapshot| snapshot.0)) {
+        // What the user last settled on for this snapshot still holds.
+        at = bound;
+    } else if let Some(snapshot) = snapshot {
         let first = catalog.first_commit_at(table.id, snapshot.0).await?.unwrap_or(CommitNumber::LATEST);
         let then = catalog.object(first, table.id).await?;
         if then.is_none_or(|then| Break::mark_of(&then) == Break::mark_of(table)) {
