@@ -46,7 +46,17 @@ impl Published {
         if object.kind != Kind::Table {
             return Err(Error::invalid(format!("{name} is not a table, and so has no changes to publish")));
         }
-        Ok(Self { name, table: session.lake().load_table(&object).await?, object })
+        let table = session.lake().load_table(&object).await?;
+        let is_taken =
+            |column: &&str| table.metadata.schema().fields.iter().any(|field| same_name(&field.name, column));
+        if let Some(column) = ["_change_type", "_snapshot_id"].into_iter().find(is_taken) {
+            return Err(Error::unsupported(format!(
+                "publishing a table with a column {column} is not supported"
+            ))
+            .because("its changes are told in a column of that name")
+            .with_hint(format!("rename the column of {name}")));
+        }
+        Ok(Self { name, object, table })
     }
 }
 
