@@ -37,7 +37,7 @@ pub struct Landing {
     pub(super) pipe: Arc<Pipe>,
     lake: Lake,
     session: Session,
-    intake: Intake,
+    pub(super) intake: Intake,
     shared: Arc<Mutex<Shared>>,
     /// The positions as it last found or left them. One that is not here is expected not to be stored.
     known: Positions,

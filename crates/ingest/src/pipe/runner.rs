@@ -12,6 +12,7 @@ use vatn_base::{Error, ErrorKind, Result};
 use vatn_catalog::{Lease, Object, ObjectId, Report};
 use vatn_engine::Lake;
 use vatn_engine::extend::{ADMIN, Running};
+use vatn_engine::intake::Intake;
 
 use super::definition::{PausedBy, unpause};
 use super::inbox::{Event, Inbox};
@@ -54,6 +55,8 @@ pub(super) struct Runner<'a> {
     failures: u32,
     races: u32,
     kept: Option<Box<dyn Any + Send + Sync>>,
+    /// The last attempt's, with its key index, for as long as the pipe stays the same.
+    intake: Option<(Arc<Pipe>, Intake)>,
     warnings: Vec<String>,
 }
 
@@ -97,7 +100,17 @@ pub(super) fn once<'a>(lake: &'a Lake, pipe: &'a Pipe, warnings: &'a mut Vec<Str
 
 impl<'a> Runner<'a> {
     pub(super) fn new(lake: &'a Lake, lease: &'a Lease, stop: &'a CancellationToken, is_once: bool) -> Self {
-        Self { lake, lease, stop, is_once, failures: 0, races: 0, kept: None, warnings: Vec::new() }
+        Self {
+            lake,
+            lease,
+            stop,
+            is_once,
+            failures: 0,
+            races: 0,
+            kept: None,
+            intake: None,
+            warnings: Vec::new(),
+        }
     }
 
     /// Runs until it is stopped, or has caught up once. It fails if the pipe is or becomes paused, and with
@@ -181,6 +194,10 @@ impl<'a> Runner<'a> {
     fn attempt<'b>(&'b mut self, pipe: &'b Arc<Pipe>) -> Running<'b, ()> {
         Box::pin(async move {
             let (mut landing, mut feed) = Landing::prepare(self.lake, pipe.clone()).await?;
+            if let Some((_, intake)) = self.intake.take().filter(|(earlier, _)| earlier.is_like(pipe)) {
+                landing.intake = intake;
+            }
+            self.intake = Some((pipe.clone(), landing.intake.clone()));
             feed.positions = landing.resume(self.lease).await?;
             (feed.is_once, feed.kept) = (self.is_once, self.kept.take());
             let mut inbox = Inbox::open(feed);
