@@ -134,7 +134,9 @@ def test_openpyxls_workbook_gives_the_table_below_its_title(lake, tmp_path, epoc
 def test_pyarrows_partitioned_folders_give_their_columns_back(lake, tmp_path, kind):
     rows = [{"id": 1, "city": "São Paulo/SP=%", "year": 2025}, {"id": 2, "city": None, "year": -1}]
     table, folder = pa.Table.from_pylist(rows), tmp_path / "out"
-    pyarrow.dataset.write_dataset(table, folder, format=kind, partitioning=["city", "year"], partitioning_flavor="hive")
+    pyarrow.dataset.write_dataset(
+        table, folder, format=kind, partitioning=["city", "year"], partitioning_flavor="hive"
+    )
     assert sorted(read_and_loaded(lake, f"read_{kind}", folder), key=str) == rows
 
 
@@ -158,7 +160,9 @@ def test_a_large_file_goes_to_a_volume_in_a_bucket_and_back(new_lake):
 
         def call(method, path, data=None, **headers):
             signed = {"Authorization": f"Bearer {server.token}", **headers}
-            request = urllib.request.Request(f"{server.url}/api/v1/volumes/v{path}", data, signed, method=method)
+            request = urllib.request.Request(
+                f"{server.url}/api/v1/volumes/v{path}", data, signed, method=method
+            )
             with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request) as response:
                 return response.read()
 

@@ -27,13 +27,14 @@ class Stream:
 
     def __init__(self, kafka, count):
         self.kafka, self.topic = kafka, kafka.topic(PARTITIONS)
-        self.sent, self.latest = 0, {}
+        self.sent, self.latest, self.tombstones = 0, {}, []
         self._random, self._keys = random.Random(count), count // MESSAGES_PER_KEY
 
     def _next(self):
         key, self.sent = self._random.randrange(self._keys), self.sent + 1
         if self._random.random() < 0.05:
             self.latest.pop(key, None)
+            self.tombstones.append(self.sent)
             return str(key), None
         # The region changes too, so that the row moves to another of the table's partitions.
         row = {"id": key, "number": self.sent, "region": self.sent % 3, "note": f"{self._random.random()}"}
@@ -44,7 +45,10 @@ class Stream:
         self.kafka.produce(self.topic, (self._next() for _ in range(count)))
 
     def create_pipes(self, run, version=2):
-        """An upsert would hide a message that landed twice, so a second pipe appends each with its offset."""
+        """An upsert would hide a message that landed twice, so a second pipe appends each with its offset.
+
+        That one has no key to delete by, so each tombstone is a reject.
+        """
         source = {
             "brokers": self.kafka.plain,
             "topic": self.topic,
@@ -59,7 +63,7 @@ class Stream:
         )
         run("CREATE TABLE history (part INT, place BIGINT, number BIGINT)")
         run(f"CREATE PIPE latest INTO latest FROM KAFKA {with_options({**source, 'key': 'id'})}")
-        source["metadata"] = "partition,offset"
+        source |= {"metadata": "partition,offset", "max_rejects": self._keys}
         run(
             f"CREATE PIPE history INTO history FROM KAFKA {with_options(source)} "
             "AS SELECT _kafka_partition AS part, _kafka_offset AS place, number FROM source"
@@ -90,18 +94,24 @@ def catch_up(server, stream):
 
 def assert_exact(lake, stream, spark):
     """No server runs, so that the files which Spark is given stay."""
-    ends = stream.kafka.ends(stream.topic)
-    assert sum(ends) == stream.sent
-    each_offset_once = [(part, end, end, end - 1) for part, end in enumerate(ends)]
-    offsets = "SELECT part, count(*), count(DISTINCT place), max(place) FROM {} GROUP BY part ORDER BY part"
-    values = [stream.latest[key] for key in sorted(stream.latest)]
+    assert sum(stream.kafka.ends(stream.topic)) == stream.sent
+    assert lake.query("SELECT rejects FROM system.pipes WHERE name = 'latest'") == [(0,)]
+    values, tombstones = [stream.latest[key] for key in sorted(stream.latest)], len(stream.tombstones)
+    updates, numbers = stream.sent - tombstones, sum(range(stream.sent + 1)) - sum(stream.tombstones)
     files = dict(lake.query("SELECT name, metadata_location FROM system.tables"))
-    assert set(files) == {"latest", "history"}, "no message is a reject"
-    assert lake.query(offsets.format("history")) == each_offset_once
-    assert_same(lake.sql("SELECT * FROM latest ORDER BY id")[0], values)
-    names = {name: spark.register(Table(file, None)) for name, file in files.items()}
-    assert spark.query(offsets.format(names["history"])) == each_offset_once
-    assert_same(spark.sql(f"SELECT * FROM {names['latest']} ORDER BY id"), values)
+    for run, name in [
+        (lambda sql: lake.sql(sql)[0], str),
+        (spark.sql, lambda table: spark.register(Table(files[table], None))),
+    ]:
+        assert_same(run(f"SELECT * FROM {name('latest')} ORDER BY id"), values)
+        counts = "count(*) AS rows, count(DISTINCT place * 10 + part) AS offsets, sum(number) AS numbers"
+        assert run(f"SELECT {counts} FROM {name('history')}") == [
+            {"rows": updates, "offsets": updates, "numbers": numbers}
+        ]
+        counts = "count(*) AS rows, count(DISTINCT place) AS offsets"
+        assert run(f"SELECT {counts} FROM {name('history_rejects')}") == [
+            {"rows": tombstones, "offsets": tombstones}
+        ]
 
 
 def assert_same(found, expected):

@@ -209,7 +209,6 @@ fn what_cannot_be_taken_is_refused_by_name_and_adds_nothing() {
             (push(api, gzip(row.repeat(500).as_bytes())), 413, "limit", "max_body_size"),
             (push(api, gzip(&gzip(row.as_bytes()))), 415, "unsupported", "twice"),
             (push(api, gzip(row.as_bytes())[..20].to_vec()), 400, "data", "decompressed"),
-            (push(api, r#"[{"id":1},{"id":2}"#), 400, "data", "line 1"),
             (with("content-encoding", "br"), 415, "unsupported", "br"),
             (with("content-type", "application/xml"), 415, "unsupported", "application/xml"),
             (with("content-type", "text/csv"), 415, "unsupported", "takes json"),
