@@ -29,7 +29,7 @@ COLUMNS = {
     "money": (pa.decimal128(38, 2), Decimal("-1234567890123456789.05"), Decimal("-1234567890123456789.05")),
     "day": (pa.date32(), dt.date(1969, 12, 31), "1969-12-31"),
     "local": (pa.timestamp("us"), MOMENT, "2025-01-31T12:30:15.123456"),
-    "old": (pa.timestamp("us"), dt.datetime(1960, 1, 1, 0, 0, 1, 500000), "1960-01-01T00:00:01.5"),
+    "old": (pa.timestamp("us"), dt.datetime(1960, 1, 1, 0, 0, 1), "1960-01-01T00:00:01"),
     "instant": (pa.timestamp("us", "UTC"), MOMENT, "2025-01-31T12:30:15.123456Z"),
     "tags": (pa.list_(pa.string()), ["a", None], ["a", None]),
     "counts": (pa.map_(pa.string(), pa.int32()), [("k", 1)], {"k": 1}),
@@ -56,6 +56,23 @@ def read_and_loaded(lake, function, path):
 def test_pyarrows_orc_keeps_every_type(lake, tmp_path, codec):
     pyarrow.orc.write_table(TABLE, tmp_path / "000000_0", compression=codec)
     assert read_and_loaded(lake, "read_orc", tmp_path / "000000_0") == ROWS
+
+
+@pytest.mark.parametrize("fraction", [500_000_000, 123_456_789])
+@pytest.mark.parametrize("nanoseconds", [False, True])
+def test_pyarrows_fractions_before_1970_are_refused_and_never_misread(lake, tmp_path, fraction, nanoseconds):
+    times = pa.array([-(10**17) + fraction], pa.timestamp("ns"))
+    pyarrow.orc.write_table(pa.table({"at": times}), tmp_path / "a.orc")
+    with pytest.raises(VatnError, match=r"a\.orc"):
+        lake.query(f"SELECT * FROM read_orc({text(tmp_path / 'a.orc')}, nanoseconds => {nanoseconds})")
+
+
+def test_a_header_alone_gives_its_columns(lake, tmp_path):
+    book = openpyxl.Workbook()
+    book.active.append(["id", "name"])
+    book.save(tmp_path / "a.xlsx")
+    lake.load(tmp_path / "a.xlsx", "t")
+    assert lake.query("SELECT count(id), count(name) FROM t") == [(0, 0)]
 
 
 def test_orc_of_many_stripes_is_read_from_a_bucket_and_a_zip_and_refused_when_cut(new_lake, tmp_path):
@@ -118,15 +135,15 @@ def test_openpyxls_workbook_gives_the_table_below_its_title(lake, tmp_path, epoc
     sheet.merge_cells("A1:D1")
     sheet.append([])
     sheet.append(["id", "zip", "code", "price", "day", "at", "time", "paid", "note"])
-    at, long_id = MOMENT.replace(microsecond=0), "12345678901234567890"
-    sheet.append([long_id, 501, "007", 12.5, at.date(), at, at.time(), True, "two\nlines"])
+    at, long_id = MOMENT.replace(microsecond=0), 12345678901234567890
+    sheet.append([str(long_id), 501, "007", 12.5, at.date(), at, at.time(), True, "two\nlines"])
     sheet.append(["2", 10001, "8", 3, None, None, None, False, "#N/A"])
     for cell in ("B4", "B5"):
         sheet[cell].number_format = "00000"
     book.save(tmp_path / "export")
     assert [list(row.values()) for row in read_and_loaded(lake, "read_excel", tmp_path / "export")] == [
         [long_id, "00501", "007", 12.5, "2025-01-31", "2025-01-31T12:30:15", "12:30:15", True, "two\nlines"],
-        ["2", "10001", "8", 3, None, None, None, False, "#N/A"],
+        [2, "10001", "8", 3, None, None, None, False, "#N/A"],
     ]
 
 

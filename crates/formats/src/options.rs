@@ -41,9 +41,7 @@ fn options_of(format: Format) -> (&'static str, Vec<&'static str>) {
         Format::Avro => ("Avro", Vec::new()),
         Format::Orc => ("ORC", vec!["nanoseconds"]),
         Format::Excel => {
-            let values = TEXT_OPTIONS
-                .iter()
-                .filter(|name| !matches!(**name, "encoding" | "compression" | "decimal_separator"));
+            let values = TEXT_OPTIONS.iter().filter(|name| !matches!(**name, "encoding" | "compression"));
             ("Excel", crate::excel::OPTIONS.iter().chain(values).copied().collect())
         }
     }
@@ -76,6 +74,8 @@ pub struct ReadOptions {
     pub(crate) nanoseconds: bool,
     /// The JSON stands for XML, which has only text, and does not say what may repeat or have children.
     pub(crate) markup: bool,
+    /// The JSON stands for a workbook, whose text may hold numbers.
+    pub(crate) cells: bool,
     pub(crate) max_expansion: Option<u64>,
     pub(crate) column_names: Option<Vec<String>>,
     pub(crate) types: Vec<Field>,

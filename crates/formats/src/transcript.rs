@@ -4,10 +4,11 @@
 //! places are named by the code that does it for JSON.
 
 use std::io::{self, Cursor, Read};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, OnceLock};
 
-use arrow::datatypes::Schema;
+use arrow::datatypes::{DataType, Field, Schema};
 use vatn_base::{Error, Result};
 
 use crate::typed::unpanicking;
@@ -19,18 +20,30 @@ const PIECE_BYTES: usize = 128 << 10;
 pub struct Transcript {
     pub inputs: Vec<Input>,
     pub options: ReadOptions,
-    warnings: Warnings,
+    findings: Findings,
 }
 
+/// What scribes learn of the files that their rows do not show.
 #[derive(Clone, Default)]
-pub(crate) struct Warnings(Arc<Mutex<Vec<String>>>);
+pub(crate) struct Findings(Arc<Found>);
 
-impl Warnings {
+#[derive(Default)]
+struct Found {
+    warning: OnceLock<String>,
+    header: OnceLock<Vec<String>>,
+    has_rows: AtomicBool,
+}
+
+impl Findings {
     /// Files that are read together are mostly alike, so the first speaks for all.
-    pub fn add(&self, warning: String) {
-        let mut all = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        if all.is_empty() {
-            all.push(warning);
+    pub fn warn(&self, warning: String) {
+        self.0.warning.get_or_init(|| warning);
+    }
+
+    pub fn saw_table(&self, header: Vec<String>, has_rows: bool) {
+        self.0.has_rows.fetch_or(has_rows, Ordering::Relaxed);
+        if !header.is_empty() {
+            self.0.header.get_or_init(|| header);
         }
     }
 }
@@ -45,10 +58,10 @@ impl Transcript {
         time_zone: &str,
         target: Option<&Schema>,
     ) -> Result<Self> {
-        let warnings = Warnings::default();
+        let findings = Findings::default();
         let scribe = match format {
-            Format::Xml => xml::scribe(&inputs, options, target.is_some(), &warnings)?,
-            Format::Excel => excel::scribe(options, time_zone, target, &warnings)?,
+            Format::Xml => xml::scribe(&inputs, options, target.is_some(), &findings)?,
+            Format::Excel => excel::scribe(options, time_zone, target, &findings)?,
             _ => return Err(Error::internal("only XML and workbooks are read as JSON")),
         };
         let transcribed = |input: Input| {
@@ -58,13 +71,23 @@ impl Transcript {
         };
         let mut options = options.clone();
         (options.compression, options.encoding) = (Some(Compression::None), Some(encoding_rs::UTF_8));
-        (options.markup, options.skip_rows, options.header) = (format == Format::Xml, None, None);
-        Ok(Self { inputs: inputs.into_iter().map(transcribed).collect(), options, warnings })
+        (options.markup, options.cells) = (format == Format::Xml, format == Format::Excel);
+        (options.skip_rows, options.header) = (None, None);
+        Ok(Self { inputs: inputs.into_iter().map(transcribed).collect(), options, findings })
     }
 
     /// What the files hold beside the rows. It is known once their types have been inferred.
     pub fn warnings(&self) -> Vec<String> {
-        self.warnings.0.lock().unwrap_or_else(PoisonError::into_inner).clone()
+        self.findings.0.warning.get().into_iter().cloned().collect()
+    }
+
+    /// The columns of a header with no rows below it, which JSON has no way to name.
+    pub fn bare_header(&self) -> Option<Schema> {
+        let Found { header, has_rows, .. } = &*self.findings.0;
+        let names = header.get().filter(|_| !has_rows.load(Ordering::Relaxed))?;
+        Some(Schema::new(
+            names.iter().map(|name| Field::new(name, DataType::Utf8View, true)).collect::<Vec<_>>(),
+        ))
     }
 }
 

@@ -304,8 +304,11 @@ impl Text {
             return Ok((layout, warnings));
         }
         let json = Transcript::of(inputs.clone(), *format, options, zone, target)?;
-        let layout =
-            Layout::infer(json.inputs.clone(), Format::Json, &json.options, *sampling, zone, target)?;
+        let infer = |target: Option<&Schema>| {
+            Layout::infer(json.inputs.clone(), Format::Json, &json.options, *sampling, zone, target)
+        };
+        let layout = infer(target)
+            .or_else(|error| json.bare_header().ok_or(error).and_then(|header| infer(Some(&header))))?;
         Ok((layout, json.warnings()))
     }
 

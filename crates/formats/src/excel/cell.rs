@@ -39,6 +39,13 @@ impl Value {
         })
     }
 
+    pub fn trimmed(self) -> Self {
+        match self {
+            Self::Text(text) if text.trim().len() < text.len() => Self::Text(text.trim().to_owned()),
+            other => other,
+        }
+    }
+
     fn of_serial(moment: ExcelDateTime) -> Self {
         let days = moment.as_f64();
         if !(0.0..END_OF_DATES).contains(&days) {
@@ -79,6 +86,19 @@ impl Value {
             }
         }
     }
+}
+
+/// Text such as `1,234`. The cells that are numbers have no separators, and so cannot settle it.
+pub(crate) fn reads_two_ways(text: &str) -> bool {
+    let is_digits = |part: &str| part.bytes().all(|byte| byte.is_ascii_digit());
+    let number = text.trim().trim_matches(['+', '-', '(', ')']);
+    number.split_once(['.', ',']).is_some_and(|(whole, rest)| {
+        (1..=3).contains(&whole.len())
+            && whole != "0"
+            && rest.len() == 3
+            && is_digits(whole)
+            && is_digits(rest)
+    })
 }
 
 /// A number too long to have kept its digits gets an exponent, so that it does not pass for an id.

@@ -11,15 +11,16 @@ use arrow::datatypes::{DataType, Schema};
 use vatn_base::{Error, Result, fold, same_name};
 
 use self::cell::Value;
+pub(crate) use self::cell::reads_two_ways;
 use self::range::CellRange;
 use self::workbook::Workbook;
 use crate::layout::distinct_names;
 use crate::options::Setting;
-use crate::transcript::{Lines, Scribe, Warnings, put_key};
+use crate::transcript::{Findings, Lines, Scribe, put_key};
 use crate::value::Rules;
 use crate::{ReadOptions, csv};
 
-pub(crate) const OPTIONS: &[&str] = &["sheet", "range", "header", "skip_rows", "max_workbook_size"];
+pub(crate) const OPTIONS: &[&str] = &["sheet", "range", "header", "skip_rows", "trim", "max_workbook_size"];
 
 /// How large the parts of a workbook may be once they are unpacked.
 const MAX_WORKBOOK_BYTES: usize = 2 << 30;
@@ -53,9 +54,9 @@ pub(crate) fn scribe(
     options: &ReadOptions,
     time_zone: &str,
     target: Option<&Schema>,
-    warnings: &Warnings,
+    findings: &Findings,
 ) -> Result<Scribe> {
-    let (own, target, warnings) = (options.excel.clone(), target.cloned(), warnings.clone());
+    let (own, target, findings) = (options.excel.clone(), target.cloned(), findings.clone());
     let mut range = own.range.clone().unwrap_or_default();
     let skipped = options.skip_rows.unwrap_or(0);
     range.rows.start = range.rows.start.saturating_add(skipped.try_into().unwrap_or(u32::MAX));
@@ -64,15 +65,23 @@ pub(crate) fn scribe(
     let start_is_given = options.skip_rows.is_some() || own.range.as_ref().is_some_and(|range| range.has_top);
     (as_csv.delimiter, as_csv.quote, as_csv.escape) = (Some(b','), Some(Some(b'"')), Some(None));
     (as_csv.trim, as_csv.skip_rows, as_csv.decimal_mark) = (Some(false), start_is_given.then_some(0), None);
+    let trims = options.trim != Some(false);
     let rules = Rules::new(&as_csv, time_zone)?;
     Ok(Arc::new(move |input, lines| {
         let mut workbook = Workbook::open(input, own.max_bytes.unwrap_or(MAX_WORKBOOK_BYTES))?;
-        let sheet = workbook.choose(own.sheet.as_deref(), &warnings)?;
+        let sheet = workbook.choose(own.sheet.as_deref(), &findings)?;
         let target = target.as_ref();
-        let mut table =
-            Table { name: &input.name, rules: &rules, target, lines, rows: Vec::new(), columns: None };
+        let mut table = Table {
+            name: &input.name,
+            rules: &rules,
+            target,
+            findings: &findings,
+            lines,
+            rows: Vec::new(),
+            columns: None,
+        };
         workbook.read(&sheet, &mut |row, column, value| match range.holds(row, column) {
-            true => table.add(row, column, value),
+            true => table.add(row, column, if trims { value.trimmed() } else { value }),
             false => Ok(()),
         })?;
         table.write()
@@ -96,6 +105,7 @@ struct Table<'a> {
     name: &'a str,
     rules: &'a Rules,
     target: Option<&'a Schema>,
+    findings: &'a Findings,
     lines: &'a mut Lines,
     /// Those that are not written yet.
     rows: Vec<Row>,
@@ -154,7 +164,9 @@ impl Table<'_> {
         let (body, mut names) = csv::header_of(self.name, &text, self.rules, self.target)?;
         self.rows.drain(..starts.partition_point(|start| *start < body));
         names.resize(used.len(), String::new());
-        Ok(used.into_iter().zip(distinct_names(names)).map(|(at, name)| (at, self.column(name))).collect())
+        let names = distinct_names(names);
+        self.findings.saw_table(names.clone(), !self.rows.is_empty());
+        Ok(used.into_iter().zip(names).map(|(at, name)| (at, self.column(name))).collect())
     }
 
     fn write(&mut self) -> Result<()> {
@@ -163,6 +175,7 @@ impl Table<'_> {
             Some(columns) => columns,
             None => self.find_columns()?,
         };
+        self.findings.saw_table(Vec::new(), !self.rows.is_empty());
         for row in std::mem::take(&mut self.rows) {
             for (at, _) in &row.cells {
                 if !columns.contains_key(at) {

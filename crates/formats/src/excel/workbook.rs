@@ -11,11 +11,13 @@ use vatn_base::{Error, ErrorKind, Result, same_name};
 use zip::ZipArchive;
 
 use super::cell::Value;
-use crate::transcript::Warnings;
+use crate::transcript::Findings;
 use crate::typed::damaged;
 use crate::{Format, Input};
 
 const MAX_ROWS: u32 = 1 << 24;
+/// A sheet with fewer cells than this, and none side by side, is a note about the workbook.
+const NOTE_CELLS: usize = 20;
 
 type Visit<'a> = &'a mut dyn FnMut(u32, u32, Value) -> Result<()>;
 
@@ -89,8 +91,8 @@ impl Workbook {
         Ok(Self { name, sheets })
     }
 
-    /// The sheet with this name or number, or else the first that is shown and holds something.
-    pub fn choose(&mut self, wanted: Option<&str>, warnings: &Warnings) -> Result<String> {
+    /// The sheet with this name or number, or else the first that is shown and holds more than a note.
+    pub fn choose(&mut self, wanted: Option<&str>, findings: &Findings) -> Result<String> {
         let mut sheets = self.sheets.sheets_metadata().to_vec();
         sheets.retain(|sheet| sheet.typ == SheetType::WorkSheet);
         let names: Vec<_> = sheets.iter().map(|sheet| sheet.name.clone()).collect();
@@ -104,17 +106,22 @@ impl Workbook {
         }
         let mut filled = Vec::new();
         for sheet in sheets.into_iter().filter(|sheet| sheet.visible == SheetVisible::Visible) {
-            match self.cells(&sheet.name, &HashMap::new(), &mut |_, _, _| Err(Error::cancelled())) {
-                Err(stopped) if stopped.kind() == ErrorKind::Cancelled => filled.push(sheet.name),
-                ended => ended?,
-            }
+            let (mut cells, mut last_row, mut is_table) = (0, None, false);
+            let looked = self.cells(&sheet.name, &HashMap::new(), &mut |row, _, _| {
+                (cells, is_table) = (cells + 1, last_row.replace(row) == Some(row));
+                if is_table || cells == NOTE_CELLS { Err(Error::cancelled()) } else { Ok(()) }
+            });
+            looked.or_else(|error| if error.kind() == ErrorKind::Cancelled { Ok(()) } else { Err(error) })?;
+            filled.extend((cells > 0).then_some((!is_table && cells < NOTE_CELLS, sheet.name)));
         }
+        filled.sort_by_key(|(is_note, _)| *is_note);
+        let filled: Vec<_> = filled.into_iter().map(|(_, name)| name).collect();
         if let [first, others @ ..] = &filled[..]
             && !others.is_empty()
         {
             let (name, others) = (&self.name, others.join(", "));
-            warnings
-                .add(format!("only the sheet {first} of {name} is read; the option sheet chooses {others}"));
+            findings
+                .warn(format!("only the sheet {first} of {name} is read; the option sheet chooses {others}"));
         }
         let first = filled.into_iter().chain(names).next();
         first.ok_or_else(|| Error::data(format!("{} has no sheet of cells", self.name)))

@@ -26,11 +26,13 @@ pub(crate) fn observe(chunk: &Chunk, text: &str, passage: &Passage, rules: &Rule
     Ok(guess)
 }
 
-/// XML's text, like a field of CSV, may be a value of any type.
+/// Text from XML or a workbook, like a field of CSV, may be a value of any type.
 #[inline]
 fn cell_of<'a>(tape: &'a Tape, slot: Slot, rules: &Rules) -> Cell<'a> {
-    let cell = tape.cell(slot);
-    if rules.options.markup && cell.kind == Kind::String { Cell { kind: Kind::Bare, ..cell } } else { cell }
+    let (cell, options) = (tape.cell(slot), &rules.options);
+    let is_settled = || options.decimal_mark.is_some() || !crate::excel::reads_two_ways(cell.text);
+    let is_untyped = options.markup || (options.cells && is_settled());
+    if is_untyped && cell.kind == Kind::String { Cell { kind: Kind::Bare, ..cell } } else { cell }
 }
 
 pub(crate) struct Observer<'a> {

@@ -9,6 +9,7 @@ use arrow::datatypes::SchemaRef;
 use bytes::{Buf, Bytes};
 use orc_rust::projection::ProjectionMask;
 use orc_rust::reader::ChunkReader;
+use orc_rust::statistics::{ColumnStatistics, TypeStatistics};
 use orc_rust::{ArrowReaderBuilder, TimestampPrecision};
 use vatn_base::{Error, Result};
 
@@ -29,6 +30,10 @@ impl Ranges {
         let (name, cause) = (&self.input.name, error.to_string());
         match self.failure.get() {
             Some(failure) => failure.clone(),
+            // Some writers give such a time a negative fraction, which the library takes for a huge one.
+            None if cause.split("nanoseconds=").nth(1).is_some_and(|rest| rest.find(',') > Some(9)) => {
+                before_1970(name)
+            }
             None if cause.contains("while decoding timestamp") => {
                 Error::data(format!("{name} holds a timestamp that does not fit"))
                     .because(cause)
@@ -37,6 +42,11 @@ impl Ranges {
             None => damaged(name, Format::Orc, cause),
         }
     }
+}
+
+fn before_1970(name: &str) -> Error {
+    Error::unsupported(format!("{name} holds times before 1970 whose fractions of a second cannot be read"))
+        .with_hint("write it as Parquet")
 }
 
 impl ChunkReader for Ranges {
@@ -68,6 +78,11 @@ fn open(input: &Input, nanoseconds: bool) -> Result<(ArrowReaderBuilder<Ranges>,
     let rows = metadata.stripe_metadatas().iter().map(|stripe| u128::from(stripe.number_of_rows()));
     if rows.sum::<u128>() != u128::from(metadata.number_of_rows()) {
         return Err(ranges.explain("its stripes do not add up to its number of rows"));
+    }
+    // In nanoseconds, nothing tells a negative fraction from a later time.
+    let is_early = |column: &ColumnStatistics| matches!(column.type_statistics(), Some(TypeStatistics::Timestamp { min, min_utc, .. }) if *min.min(min_utc) < 0);
+    if nanoseconds && metadata.column_file_statistics().iter().any(is_early) {
+        return Err(before_1970(&input.name));
     }
     let precision =
         if nanoseconds { TimestampPrecision::Nanosecond } else { TimestampPrecision::Microsecond };

@@ -26,8 +26,9 @@ pub(crate) struct Dialect {
     pub unwrapped: bool,
     /// When the record was written at the latest.
     pub written: Option<i64>,
-    /// The record is JSON that stands for XML.
+    /// The record is JSON that stands for XML, or for a row of a workbook.
     markup: bool,
+    cells: bool,
     /// The `key=value` folders that gave the file's rows more columns.
     pub folders: Option<Folders>,
 }
@@ -42,6 +43,7 @@ impl Dialect {
             unwrapped: false,
             written: None,
             markup: given.markup,
+            cells: given.cells,
             folders: None,
         };
         for (name, value) in given.given.iter().filter(|(name, _)| !OF_FILES.contains(name)) {
@@ -107,6 +109,9 @@ impl Dialect {
         if self.markup {
             object["markup"] = json!(true);
         }
+        if self.cells {
+            object["cells"] = json!(true);
+        }
         if let Some(folders) = &self.folders {
             object["folders"] = json!(folders.path_of(0));
         }
@@ -133,6 +138,7 @@ impl Dialect {
             unwrapped: object["unwrapped"] == true,
             written: object["written"].as_i64(),
             markup: object["markup"] == true,
+            cells: object["cells"] == true,
             folders: object["folders"].as_str().map(|path| Folders::of(vec![path.to_owned()])),
         })
     }
@@ -153,7 +159,7 @@ impl Dialect {
         };
         let all: Vec<_> = older.chain(newer.iter().cloned()).filter(applies).collect();
         let mut options = ReadOptions::parse(self.format, &all)?;
-        options.markup = self.markup;
+        (options.markup, options.cells) = (self.markup, self.cells);
         Ok(options)
     }
 }

@@ -15,7 +15,7 @@ use vatn_base::{Error, Result};
 use self::outline::Outline;
 use self::tokens::{Token, Tokens};
 use crate::options::Setting;
-use crate::transcript::{Lines, Scribe, Warnings};
+use crate::transcript::{Findings, Lines, Scribe};
 use crate::{Input, ReadOptions};
 
 pub(crate) const OPTIONS: &[&str] = &["row_tag", "attribute_prefix", "keep_prefixes", "trim"];
@@ -80,12 +80,12 @@ pub(crate) fn scribe(
     inputs: &[Input],
     options: &ReadOptions,
     has_target: bool,
-    warnings: &Warnings,
+    findings: &Findings,
 ) -> Result<Scribe> {
     let outline = Outline::of(inputs, options)?;
     let tag = match &options.xml.row_tag {
-        Some(path) => outline.check(RowTag::Given(path.clone()), has_target, warnings)?,
-        None => outline.infer(warnings)?,
+        Some(path) => outline.check(RowTag::Given(path.clone()), has_target, findings)?,
+        None => outline.infer(findings)?,
     };
     let options = options.clone();
     Ok(Arc::new(move |input, lines| write_rows(input, &options, &tag, lines)))

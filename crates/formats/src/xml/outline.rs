@@ -7,7 +7,7 @@ use vatn_base::{Error, Result};
 use super::tokens::{Token, Tokens};
 use super::{RowTag, local, shown};
 use crate::layout::MAX_COLUMNS;
-use crate::transcript::Warnings;
+use crate::transcript::Findings;
 use crate::{Input, ReadOptions};
 
 const SAMPLED_FILES: usize = 16;
@@ -118,7 +118,7 @@ impl Outline {
     }
 
     /// Refuses a name that is in none of the files, unless they could simply have no rows.
-    pub fn check(&self, tag: RowTag, has_target: bool, warnings: &Warnings) -> Result<RowTag> {
+    pub fn check(&self, tag: RowTag, has_target: bool, findings: &Findings) -> Result<RowTag> {
         let (RowTag::Given(wanted) | RowTag::Inferred(wanted, _)) = &tag;
         let may_be_empty = has_target && !self.nodes.iter().any(|node| node.repeats);
         if self.nodes.iter().any(|node| tag.matches(&node.path))
@@ -128,7 +128,7 @@ impl Outline {
         }
         let missing = format!("there is no element {} in", shown(wanted));
         if !self.is_complete || may_be_empty {
-            warnings.add(format!("{missing} the start of {}", self.name));
+            findings.warn(format!("{missing} the start of {}", self.name));
             return Ok(tag);
         }
         let names = || self.nodes[1..].iter().map(Node::name);
@@ -137,7 +137,7 @@ impl Outline {
             .suggest(wanted.last().map_or("", |name| local(name)), names()))
     }
 
-    pub fn infer(&self, warnings: &Warnings) -> Result<RowTag> {
+    pub fn infer(&self, findings: &Findings) -> Result<RowTag> {
         let top = &self.nodes[0];
         if let [first, second, ..] = self.children(top).collect::<Vec<_>>()[..] {
             let roots = format!("<{}> and <{}>", first.name(), second.name());
@@ -160,7 +160,7 @@ impl Outline {
         };
         let beside: Vec<_> = self.nodes.iter().filter(is_beside).map(|node| node.name().to_owned()).collect();
         if !beside.is_empty() {
-            warnings.add(format!(
+            findings.warn(format!(
                 "the rows of {} are taken to be {}, which leaves out {}; the option row_tag chooses others",
                 self.name,
                 shown(&path),

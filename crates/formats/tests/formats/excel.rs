@@ -83,6 +83,7 @@ fn a_table_under_titles_or_away_from_the_corner_is_that_of_a_clean_file() {
     for grid in [
         "id|unit price|day\n=1|=2.5|@45688\n=2|=3",
         "Sales in 2025\nPrinted on Monday\n\n id |unit¶price|day\n=1|=2.5|@45688\n\n=2|=3\n\n",
+        "id|unit price|day\n1|2.50|31 Jan 2025\n 2 |=3",
         "Sales\n\n||id|unit price|day\n||=1|=2.5|2025-01-31\n||=2|=3|NA",
     ] {
         assert_eq!(excel(grid).table(), clean, "{grid}");
@@ -100,7 +101,10 @@ fn cells_keep_their_kinds_zeros_and_digits() {
         0:45678|8|2|=1|@45689|@0|?0",
     )
     .table();
-    assert_eq!(table[0], "zip text, code text, id text, big double, at local, time time, ok boolean");
+    assert_eq!(
+        table[0],
+        "zip text, code text, id decimal(38,0), big double, at local, time time, ok boolean"
+    );
     assert_eq!(
         table[1],
         "00123|007|12345678901234567890|1.2345678901234568e18|2025-01-31 12:00:00|18:00:00|true"
@@ -108,6 +112,17 @@ fn cells_keep_their_kinds_zeros_and_digits() {
     let money = [("n", DataType::Decimal128(5, 2)), ("m", DataType::Int32)];
     assert_eq!(excel("n|m\n=0.30000000000000004|12").into_table(&money).rows(), ["0.30|12"]);
     excel("n|m\n=0.305|12").into_table(&money).fails_with(&["a.xlsx, line 2, column n"]);
+}
+
+#[test]
+fn numbers_typed_as_text_are_numbers_unless_they_read_two_ways() {
+    let grid = "a|b|c|d\n1,234.5|1.234|=0.5| x \n=2|=7|=1.234|y";
+    assert_eq!(
+        excel(grid).table(),
+        ["a double, b text, c double, d text", "1234.5|1.234|0.5|x", "2.0|7|1.234|y"]
+    );
+    let commas = excel("a|b|c\n1.234|=1.234| x\n2,5|=2|y").option("decimal_separator", ",");
+    assert_eq!(commas.option("trim", "false").rows(), ["1234.0|1.234| x", "2.5|2.0|y"]);
 }
 
 #[test]
@@ -129,7 +144,8 @@ fn options_choose_the_sheet_and_the_cells() {
             workbook(&[("Empty", ""), ("One", "a\n=1"), ("Two", "x|y|z\nn|b|c\n=1|=2|=3\n=4|=5|=6")]),
         )
     };
-    assert_eq!(book().table(), ["a bigint", "1"]);
+    assert_eq!(book().rows().len(), 3);
+    assert_eq!(book().option("sheet", "One").table(), ["a bigint", "1"]);
     assert_eq!(book().option("sheet", "two").option("range", "B2:C3").table(), ["b bigint, c bigint", "2|3"]);
     assert_eq!(
         book().option("sheet", "3").option("skip_rows", "1").option("range", "C:C").table(),

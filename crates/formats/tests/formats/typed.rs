@@ -131,10 +131,10 @@ fn avro_types_that_tables_lack_are_mapped_or_refused_by_name() {
         {"name":"d","type":{"type":"fixed","name":"D","size":12,"logicalType":"duration"}}"#;
     let rest = [&[2][..], &[0xab; 16], &[1, 0, 0, 0, 2, 0, 0, 0, 3, 0, 0, 0]].concat();
     let data = [&[2, 4, 2, b'x', 0][..], &rest, &[0, 0, 0], &rest].concat();
-    let end = r#"1|abababab-abab-abab-abab-abababababab|{"months":1,"days":2,"milliseconds":3}"#;
+    let end = "1|abababab-abab-abab-abab-abababababab|{months: 1, days: 2, milliseconds: 3}";
     assert_eq!(
         read(&container(fields, 2, &data)).unwrap()[1..],
-        [format!(r#"b|{{"member0":null,"member1":"x"}}|{end}"#), format!("a|∅|{end}")]
+        [format!("b|{{member0: NULL, member1: x}}|{end}"), format!("a|∅|{end}")]
     );
     let recursive =
         read(&container(r#"{"name":"next","type":["null","row"]}"#, 1, &[0])).unwrap_err().to_string();

@@ -32,7 +32,7 @@ fn elements_and_attributes_give_the_table_that_a_clean_file_gives() {
 fn cdata_comments_and_nested_row_tags_do_not_end_a_row() {
     let text = "<rows><!-- <row><a>no</a></row> --><row><a><![CDATA[ </row> & ]]></a><row><a>inner</a></row></row>\
         <?note </row>?><row><a>x<!-- </a> -->y &lt;&#233;&#x1F600;</a></row></rows>";
-    let expected = ["a text, row {a text}", " </row> & |{\"a\":\"inner\"}", "xy <é😀|∅"];
+    let expected = ["a text, row {a text}", " </row> & |{a: inner}", "xy <é😀|∅"];
     assert_eq!(xml(text).table(), expected);
     assert_eq!(xml(text).option("row_tag", "row").table(), expected);
 }
@@ -43,9 +43,9 @@ fn a_child_that_repeats_anywhere_is_an_array_and_one_with_attributes_anywhere_a_
         "<r><o><n>1</n><p>5</p></o><o><n>2</n><n>3</n><p unit='kg'>6.5</p></o><o><p unit='g'/></o></r>";
     let expected = [
         "n [bigint], p {unit text, _value double}",
-        "[1]|{\"unit\":null,\"_value\":5.0}",
-        "[2,3]|{\"unit\":\"kg\",\"_value\":6.5}",
-        "∅|{\"unit\":\"g\",\"_value\":null}",
+        "[1]|{unit: NULL, _value: 5.0}",
+        "[2, 3]|{unit: kg, _value: 6.5}",
+        "∅|{unit: g, _value: NULL}",
     ];
     assert_eq!(xml(text).table(), expected);
     assert_eq!(xml(text).row_by_row().table(), expected);
@@ -53,7 +53,7 @@ fn a_child_that_repeats_anywhere_is_an_array_and_one_with_attributes_anywhere_a_
     let list = DataType::List(Field::new("element", DataType::Utf8, true).into());
     assert_eq!(
         xml("<r><o><n>01</n></o><o><n>2</n></o></r>").into_table(&[("n", list)]).rows(),
-        ["[\"01\"]", "[\"2\"]"]
+        ["[01]", "[2]"]
     );
 }
 
@@ -65,7 +65,7 @@ fn the_row_is_the_element_that_repeats_or_the_one_that_its_parent_lists() {
         xml("<orders><order><id>1</id><l><a>1</a></l><l><a>2</a></l></order></orders>").rows().len(),
         1
     );
-    assert_eq!(xml("<order><id>1</id><tag>a</tag><tag>b</tag></order>").rows(), ["1|[\"a\",\"b\"]"]);
+    assert_eq!(xml("<order><id>1</id><tag>a</tag><tag>b</tag></order>").rows(), ["1|[a, b]"]);
     assert_eq!(
         xml("<x><o><a>1</a></o></x>")
             .and("b.xml", "<x><o><a>2</a></o><o><b>3</b></o></x>")
@@ -160,7 +160,7 @@ fn a_quarantined_row_is_replayed_with_its_shape_and_its_folders() {
     let decoder = RecordDecoder::for_replay(&rejects[0].dialect, &[], Policy::default(), "UTC").unwrap();
     let mended = Schema::new(vec![Field::new("n", list(DataType::Utf8), true)]);
     let replayed = decoder.decode(&[&rejects[0].raw], Some(&mended), 0).unwrap().batch;
-    assert_eq!(show(&replayed), ["n [text], day date, city text", "[\"x\"]|2025-01-31|a/b%"]);
+    assert_eq!(show(&replayed), ["n [text], day date, city text", "[x]|2025-01-31|a/b%"]);
 }
 
 #[test]
