@@ -170,8 +170,8 @@ impl Options {
             follows,
             starts_at_end: get("start").map_or(Ok(false), starts_at_end)?,
             on_change: get("on_change").map_or(Ok(OnChange::default()), OnChange::parse)?,
-            // An object appears whole, and so does an upload to a volume.
-            settle: span("settle", if is_local && !is_volume_path(path) { SETTLE } else { Duration::ZERO })?,
+            // An object appears whole. A volume may be a folder that other programs write to.
+            settle: span("settle", if is_local { SETTLE } else { Duration::ZERO })?,
             poll_interval: span("poll_interval", if is_local { POLL_FOLDER } else { POLL_BUCKET })?,
             last_line_wait: span("last_line_wait", LAST_LINE_WAIT)?,
             forget_after: span("forget_after", FORGET_AFTER)?,
