@@ -71,6 +71,13 @@ impl Keys {
         }
     }
 
+    /// Makes the spellings of each key for which `is_one` holds one column again.
+    pub fn unite_twins(&mut self, is_one: impl Fn(&str) -> bool) {
+        for entry in self.entries.iter_mut().filter(|entry| entry.distinct) {
+            entry.distinct = !is_one(&entry.key);
+        }
+    }
+
     pub fn guess(&mut self, index: usize) -> &mut Guess {
         &mut self.entries[index].guess
     }

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 use arrow::datatypes::{FieldRef, Fields, Schema};
 use encoding_rs::UTF_8;
-use vatn_base::{Error, Result};
+use vatn_base::{Error, Result, same_name};
 
 use super::{RecordDecoder, Rows, assemble};
 use crate::layout::{Guess, MAX_COLUMNS, Members, Planner};
@@ -148,6 +148,10 @@ impl RecordDecoder {
         let nowhere = Passage { name: "", bytes: &[], first_line: 1, newline: b'\n' };
         let rules = self.rules.tallying(target.is_some());
         rows.observe(&mut guess, MAX_COLUMNS.min(known + MAX_NEW_COLUMNS), &nowhere, &rules);
+        // A record with both `id` and `ID` is bad by itself. It must not move its neighbours' values to `id_2`.
+        let has =
+            |name: &str| target.is_some_and(|all| all.iter().any(|field| same_name(field.name(), name)));
+        guess.keys().unite_twins(|key| has(key) && !has(&format!("{key}_2")));
         guess.teach(&mut planner.customs);
         let members = planner.row(&guess, target)?;
         if members.columns.is_empty() {

@@ -9,17 +9,17 @@ use vatn_base::{Error, Result};
 use super::number::{self, MAX_PRECISION, Mark, Number};
 use super::tally::{Tally, Vote};
 use super::temporal::{self, Order, Stamp};
-use super::{Cell, Kind, Rules, Style};
+use super::{Cell, Customs, Kind, Rules, Style};
 use crate::source::Passage;
 
 const BOOLEAN: u8 = 1;
-const POINT: u8 = 2;
-const COMMA: u8 = 4;
-const DAY_FIRST: u8 = 8;
-const MONTH_FIRST: u8 = 16;
+pub(super) const POINT: u8 = 2;
+pub(super) const COMMA: u8 = 4;
+pub(super) const DAY_FIRST: u8 = 8;
+pub(super) const MONTH_FIRST: u8 = 16;
 const TIME: u8 = 32;
-const NUMBER: u8 = POINT | COMMA;
-const DATE: u8 = DAY_FIRST | MONTH_FIRST;
+pub(super) const NUMBER: u8 = POINT | COMMA;
+pub(super) const DATE: u8 = DAY_FIRST | MONTH_FIRST;
 const ANY: u8 = BOOLEAN | NUMBER | DATE | TIME;
 
 const NAME_THE_MARK: &str = "pass decimal_separator => '.' or decimal_separator => ','";
@@ -336,6 +336,16 @@ impl Evidence {
         }
     }
 
+    /// The one reading of numbers or dates that the values prove, if they do. `commas` separate the fields.
+    pub(super) fn proof(&self, commas: bool) -> u8 {
+        let proves = match self.readings {
+            POINT => self.doubt.is_some(),
+            COMMA => self.with_comma.fraction && !commas,
+            readings => readings == DAY_FIRST || readings == MONTH_FIRST,
+        };
+        if proves && !self.text { self.readings } else { 0 }
+    }
+
     fn ambiguous(&self, column: &str, problem: &str) -> Error {
         Error::data(match &self.doubt {
             Some(Example { place, text }) => format!("{place}, column {column}: {text:?} {problem}"),
@@ -347,58 +357,4 @@ impl Evidence {
 fn told_order(rules: &Rules) -> Option<Order> {
     let options = &rules.options;
     options.date_format.iter().chain(&options.timestamp_format).find_map(|pattern| pattern.order)
-}
-
-/// The habits of the files as a whole, which settle a column that could be read two ways.
-#[derive(Debug, Default)]
-pub(crate) struct Customs {
-    /// Commas separate the fields, so they mark decimals only if the user says so.
-    commas: bool,
-    /// Semicolons separate the fields, as they do where commas mark decimals.
-    semicolons: bool,
-    proven: u8,
-    /// A doubt fails the values that it touches, and not the read.
-    lenient: bool,
-}
-
-impl Customs {
-    pub fn new(delimiters: &[u8]) -> Self {
-        let commas = delimiters.iter().all(|&delimiter| delimiter == b',');
-        Self { commas, semicolons: delimiters.contains(&b';'), proven: 0, lenient: false }
-    }
-
-    pub fn lenient(self) -> Self {
-        Self { lenient: true, ..self }
-    }
-
-    fn undecided<T>(&self, doubt: Error) -> Result<Option<T>> {
-        if self.lenient { Ok(None) } else { Err(doubt) }
-    }
-
-    pub fn learn(&mut self, evidence: &Evidence) {
-        let proof = match evidence.readings {
-            POINT => evidence.doubt.is_some(),
-            COMMA => evidence.with_comma.fraction && !self.commas,
-            readings => readings == DAY_FIRST || readings == MONTH_FIRST,
-        };
-        if proof && !evidence.text {
-            self.proven |= evidence.readings;
-        }
-    }
-
-    fn mark(&self) -> Option<Mark> {
-        match self.proven & NUMBER {
-            POINT => Some(Mark::Point),
-            COMMA => Some(Mark::Comma),
-            _ => None,
-        }
-    }
-
-    fn order(&self) -> Option<Order> {
-        match self.proven & DATE {
-            DAY_FIRST => Some(Order::DayFirst),
-            MONTH_FIRST => Some(Order::MonthFirst),
-            _ => None,
-        }
-    }
 }

@@ -1,6 +1,7 @@
 //! Single values: how they are spelled, what type they suggest, and their way into an array.
 
 mod builder;
+mod customs;
 pub(crate) mod declared;
 mod evidence;
 mod number;
@@ -13,7 +14,8 @@ use arrow::datatypes::DataType;
 use vatn_base::{Error, Result};
 
 pub(crate) use builder::{Builder, Style, is_scalar};
-pub(crate) use evidence::{Customs, Evidence};
+pub(crate) use customs::Customs;
+pub(crate) use evidence::Evidence;
 pub(crate) use number::Mark;
 pub(crate) use pattern::Pattern;
 pub(crate) use temporal::{DAY_MICROS, Order, civil_from_days, days_from_civil};

@@ -69,6 +69,14 @@ fn no_record_shifts_the_rows_of_the_others() {
 }
 
 #[test]
+fn a_record_that_spells_a_column_twice_is_bad_by_itself() {
+    let records = [r#"{"ID":1,"id":2}"#, r#"{"id":3}"#];
+    let decoded = decode(&decoder(Format::Json, &[]), &records, Some(&orders()));
+    assert_eq!(show(&decoded.batch), ["id int32", "3"]);
+    assert_eq!(reasons(&decoded), ["0 column id: the key comes twice in one object"]);
+}
+
+#[test]
 fn half_a_character_does_not_pair_with_the_next_record() {
     let decoded = decoder(Format::Csv, &[]).decode(&[b"caf\xc3", b"\xa9", b"ok"], None, 0).unwrap();
     assert_eq!(reasons(&decoded), ["0 the text is not valid UTF-8", "1 the text is not valid UTF-8"]);
