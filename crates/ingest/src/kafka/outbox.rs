@@ -10,7 +10,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use rdkafka::message::{Header, OwnedHeaders};
-use rdkafka::producer::{BaseProducer, BaseRecord, Producer as _};
+use rdkafka::producer::{BaseProducer, BaseRecord, Producer as _, PurgeConfig};
 use vatn_base::{Error, Result};
 use vatn_formats::{TextFormat, TextWriter, WriteOptions};
 
@@ -65,6 +65,11 @@ impl Producer {
         });
         errand?.wait(producer.context(), |time| producer.poll(time))?;
         Ok(Self(producer))
+    }
+
+    /// Gives up what has not been delivered, which also ends any wait for it.
+    pub fn abandon(&self) {
+        self.0.purge(PurgeConfig::default().queue().inflight().non_blocking());
     }
 
     /// Blocks until the brokers have every message.

@@ -176,6 +176,13 @@ struct Publisher {
     last: Option<Option<SnapshotId>>,
 }
 
+impl Drop for Publisher {
+    /// Messages that waited for a broker must not arrive after the newer ones of the pipe's next runner.
+    fn drop(&mut self) {
+        self.producer.abandon();
+    }
+}
+
 impl Source for Publisher {
     fn read<'a>(&'a mut self, feed: &'a mut Feed) -> Running<'a, Option<Parcel>> {
         Box::pin(async move {
