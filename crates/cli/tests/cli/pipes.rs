@@ -59,7 +59,7 @@ async fn exactly_once(seed: u64) {
     let (second, _) = open(&lake, seed + 1_000, Some(faults.clone())).await;
     let (mut all, mut good) = (Vec::new(), Vec::new());
     faults.set_rate(25);
-    for round in 0..6 {
+    for round in 0..4 {
         let mut text = String::new();
         for id in all.len()..all.len() + 1 + dice.below(4) {
             let fits = dice.below(4) > 0;

@@ -161,6 +161,7 @@ impl Create {
         if let Some(old) = &old {
             session.stage_drop(&old.object);
         }
+        Box::pin(rejects::warn_of_leftovers(session, &feed.pipe)).await;
         let mut positions = self.connector.start(&mut feed, None).await?;
         positions.insert(recover::BORN.to_owned(), String::new());
         positions.extend(found.as_ref().map(|table| (BINDING.to_owned(), binding_of(table))));

@@ -141,7 +141,7 @@ async fn rewind(session: &mut Session, catalog: &Catalog, pipe: &Pipe) -> Result
 async fn own_rejects(session: &mut Session, pipe: &Pipe) -> Result<Option<(Object, String, String)>> {
     let name = pipe.rejects_table();
     let table = session.find_table(&name, Action::Describe).await?.filter(|_| !pipe.publishes());
-    Ok(table.map(|table| (table, spell(&name), rejects::of_pipe(&pipe.object.name))))
+    Ok(table.map(|table| (table, spell(&name), rejects::of_pipe(pipe))))
 }
 
 /// Rejects that will be read again go, and those whose replayed rows the table has lost come back.

@@ -6,15 +6,14 @@ use std::sync::Arc;
 use arrow::array::BooleanArray;
 use arrow::buffer::BooleanBuffer;
 use arrow::datatypes::DataType;
-use futures::TryStreamExt;
 use vatn_base::{Error, ErrorKind, Result, quote_text};
 use vatn_catalog::{Move, Tally};
+use vatn_engine::Session;
 use vatn_engine::extend::{Action, Running, spell};
 use vatn_engine::intake::{Arrival, Destination, Intake};
-use vatn_engine::{Outcome, Session};
 
 use super::quarantine::Load;
-use super::table::{Row, Writer, column, long, rows_of, text};
+use super::table::{Row, Writer, column, long, rows_of, select, text};
 use super::{Rejected, decode, decoding_for, newer, of_refusals};
 use crate::pipe::{Feed, Origin, Parcel, REPLAYED};
 
@@ -53,13 +52,6 @@ pub(super) struct Counts {
     pub(super) overtaken: u64,
     /// Loaded, though their keys may have been deleted since.
     pub(super) unsure: u64,
-}
-
-async fn select(session: &mut Session, sql: &str) -> Result<Vec<arrow::array::RecordBatch>> {
-    match session.execute_within(sql).await? {
-        Outcome::Rows(rows) => rows.try_collect().await,
-        Outcome::Done { .. } => Ok(Vec::new()),
-    }
 }
 
 /// The reject that a decoder's clone stands for.

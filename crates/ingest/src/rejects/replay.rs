@@ -2,14 +2,14 @@
 
 use std::sync::Arc;
 
-use vatn_base::{Error, Result, quote_text};
+use vatn_base::{Error, Result};
 use vatn_engine::extend::{Action, Rule, Running, Statement, Syntax, boxed, counted, is_read_option, spell};
 use vatn_engine::intake::Destination;
 use vatn_engine::{Outcome, Session};
 
 use super::Policy;
 use super::pages::{Counts, Job, Of};
-use super::table::of_pipe;
+use super::table::{meant_for, of_pipe};
 use crate::pipe::{self, Held, Landing, Pipe};
 
 pub(crate) const GRAMMAR: &[Rule] = &[("REPLAY REJECTS", parse)];
@@ -101,7 +101,7 @@ impl Replay {
         }
         pipe.check_table()?;
         let (_, feed) = Landing::prepare(&lake, pipe.clone()).await?;
-        let (target, own) = (pipe.destination.table.clone(), of_pipe(&pipe.object.name));
+        let (target, own) = (pipe.destination.table.clone(), of_pipe(&pipe));
         Ok((
             self.job(Of::Pipe(Box::new(feed)), target, pipe.rejects_table(), own),
             pipe.session(&lake).await?,
@@ -125,14 +125,8 @@ impl Replay {
             }
         }
         let table = session.name_in_full(&policy.table_for(&target));
-        // By id too, since the table may have been renamed.
-        let id = session
-            .find_table(&target, Action::Insert)
-            .await?
-            .map(|table| table.id.to_string())
-            .unwrap_or_default();
-        let (name, id) = (quote_text(&vatn_base::fold(&spell(&target))), quote_text(&id));
-        let own = format!("pipe IS NULL AND (lower(target) = {name} OR target_id = {id})");
+        let found = session.find_table(&target, Action::Insert).await?;
+        let own = format!("pipe IS NULL AND {}", meant_for(&target, found.as_ref()));
         if session.find_table(&table, Action::Read).await?.is_none() {
             return Err(Error::not_found(format!("there is no rejects table {}", spell(&table)))
                 .with_hint("if they are in another, add WITH (rejects_table => '…')"));

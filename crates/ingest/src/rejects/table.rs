@@ -5,13 +5,15 @@ use std::sync::Arc;
 use arrow::array::{Array, ArrayRef, AsArray, BinaryArray, RecordBatch};
 use arrow::datatypes::{DataType, Int64Type, TimeUnit, TimestampMicrosecondType};
 use bytes::Bytes;
+use futures::TryStreamExt;
 use vatn_base::{Error, Result, fold, quote_text, same_name};
-use vatn_catalog::CommitNumber;
-use vatn_engine::Session;
+use vatn_catalog::{CommitNumber, Object};
 use vatn_engine::extend::{Action, Columns, Running, spell};
 use vatn_engine::intake::{Delivery, Destination, Intake};
+use vatn_engine::{Outcome, Session};
 
 use super::Rejected;
+use crate::pipe::Pipe;
 
 const COLUMNS: [(&str, &str, &str); 16] = [
     ("id", "STRING NOT NULL", "sorts as the rows arrived"),
@@ -61,9 +63,39 @@ pub(crate) fn first_id_after(commit: CommitNumber) -> String {
     format!("{:012}", commit.0)
 }
 
-/// The condition on one pipe's rows.
-pub(crate) fn of_pipe(name: &str) -> String {
-    format!("lower(pipe) = {}", quote_text(&fold(name)))
+/// The condition on the rows that were meant for a table, which may have been renamed or made anew since.
+pub(super) fn meant_for(name: &[String], table: Option<&Object>) -> String {
+    let (name, id) = (fold(&spell(name)), table.map(|table| table.id.to_string()).unwrap_or_default());
+    format!("(lower(target) = {} OR target_id = {})", quote_text(&name), quote_text(&id))
+}
+
+/// The condition on one pipe's rows. An earlier pipe of its name may have fed another table.
+pub(crate) fn of_pipe(pipe: &Pipe) -> String {
+    let target = meant_for(&pipe.destination.table, pipe.table.as_ref());
+    format!("lower(pipe) = {} AND (target_id IS NULL OR {target})", quote_text(&fold(&pipe.object.name)))
+}
+
+/// Tells the maker of a pipe that it would replay an earlier one's rejects with its own.
+pub(crate) async fn warn_of_leftovers(session: &mut Session, pipe: &Pipe) {
+    let name = pipe.rejects_table();
+    let Ok(Some(table)) = session.find_table(&name, Action::Read).await else { return };
+    let sql = format!("SELECT 1 FROM {} WHERE {} LIMIT 1", spell(&name), of_pipe(pipe));
+    if table.pointer.is_some_and(|pointer| pointer.snapshot_id.is_some())
+        && select(session, &sql).await.is_ok_and(|batches| batches.iter().any(|batch| batch.num_rows() > 0))
+    {
+        session.warn(format!(
+            "{} has rejects of an earlier pipe of this name; if this one reads the same input again, delete them, \
+             or a replay will load them twice",
+            spell(&name)
+        ));
+    }
+}
+
+pub(super) async fn select(session: &mut Session, sql: &str) -> Result<Vec<RecordBatch>> {
+    match session.execute_within(sql).await? {
+        Outcome::Rows(rows) => rows.try_collect().await,
+        Outcome::Done { .. } => Ok(Vec::new()),
+    }
 }
 
 /// Makes the rejects table of `target`, or checks the one that is there.
