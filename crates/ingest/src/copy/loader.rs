@@ -21,6 +21,8 @@ pub(super) struct Loader {
     pub rejects: Policy,
     /// Whether a file that cannot be read is left out, where otherwise it fails the load.
     pub spares_others: bool,
+    /// Whether the table will remember the files.
+    pub is_remembered: bool,
     overwrites: bool,
     /// What their sender calls the files that are uploads.
     names: HashMap<Location, String>,
@@ -43,7 +45,16 @@ impl Loader {
         // A key index pays only over many commits.
         let mut destination = Destination::new(table);
         destination.index_memory = Some(0);
-        Self { destination, reading, rejects, spares_others: false, overwrites: false, names, writing }
+        Self {
+            destination,
+            reading,
+            rejects,
+            spares_others: false,
+            is_remembered: false,
+            overwrites: false,
+            names,
+            writing,
+        }
     }
 
     /// Takes a user's option, or returns false if it is not one of these.
@@ -97,6 +108,9 @@ impl Loader {
         }
         let mut quarantine = Quarantine::open(session, &self.rejects, &self.destination.table).await?;
         quarantine.remember(self.writing.clone(), self.destination.transform.clone());
+        if self.is_remembered {
+            quarantine.tie_to_files(session);
+        }
         let mut delivery = intake.begin();
         if self.overwrites {
             delivery.truncate(session).await?;

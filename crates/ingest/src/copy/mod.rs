@@ -59,7 +59,7 @@ fn parse(syntax: &mut Syntax) -> Result<Box<dyn Statement>> {
         }
     }
     loader.reading.check()?;
-    loader.spares_others = loader.rejects.quarantines;
+    (loader.spares_others, loader.is_remembered) = (loader.rejects.quarantines, true);
     if syntax.eat("AS") {
         loader.destination.transform = Some(syntax.remaining_text());
         syntax.query()?;

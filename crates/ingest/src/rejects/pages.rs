@@ -60,6 +60,17 @@ fn index_of(reject: &Rejected, rows: &[Row]) -> Result<usize> {
     index.ok_or_else(|| Error::internal("a source has lost track of the rejects that it replays"))
 }
 
+/// Keeps every reject of a page whose files will be, or have been, loaded anew.
+fn forgotten(count: usize) -> Parcel {
+    let reject = |index: usize| Rejected {
+        id: index.to_string(),
+        reason: "the table has forgotten its file, so COPY INTO loads the row again".to_owned(),
+        hint: Some("delete this reject; FORCE loads it all the same, and may double it".to_owned()),
+        ..Rejected::default()
+    };
+    Parcel { rejects: (0..count).map(|index| (0, reject(index))).collect(), ..Parcel::default() }
+}
+
 /// The rows of an arrival that are wanted, with their origin.
 fn only(arrival: Arrival, origin: Origin, is_wanted: impl Fn(usize) -> bool) -> Result<(Arrival, Origin)> {
     let count = arrival.rows.num_rows();
@@ -148,6 +159,21 @@ impl Job {
         Ok(destination)
     }
 
+    /// False if the table has forgotten the files of the page's load.
+    async fn is_remembered(&self, session: &mut Session, load: Option<&str>) -> Result<bool> {
+        let load = load.and_then(|load| serde_json::from_str::<Load>(load).ok());
+        let Some(key) = load.and_then(|load| load.position) else { return Ok(true) };
+        let Some(table) = session.find_table(&self.target, Action::Insert).await? else { return Ok(false) };
+        let lake = session.lake().clone();
+        let Some(position) = lake.create_catalog().await?.position(table.id, &key).await? else {
+            return Ok(false);
+        };
+        // It must still be there when the page commits.
+        let old = Some(position.value);
+        session.stage_move(Move { owner: table.id, key, new: old.clone(), old, expires_ms: None });
+        Ok(true)
+    }
+
     /// Replays a page in one commit, and tells whether there was one.
     fn page<'a>(&'a mut self, session: &'a mut Session) -> Running<'a, bool> {
         Box::pin(async move {
@@ -163,7 +189,10 @@ impl Job {
             }
             rows.sort_by(|a, b| a.id.cmp(&b.id));
             let intake = Intake::new(self.destination(session, load.as_deref()).await?)?;
-            let parcels = self.decode(session, &intake, &rows).await?;
+            let parcels = match self.force || self.is_remembered(session, load.as_deref()).await? {
+                true => self.decode(session, &intake, &rows).await?,
+                false => vec![forgotten(rows.len())],
+            };
             let (kept, Counts { overtaken, unsure, .. }) =
                 Box::pin(self.deliver(session, &intake, &rows, parcels)).await?;
             let loaded = (rows.len() - kept.len()) as u64;

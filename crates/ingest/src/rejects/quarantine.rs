@@ -20,6 +20,9 @@ pub(super) struct Load {
     /// Where the transform's names stand.
     pub(super) namespace: Vec<String>,
     pub(super) zone: String,
+    /// A position that the table has for as long as it remembers the load's files.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) position: Option<String>,
 }
 
 /// One statement's rejects, on their way into its transaction.
@@ -64,6 +67,12 @@ impl Quarantine {
     /// Has a replay put the rows in as the load does: with these options of its `Destination`, and this query.
     pub fn remember(&mut self, options: Vec<(String, String)>, transform: Option<String>) {
         (self.load.options, self.load.transform) = (options, transform);
+    }
+
+    /// For a load whose files the table remembers. Once it forgets them they load anew, bad rows and all, so
+    /// these rejects must not be replayed as well.
+    pub fn tie_to_files(&mut self, session: &Session) {
+        self.load.position = Some(format!("rejects:{}", session.lake().ambient().uuid()));
     }
 
     /// Takes the next reject in the order of the input, or fails as the policy says.
@@ -122,6 +131,18 @@ impl Quarantine {
         Box::pin(async move {
             let Some(open) = self.open else { return Ok(0) };
             open.writer.finish(session).await?;
+            if let Some(key) = self.load.position
+                && let Some(target) = session.find_table(&self.target, Action::Insert).await?
+            {
+                let new = Some(String::new());
+                session.stage_move(vatn_catalog::Move {
+                    owner: target.id,
+                    key,
+                    old: None,
+                    new,
+                    expires_ms: None,
+                });
+            }
             let table = spell(&session.name_in_full(&self.policy.table_for(&self.target)));
             session.warn(format!("set {} aside in {table}", counted(self.count, "bad row")));
             Ok(self.count)
