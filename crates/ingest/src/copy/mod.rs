@@ -201,7 +201,8 @@ impl CopyInto {
         }
         let report = self.loader.load(session, &due(&found)).await?;
         let Some(table) = self.table(session).await? else {
-            let nothing = Error::not_found("no file has anything in it from which to create the table");
+            let nothing = Error::not_found("no file has a good row from which to create the table")
+                .with_hint("create it first, or leave out on_error to see the first bad row");
             return Err(report.failed.into_iter().next().map_or(nothing, |(_, error)| error));
         };
         let mut failed: HashMap<_, _> =
