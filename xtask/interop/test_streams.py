@@ -197,9 +197,11 @@ def test_a_server_that_thaws_after_its_lease_commits_no_offset_again(
             catch_up(other, stream)
             stream.send(share)
             time.sleep(draw.uniform(0, 0.2))
+            claims = other.log().count("running a pipe")
             with frozen(sleeper):
                 stream.send(share)
                 catch_up(other, stream)
+            assert turn == 0 or other.log().count("running a pipe") > claims
             # It wakes with messages in hand that the other has committed, and finds more in the topic.
             stream.send(share)
         catch_up(servers[0], stream)

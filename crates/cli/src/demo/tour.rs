@@ -6,7 +6,7 @@ use self::Step::{Chapter, Find, Hour, Run, Say, Unseen};
 pub(super) const NAMESPACE: &str = "demo";
 /// The tables that the tour creates, and that the next run drops.
 pub(super) const TABLES: &[&str] =
-    &["orders", "drivers", "riders", "web_log", "live_orders", "live_orders_rejects"];
+    &["orders", "drivers", "riders", "web_log", "web_log_rejects", "live_orders", "live_orders_rejects"];
 /// The pipes that the tour creates and drops, with [`MARK`] as their comment.
 pub(super) const PIPES: &[&str] = &["demo_web_log", "demo_order_updates"];
 /// The table property without which the demo never drops a table.
@@ -103,6 +103,7 @@ commit as the rows, so each lands exactly once. This one follows the web server'
     Run("CREATE PIPE demo_web_log INTO demo.web_log FROM FILES
 WITH ('path' = '{files}/access.log', 'format' = 'log', 'preset' = 'nginx',
   'table.vatn.demo' = 'true', 'comment' = 'vatn.demo')"),
+    Unseen("ALTER TABLE demo.web_log_rejects SET TBLPROPERTIES ({mark})"),
     Say(
         "The order service writes a line for each change of status. With a key, a table holds each order's last.",
     ),
@@ -112,6 +113,7 @@ TBLPROPERTIES ({mark})"),
     Run("CREATE PIPE demo_order_updates INTO demo.live_orders FROM FILES
 WITH ('path' = '{files}/order_updates.jsonl', 'format' = 'json', 'follow' = 'true',
   'key' = 'order_id', 'comment' = 'vatn.demo')"),
+    Unseen("ALTER TABLE demo.live_orders_rejects SET TBLPROPERTIES ({mark})"),
     Say("A server runs pipes all the time. RUN PIPE catches up once."),
     Run("RUN PIPE demo_web_log"),
     Run("RUN PIPE demo_order_updates"),
@@ -120,7 +122,6 @@ WITH ('path' = '{files}/order_updates.jsonl', 'format' = 'json', 'follow' = 'tru
     Hour(1),
     Run("RUN PIPE demo_web_log"),
     Run("RUN PIPE demo_order_updates"),
-    Unseen("ALTER TABLE demo.live_orders_rejects SET TBLPROPERTIES ({mark})"),
     Run("SELECT * FROM demo.live_orders WHERE order_id BETWEEN 'n0177' AND 'n0179' ORDER BY order_id"),
     Run("SELECT hour(time) AS hour, count(*) AS requests, count_if(status >= 500) AS failed
 FROM demo.web_log GROUP BY 1 ORDER BY 1"),

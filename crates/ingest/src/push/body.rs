@@ -93,22 +93,39 @@ impl Body {
         let input = Input { modified: Some(reading.now_micros), ..Input::from_bytes(&self.name, plain) };
         let format = self.format_of(&input, &reading.options)?;
         let charset = self.charset.iter().map(|charset| ("encoding".to_owned(), charset.clone()));
-        let options: Vec<_> = charset.chain(reading.options.reading_as(format)).collect();
+        let options: Vec<_> = reading.options.reading_as(format).into_iter().chain(charset).collect();
         let options = ReadOptions::parse(format, &options)?.with_policy(reading.policy);
         let (zone, columns) = (&reading.zone, reading.columns.as_deref());
         let mut layout = Layout::infer(vec![input], format, &options, Sampling::Sample, zone, columns)?;
         loop {
             match parcels(&layout) {
-                Ok(parcels) => return Ok(parcels),
+                Ok(parcels) if parcels.iter().any(|one| one.rows.is_some() || !one.rejects.is_empty()) => {
+                    return Ok(parcels);
+                }
+                Ok(_) if format == Format::Csv => return self.check_header(&layout, reading).map(|()| Vec::new()),
+                Ok(_) => return Ok(Vec::new()),
                 Err(DecodeError { widened: Some(wider), .. }) => layout = wider,
                 Err(DecodeError { error, .. }) => return Err(error),
             }
         }
     }
 
+    /// Any one line of text passes for a header without rows, and would be acknowledged and lost.
+    fn check_header(&self, layout: &Layout, reading: &Reading) -> Result<()> {
+        let is_header = match &reading.columns {
+            Some(known) => layout.schema().fields().iter().all(|one| known.column_with_name(one.name()).is_some()),
+            None => reading.options.format.or(self.format).is_some(),
+        };
+        match is_header {
+            true => Ok(()),
+            false => Err(Error::data("the body holds no rows, and its text does not name the table's columns")
+                .with_hint("send JSON objects, or CSV with its header; for CSV without one, set 'header' = 'false'")),
+        }
+    }
+
     fn format_of(&self, input: &Input, options: &Options) -> Result<Format> {
         match (options.format, self.format) {
-            (Some(own), Some(said)) if own != said => {
+            (Some(own), Some(said)) if own != said && own != Format::Log => {
                 let name = format!("{own:?}").to_lowercase();
                 Err(Error::unsupported(format!("the pipe takes {name}, and the Content-Type says otherwise")))
             }

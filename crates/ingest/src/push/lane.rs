@@ -40,6 +40,7 @@ struct Ready {
 
 enum Prepared {
     New(Ready),
+    /// It has nothing to commit.
     Known(Receipt),
 }
 
@@ -134,7 +135,10 @@ impl Committer {
             let is_new = |next: &mut Waiting| next.request.key.clone().is_none_or(|key| keys.insert(key));
             let Some(Waiting { request, reply }) = lane.queue.lock().pop_front_if(is_new) else { break };
             match self.prepare(request).await {
-                Ok(Prepared::New(ready)) => {
+                if parcels.is_empty() && claim.is_none() {
+            return Ok(Prepared::Known(Receipt::default()));
+        }
+        Ok(Prepared::New(ready)) => {
                     bytes += ready.parcels.iter().map(|parcel| parcel.bytes).sum::<usize>();
                     group.push(ready);
                     replies.push(reply);

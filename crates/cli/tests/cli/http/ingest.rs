@@ -56,7 +56,19 @@ fn each_form_of_body_is_in_the_table_when_it_is_acknowledged() {
         for nothing in ["", " [ ]\n", "id,city\n"] {
             assert_eq!(send(push(api, nothing)).await.json(), receipt(0, 0, false));
         }
+        for text in ["hello world", "null", "[1,2]"] {
+            send(push(api, text)).await.failed(400, "data", "holds no rows");
+        }
         assert_eq!(api.served.admin("SELECT count(*) FROM t.snapshots").await, ["7"]);
+
+        api.served
+            .admin(
+                "CREATE OR REPLACE PIPE p INTO log FROM HTTP WITH ('format' = 'log', 'encoding' = 'latin1')",
+            )
+            .await;
+        let line = r#"203.0.113.9 - - [15/Jan/2025:08:00:00 +0000] "GET /ø HTTP/1.1" 200 5 "-" "curl""#;
+        send(push(api, line).header("content-type", "text/plain; charset=utf-8")).await.ok();
+        assert_eq!(api.served.admin("SELECT path, status FROM log").await, ["/ø 200"]);
     });
 }
 
@@ -74,6 +86,11 @@ fn bad_rows_are_counted_kept_and_replayed() {
                 r#"push by admin, key k line 3 {"id":3,"tip":2}"#,
                 "push by admin, key k line 4 {oops"
             ]
+        );
+        send(push(api, "{\"id\":[]}\n".repeat(100_001))).await.failed(
+            400,
+            "data",
+            "more than 100000 bad rows",
         );
         api.served.admin("ALTER TABLE t ADD COLUMN tip INT; REPLAY REJECTS FOR PIPE p").await;
         assert_eq!(send(push(api, r#"{"id":6,"tip":"4"}"#)).await.json(), receipt(1, 0, false));
