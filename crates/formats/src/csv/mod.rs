@@ -3,6 +3,7 @@
 mod decode;
 mod dialect;
 mod frame;
+mod header;
 mod sniff;
 mod split;
 mod tidy;

@@ -1,7 +1,7 @@
 //! Finds a file's dialect and header by trying each likely one on its first records.
 
 use arrow::datatypes::Schema;
-use vatn_base::{Error, Result, same_name};
+use vatn_base::{Error, Result};
 
 use super::split::{Block, Splitter};
 use super::{Dialect, Sheet};
@@ -49,6 +49,7 @@ pub(crate) fn sniff(
             return Err(Error::limit(format!("{name} has more than {} columns", crate::layout::MAX_COLUMNS))
                 .with_hint("check that its rows end with line breaks"));
         }
+        sample.check_header(name, &trial, &sheet, target)?;
         return Ok(sheet);
     }
 }
@@ -306,40 +307,6 @@ impl Sample<'_> {
         fields().filter(|field| self.evidence([*field]).is_typed()).count() * 1000 / fields().count().max(1)
     }
 
-    /// The first record is a header, unless it has values of the same types as those below it.
-    fn has_header(&self, first: &Record, below: &[Record], target: Option<&Schema>) -> bool {
-        if let Some(names) = &self.rules.options.column_names {
-            return first.fields.iter().zip(names).any(|(field, name)| same_name(name, field.text.trim()));
-        }
-        let is_column = |field: &Field| {
-            target.is_some_and(|schema| {
-                schema.fields().iter().any(|column| same_name(column.name(), field.text.trim()))
-            })
-        };
-        if first.fields.iter().any(is_column) {
-            return true;
-        }
-        let is_year =
-            |field: &Field| field.text.trim().parse().is_ok_and(|year: u32| (1800..2200).contains(&year));
-        let width = first.fields.len();
-        let mut values = 0;
-        for (index, field) in first.fields.iter().enumerate() {
-            let (own, mut column) = (self.evidence([field]), self.column(below, width, index));
-            let under = || fields_at(below, width, index).filter(|field| !field.is_blank());
-            if column.is_silent() {
-                values += usize::from(own.is_typed() && !field.quoted && !is_year(field));
-            } else if column.is_typed() && !own.is_silent() {
-                column.merge(&own);
-                if column.is_text() || (field.quoted && under().all(|field| !field.quoted)) {
-                    return true;
-                }
-                // Years head the columns of many a table of figures.
-                values += usize::from(!is_year(field) || under().all(is_year));
-            }
-        }
-        values == 0
-    }
-
     fn sheet(&self, trial: &Trial, target: Option<&Schema>, newline: u8, from_spreadsheet: bool) -> Sheet {
         let options = &self.rules.options;
         let mut sheet = Sheet {
@@ -395,7 +362,7 @@ impl Sample<'_> {
     }
 }
 
-fn fields_at(records: &[Record], width: usize, index: usize) -> impl Iterator<Item = &Field> {
+pub(super) fn fields_at(records: &[Record], width: usize, index: usize) -> impl Iterator<Item = &Field> {
     records
         .iter()
         .filter(move |record| record.fields.len() >= width)

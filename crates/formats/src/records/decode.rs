@@ -23,6 +23,9 @@ pub(super) const MAX_BYTES: usize = 1 << 29;
 /// More new keys than this in one call are data, not columns.
 const MAX_NEW_COLUMNS: usize = 1000;
 
+/// Where a record is among those that were gathered, unless it was too long.
+type Place = Option<Range<usize>>;
+
 impl RecordDecoder {
     /// Columns that `target` has take its name and type, and the others the type of their values. The batch
     /// has those that some record names. Any may hold nulls: it is for the writer to say which must not.
@@ -94,7 +97,7 @@ impl RecordDecoder {
 
     /// The records as one text, and the range of each that isn't too long. A line feed after each keeps half a
     /// character from pairing up with the next record's other half.
-    fn gather(&self, records: &[&[u8]]) -> Result<(Vec<u8>, Vec<Option<Range<usize>>>)> {
+    fn gather(&self, records: &[&[u8]]) -> Result<(Vec<u8>, Vec<Place>)> {
         let max_record = self.max_record_size();
         let size: usize =
             records.iter().map(|record| if record.len() > max_record { 0 } else { record.len() + 1 }).sum();

@@ -29,6 +29,8 @@ pub use seeker::Seeker;
 pub(crate) use syntax::Syntax;
 pub(crate) use text::{Plain, Storage, TextStream, undecodable, wrapped};
 
+type ReadAt = dyn Fn(Range<u64>) -> io::Result<Bytes> + Send + Sync;
+
 /// A file that can be read from its start any number of times.
 #[derive(Clone)]
 pub struct Input {
@@ -38,7 +40,7 @@ pub struct Input {
     /// An I/O error that wraps a [`vatn_base::Error`] is passed on as that error.
     pub open: Arc<dyn Fn() -> io::Result<Box<dyn Read + Send>> + Send + Sync>,
     /// Reads a range, if that is cheaper than reading up to it.
-    pub read_at: Option<Arc<dyn Fn(Range<u64>) -> io::Result<Bytes> + Send + Sync>>,
+    pub read_at: Option<Arc<ReadAt>>,
     /// When it was last written, in microseconds. It dates the lines of a log that give no year.
     pub modified: Option<i64>,
 }

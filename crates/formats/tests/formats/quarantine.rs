@@ -53,6 +53,18 @@ fn an_unclosed_quote_costs_only_its_own_line() {
 }
 
 #[test]
+fn a_bad_first_row_is_not_lost_as_a_header() {
+    let numbers = [("id", DataType::Int32), ("amount", DataType::Float64)];
+    expect(csv("12,oops\n13,1.5\n").into_table(&numbers), &["13|1.5"], &["1: 12,oops"]);
+    expect(csv("x,2.5\n13,1.5\n").into_table(&numbers), &["13|1.5"], &["1: x,2.5"]);
+    for text in ["hello world", "id=3&amount=4", "x,y\n13,1.5\n"] {
+        csv(text).into_table(&numbers).quarantine().fails_with(&["names none", "header => false"]);
+    }
+    assert_eq!(csv("1,oops,x\n2,5,y\n3,6,z\n").rows().len(), 3);
+    assert_eq!(csv("x,n/a,1\ny,5,2\nz,6,3\n").rows().len(), 3);
+}
+
+#[test]
 fn bytes_that_are_not_text_are_kept_as_they_were() {
     let read = csv(b"id,note\n1,caf\xc3\xa9\n2,caf\xe9\n3,c\n".as_slice());
     assert_eq!(sifted(read.clone()).0, ["1|café", "3|c"]);
