@@ -37,7 +37,7 @@ FROM events"""
 CITIES = ("Northport", "Eastbridge", "Lakeside", "Westfield", "Southgate", "Hillcrest")
 STATUSES = ("requested", "accepted", "completed", "cancelled")
 
-# The collector with which it takes the most rows.
+# Java's collector for throughput.
 FLINK_JVM = ("-Xmx1g", "-XX:+UseParallelGC")
 FLINK_SETTINGS = {
     "execution.checkpointing.interval": "1s",

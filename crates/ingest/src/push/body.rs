@@ -102,7 +102,9 @@ impl Body {
                 Ok(parcels) if parcels.iter().any(|one| one.rows.is_some() || !one.rejects.is_empty()) => {
                     return Ok(parcels);
                 }
-                Ok(_) if format == Format::Csv => return self.check_header(&layout, reading).map(|()| Vec::new()),
+                Ok(_) if format == Format::Csv => {
+                    return self.check_header(&layout, reading).map(|()| Vec::new());
+                }
                 Ok(_) => return Ok(Vec::new()),
                 Err(DecodeError { widened: Some(wider), .. }) => layout = wider,
                 Err(DecodeError { error, .. }) => return Err(error),
@@ -113,13 +115,19 @@ impl Body {
     /// Any one line of text passes for a header without rows, and would be acknowledged and lost.
     fn check_header(&self, layout: &Layout, reading: &Reading) -> Result<()> {
         let is_header = match &reading.columns {
-            Some(known) => layout.schema().fields().iter().all(|one| known.column_with_name(one.name()).is_some()),
+            Some(known) => {
+                layout.schema().fields().iter().all(|one| known.column_with_name(one.name()).is_some())
+            }
             None => reading.options.format.or(self.format).is_some(),
         };
         match is_header {
             true => Ok(()),
-            false => Err(Error::data("the body holds no rows, and its text does not name the table's columns")
-                .with_hint("send JSON objects, or CSV with its header; for CSV without one, set 'header' = 'false'")),
+            false => Err(Error::data(
+                "the body holds no rows, and its text does not name the table's columns",
+            )
+            .with_hint(
+                "send JSON objects, or CSV with its header; for CSV without one, set 'header' = 'false'",
+            )),
         }
     }
 

@@ -135,10 +135,7 @@ impl Committer {
             let is_new = |next: &mut Waiting| next.request.key.clone().is_none_or(|key| keys.insert(key));
             let Some(Waiting { request, reply }) = lane.queue.lock().pop_front_if(is_new) else { break };
             match self.prepare(request).await {
-                if parcels.is_empty() && claim.is_none() {
-            return Ok(Prepared::Known(Receipt::default()));
-        }
-        Ok(Prepared::New(ready)) => {
+                Ok(Prepared::New(ready)) => {
                     bytes += ready.parcels.iter().map(|parcel| parcel.bytes).sum::<usize>();
                     group.push(ready);
                     replies.push(reply);
@@ -192,6 +189,9 @@ impl Committer {
             now_micros: self.lake.ambient().now_ms().saturating_mul(1000),
         };
         let parcels = blocking(move || request.body.decode(plain, &reading)).await?;
+        if parcels.is_empty() && claim.is_none() {
+            return Ok(Prepared::Known(Receipt::default()));
+        }
         Ok(Prepared::New(Ready { parcels, claim }))
     }
 

@@ -56,10 +56,13 @@ fn each_form_of_body_is_in_the_table_when_it_is_acknowledged() {
         for nothing in ["", " [ ]\n", "id,city\n"] {
             assert_eq!(send(push(api, nothing)).await.json(), receipt(0, 0, false));
         }
-        for text in ["hello world", "null", "[1,2]"] {
-            send(push(api, text)).await.failed(400, "data", "holds no rows");
+        // None may be taken for a header, and so be lost.
+        for text in ["hello world", "null", "x,Oslo\ny,Bergen\n"] {
+            send(push(api, text)).await.failed(400, "data", "header");
         }
         assert_eq!(api.served.admin("SELECT count(*) FROM t.snapshots").await, ["7"]);
+        assert_eq!(send(push(api, "8,Oslo")).await.json(), receipt(1, 0, false));
+        assert_eq!(send(push(api, "x,9\n9,Oslo\n")).await.json(), receipt(1, 1, false));
 
         api.served
             .admin(
