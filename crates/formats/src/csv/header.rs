@@ -59,7 +59,8 @@ impl Sample<'_> {
         names > 0 || values == 0
     }
 
-    /// Where bad rows are set aside, nothing else would show that a guessed header was a row, or not CSV at all.
+    /// A guessed header that names none of the target's columns may be a row, or not CSV at all. Only a strict
+    /// read of rows below it shows that by itself, as it fails on their columns.
     pub(super) fn check_header(
         &self,
         name: &str,
@@ -71,12 +72,13 @@ impl Sample<'_> {
         let (Some(target), Some(first)) = (target, trial.table().next()) else { return Ok(()) };
         let is_guessed =
             sheet.body_start > first.start && options.header.is_none() && options.column_names.is_none();
-        let brings_columns =
-            options.policy.new_columns == NewColumns::Anywhere && trial.table().nth(1).is_some();
-        if !options.policy.quarantine || !is_guessed || brings_columns || names_a_column(first, target) {
+        let fails_anyway = !options.policy.quarantine
+            && options.policy.new_columns != NewColumns::Anywhere
+            && trial.table().nth(1).is_some();
+        if !is_guessed || fails_anyway || names_a_column(first, target) {
             return Ok(());
         }
         Err(Error::data(format!("the first row of {name} looks like a header, but names none of the table's columns"))
-            .with_hint("if it is a row, pass header => false; if it is a header, pass header => true and column_names => '…'"))
+            .with_hint("if it is a row, pass header => false; if it is a header, pass header => true, and column_names => '…' to rename its columns"))
     }
 }

@@ -84,15 +84,32 @@ impl File {
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Survey {
     pub(super) guess: Guess,
+    /// The same for the CSV files of each delimiter.
+    pub(super) groups: Vec<(u8, Guess)>,
     /// Every value was seen.
     pub(super) complete: bool,
 }
 
 impl Survey {
+    pub(super) fn add(&mut self, file: &File, guess: &Guess) {
+        self.guess.merge(guess);
+        if let Some(delimiter) = file.syntax.delimiter().filter(|_| !guess.has_no_keys()) {
+            self.add_to_group(delimiter, guess);
+        }
+    }
+
+    fn add_to_group(&mut self, delimiter: u8, guess: &Guess) {
+        match self.groups.iter_mut().find(|(known, _)| *known == delimiter) {
+            Some((_, group)) => group.merge(guess),
+            None => self.groups.push((delimiter, guess.clone())),
+        }
+    }
+
     fn sum(parts: impl IntoIterator<Item = Self>) -> Result<Self> {
-        let mut sum = Self { guess: Guess::default(), complete: true };
+        let mut sum = Self { complete: true, ..Self::default() };
         for part in parts {
             sum.guess.merge(&part.guess);
+            part.groups.iter().for_each(|(delimiter, guess)| sum.add_to_group(*delimiter, guess));
             sum.complete &= part.complete;
         }
         sum.guess.too_wide().map_or(Ok(sum), |problem| Err(Error::limit(problem)))
@@ -149,7 +166,7 @@ impl Request {
             });
             let guesses =
                 in_parallel(chunks.take(threads * 16), threads, |chunk| self.observe(file, &chunk?))?;
-            guesses.iter().for_each(|guess| survey.guess.merge(guess));
+            guesses.iter().for_each(|guess| survey.add(file, guess));
             if let Some(problem) = survey.guess.too_wide() {
                 return Err(Error::limit(format!("{}: {problem}", file.name())));
             }

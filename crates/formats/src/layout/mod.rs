@@ -4,6 +4,7 @@ mod files;
 mod guess;
 mod plan;
 mod quarantine;
+mod spellings;
 
 use std::sync::Arc;
 
@@ -59,6 +60,8 @@ pub struct Layout {
     files: Arc<[File]>,
     survey: Arc<Survey>,
     members: Arc<Members>,
+    /// In place of `members` for each delimiter, if the files have several.
+    spellings: Arc<[(u8, Members)]>,
     schema: SchemaRef,
     sampling: Sampling,
     widenings: u32,
@@ -98,6 +101,7 @@ impl Layout {
             files: files.into(),
             survey: Arc::default(),
             members: Arc::default(),
+            spellings: Arc::default(),
             schema: Arc::new(Schema::empty()),
             sampling,
             widenings: 0,
@@ -218,7 +222,7 @@ impl Layout {
     ) -> Result<(Vec<arrow::array::ArrayRef>, usize), (Error, bool)> {
         let rules = &self.request.rules;
         let decoded = file.text(chunk).and_then(|text| match &file.syntax {
-            Syntax::Csv(sheet) => csv::decode(sheet, text, &self.members, wanted, rules),
+            Syntax::Csv(sheet) => csv::decode(sheet, text, self.members_of(file), wanted, rules),
             Syntax::Json => json::decode(chunk, text, &self.members, wanted, rules),
             Syntax::Log(_) => {
                 let rows = file.rows(chunk, text, rules).1.all_or_nothing()?;
@@ -231,6 +235,11 @@ impl Layout {
         })
     }
 
+    fn members_of(&self, file: &File) -> &Members {
+        let own = self.spellings.iter().find(|(delimiter, _)| Some(*delimiter) == file.syntax.delimiter());
+        own.map_or(&self.members, |(_, members)| members)
+    }
+
     fn file(&self, chunk: &Chunk) -> Result<&File> {
         self.files.get(chunk.file).ok_or_else(|| Error::internal("the chunk belongs to another layout"))
     }
@@ -239,7 +248,7 @@ impl Layout {
     fn widened(&self, chunk: &Chunk, wanted: &[usize]) -> Result<Self> {
         let file = self.file(chunk)?;
         let mut survey = Survey::clone(&self.survey);
-        survey.guess.merge(&self.request.observe(file, chunk)?);
+        survey.add(file, &self.request.observe(file, chunk)?);
         let Ok(mut wider) = self.planned(Arc::new(survey)) else {
             // The chunk left a column in doubt, which the rest of the files may settle.
             return Ok(Self { widenings: WIDENINGS_BEFORE_SURVEY, ..self.clone() });
@@ -253,14 +262,22 @@ impl Layout {
     }
 
     fn planned(&self, survey: Arc<Survey>) -> Result<Self> {
-        let syntaxes = || self.files.iter().map(|file| &file.syntax);
-        let mut customs = Customs::new(&syntaxes().filter_map(Syntax::delimiter).collect::<Vec<_>>());
-        survey.guess.teach(&mut customs);
-        let mut planner = Planner::new(&self.request.rules, customs, syntaxes());
-        planner.can_restart = self.sampling == Sampling::Sample && !survey.complete;
-        let members = planner.row(&survey.guess, self.request.target.as_deref().map(Schema::fields))?;
+        let planner = |delimiters: &[u8], guess: &Guess| {
+            let mut customs = Customs::new(delimiters);
+            guess.teach(&mut customs);
+            let mut planner =
+                Planner::new(&self.request.rules, customs, self.files.iter().map(|file| &file.syntax));
+            planner.can_restart = self.sampling == Sampling::Sample && !survey.complete;
+            planner
+        };
+        let target = self.request.target.as_deref().map(Schema::fields);
+        let delimiters: Vec<_> = survey.groups.iter().map(|(delimiter, _)| *delimiter).collect();
+        let (members, spellings) = match delimiters.len() {
+            0 | 1 => (planner(&delimiters, &survey.guess).row(&survey.guess, target)?, Vec::new()),
+            _ => spellings::plan(&survey.groups, target, planner)?,
+        };
         let schema = Arc::new(Schema::new(members.fields()));
-        Ok(Self { survey, members: Arc::new(members), schema, ..self.clone() })
+        Ok(Self { survey, members: Arc::new(members), spellings: spellings.into(), schema, ..self.clone() })
     }
 }
 

@@ -42,7 +42,7 @@ impl Layout {
         let (file, rules, text) = (self.file(chunk)?, &self.request.rules, legible(&chunk.bytes));
         let (records, mut good) = file.rows(chunk, &text, rules);
         if rules.options.policy.quarantine {
-            good.refuse(good.misfits(&self.members, rules));
+            good.refuse(good.misfits(self.members_of(file), rules));
         }
         let number = |row: &usize| Some((*good.origins.get(*row)?, Fault::malformed(0, "")));
         let numbers = rows.iter().map(number).collect::<Option<_>>();
@@ -53,12 +53,12 @@ impl Layout {
     fn sifted(&self, chunk: &Chunk) -> Result<Decoded, DecodeError> {
         let (file, rules, text) = (self.file(chunk)?, &self.request.rules, legible(&chunk.bytes));
         let (records, mut rows) = file.rows(chunk, &text, rules);
-        let mut misfits = rows.misfits(&self.members, rules);
+        let mut misfits = rows.misfits(self.members_of(file), rules);
         if !misfits.is_empty() && !self.survey.complete {
             self.blame_guesses(file, chunk, &rows, &mut misfits)?;
         }
         rows.refuse(misfits);
-        let batch = rows.batch(&self.members, self.schema(), rules)?;
+        let batch = rows.batch(self.members_of(file), self.schema(), rules)?;
         let (origins, faults) = rows.finish();
         Ok(Decoded { batch, origins, rejects: self.rejects(file, chunk, &records, faults) })
     }
@@ -72,7 +72,7 @@ impl Layout {
         misfits: &mut [(usize, Fault)],
     ) -> Result<(), DecodeError> {
         let mut survey = Survey::clone(&self.survey);
-        survey.guess.merge(&self.request.observe(file, chunk)?);
+        survey.add(file, &self.request.observe(file, chunk)?);
         let mut wider = self.planned(Arc::new(survey)).map_err(|error| DecodeError {
             error,
             // The chunk left a column in doubt, which the rest of the files may settle.
@@ -80,7 +80,7 @@ impl Layout {
         })?;
         wider.widenings += 1;
         for (row, fault) in misfits {
-            match rows.check(*row..*row + 1, &wider.members, &self.request.rules) {
+            match rows.check(*row..*row + 1, wider.members_of(file), &self.request.rules) {
                 Err(true_fault) => *fault = true_fault,
                 Ok(()) => {
                     let error = file.passage(chunk).error(std::mem::replace(fault, Fault::empty(0)));
@@ -100,7 +100,7 @@ impl Layout {
     ) -> Vec<Reject> {
         let options = &self.request.rules.options;
         let mut dialect = Dialect::new(self.request.format, options, Some(&file.syntax));
-        dialect.learn(&self.members);
+        dialect.learn(self.members_of(file));
         dialect.file_encoding = Some(file.storage.encoding.name().to_owned());
         (dialect.unwrapped, dialect.written) = (!options.root.is_empty(), file.input.modified);
         let dialect = dialect.text();

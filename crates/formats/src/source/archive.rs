@@ -59,6 +59,9 @@ impl Input {
             let (stored, size, checksum) = (entry.compressed_size(), entry.size(), entry.crc32());
             members.push(Member { archive: self.clone(), name, method, start, stored, size, checksum });
         }
+        if pattern.is_none() && !members.iter().all(|member| is_notice(&member.name)) {
+            members.retain(|member| !is_notice(&member.name));
+        }
         if members.is_empty() {
             let which = pattern.map_or(String::new(), |pattern| format!(" that match {pattern}"));
             return Err(Error::data(format!("the zip archive {} holds no files{which}", self.name)));
@@ -94,6 +97,14 @@ fn is_wanted(path: &str, pattern: Option<&str>) -> bool {
         }
         None => true,
     }
+}
+
+/// Whether a member is one of the notes that published data comes with.
+fn is_notice(path: &str) -> bool {
+    let name = path.rsplit('/').next().unwrap_or(path).to_ascii_lowercase();
+    let (stem, extension) = name.rsplit_once('.').unwrap_or((&name, "txt"));
+    matches!(stem, "readme" | "license" | "licence" | "copying")
+        && matches!(extension, "txt" | "md" | "rst" | "pdf" | "html")
 }
 
 fn expands(name: &str, times: u64) -> Error {

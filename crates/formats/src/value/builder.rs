@@ -35,6 +35,14 @@ pub(crate) struct Style {
     pub order: Option<Order>,
 }
 
+impl Style {
+    /// Takes the decimal mark and the order of dates from `other`.
+    pub fn spell_like(&mut self, other: Self, among_semicolons: bool) {
+        (self.mark, self.order) = (other.mark, other.order);
+        self.wary = other.wary || (among_semicolons && other.mark.is_none());
+    }
+}
+
 /// Whether a [`Builder`] makes arrays of this type.
 pub(crate) fn is_scalar(data_type: &DataType) -> bool {
     use DataType::*;

@@ -294,6 +294,17 @@ impl Evidence {
         Ok(style)
     }
 
+    /// Keeps what the values say of their type when read in `style`, and forgets how they were spelled.
+    pub fn settle(&mut self, style: Style, as_text: bool) {
+        self.text |= as_text && !self.is_silent();
+        let digits = if style.mark == Some(Mark::Comma) { self.with_comma } else { self.with_point };
+        (self.with_point, self.with_comma, self.doubt) = (digits, digits, None);
+        for both in [NUMBER, DATE] {
+            self.readings |= if self.readings & both == 0 { 0 } else { both };
+        }
+        self.tally.settle(style.mark);
+    }
+
     /// `data_type`, or the promotion of it that the values need.
     pub fn widened(&self, data_type: &DataType, style: Style) -> DataType {
         self.tally.widened(data_type, style.mark)

@@ -90,6 +90,11 @@ impl Tally {
         }
     }
 
+    /// Keeps only the room that the values need when read with `mark`.
+    pub fn settle(&mut self, mark: Option<Mark>) {
+        *self = Self { room: [self.room[usize::from(mark == Some(Mark::Comma))]; 2], ..Self::default() };
+    }
+
     pub fn mark(&self) -> Vote<Mark> {
         vote(self.marks, [Mark::Point, Mark::Comma])
     }

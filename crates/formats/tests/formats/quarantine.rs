@@ -60,6 +60,9 @@ fn a_bad_first_row_is_not_lost_as_a_header() {
     for text in ["hello world", "id=3&amount=4", "x,y\n13,1.5\n"] {
         csv(text).into_table(&numbers).quarantine().fails_with(&["names none", "header => false"]);
     }
+    let evolving = Policy { new_columns: NewColumns::Anywhere, ..Policy::default() };
+    csv("bob,lima\ncarl,rome\n").into_table(&COLUMNS).policy(evolving).fails_with(&["names none"]);
+    csv("alice,oslo").into_table(&COLUMNS).fails_with(&["names none"]);
     assert_eq!(csv("1,oops,x\n2,5,y\n3,6,z\n").rows().len(), 3);
     assert_eq!(csv("x,n/a,1\ny,5,2\nz,6,3\n").rows().len(), 3);
 }

@@ -2,6 +2,7 @@
 
 use std::io::{Cursor, Write};
 
+use arrow::datatypes::DataType;
 use encoding_rs::{BIG5, EUC_JP, EUC_KR, GB18030, SHIFT_JIS, WINDOWS_1251, WINDOWS_1252};
 use vatn_base::ErrorKind;
 use vatn_formats::Input;
@@ -58,6 +59,20 @@ fn a_table_is_the_same_however_it_was_saved() {
         assert_eq!(read.table(), csv(CLEAN).table(), "way {way}");
         assert_eq!(read.quarantine().chunk_bytes(1).table(), csv(CLEAN).table(), "way {way} under quarantine");
     }
+}
+
+#[test]
+fn a_file_does_not_settle_the_spelling_of_one_with_another_delimiter() {
+    let both = csv("id;x;day\n1;1,5;13/01/2025\n2;1.000;03/04/2025\n")
+        .and("us.csv", "id,x,day\n3,1.250,01/13/2025\n4,2.375,03/04/2025\n");
+    let rows = ["1|1.5|2025-01-13", "2|1000.0|2025-04-03", "3|1.25|2025-01-13", "4|2.375|2025-03-04"];
+    let table = both.clone().into_table(&[("x", DataType::Float64), ("day", DataType::Date32)]);
+    for read in [both.clone(), both.row_by_row(), table.clone(), table.quarantine()] {
+        assert_eq!(read.rows(), rows);
+    }
+    csv("id;day\n1;13/01/2025\n")
+        .and("us.csv", "id,day\n2,03/04/2025\n")
+        .fails_with(&["us.csv, line 2", "ambiguous"]);
 }
 
 #[test]
@@ -123,7 +138,11 @@ fn members_can_be_picked_and_a_workbook_is_not_unpacked() {
         let members = Input::from_bytes("z", deflated(members)).unpack_matching(pattern).unwrap();
         members.into_iter().map(|member| member.name).collect::<Vec<_>>()
     };
-    assert_eq!(names(&[("README.txt", b"hi"), ("in/a.csv", b"a")], Some("*.csv")), ["z/in/a.csv"]);
+    assert_eq!(names(&[("notes.txt", b"hi"), ("in/a.csv", b"a")], Some("*.csv")), ["z/in/a.csv"]);
+    assert_eq!(
+        names(&[("README.md", b"hi"), ("LICENSE", b"hi"), ("license.csv", b"a")], None),
+        ["z/license.csv"]
+    );
     assert_eq!(names(&[("[Content_Types].xml", b"<a/>"), ("xl/workbook.xml", b"<a/>")], None), ["z"]);
 }
 
