@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch, UInt32Array};
-use arrow::compute::take_arrays;
+use arrow::compute::{CastOptions, cast_with_options, take_arrays};
 use arrow::datatypes::{DataType, Field, Schema};
 use vatn_base::{Error, Result, same_name};
 
@@ -65,6 +65,24 @@ impl Folders {
     pub fn keeping(mut self, keep: impl Fn(&str) -> bool) -> Self {
         self.columns.retain(|(key, _)| keep(key));
         self
+    }
+
+    /// The one value that a file's folders give to `column`, in its type, if they give any.
+    pub fn value(
+        &self,
+        file: usize,
+        column: &Field,
+        options: &ReadOptions,
+        time_zone: &str,
+    ) -> Option<Result<ArrayRef>> {
+        let (key, values) = self.columns.iter().find(|(key, _)| same_name(key, column.name()))?;
+        let columns = vec![(key.clone(), vec![Some(values[file].clone()?)])];
+        let one = Self { paths: vec![self.paths[file].clone()], columns };
+        Some(one.rows(options, time_zone, Some(&Schema::new(vec![column.clone()]))).and_then(|row| {
+            let strict = CastOptions { safe: false, ..CastOptions::default() };
+            cast_with_options(row.column(0), column.data_type(), &strict)
+                .map_err(|e| unfit(&one.paths[0], key, e))
+        }))
     }
 
     /// A path that has just these folders of one file.
@@ -154,11 +172,13 @@ impl Folders {
         for (value, path) in values.iter().zip(&self.paths) {
             let cell =
                 value.as_deref().map_or(Cell::missing(0), |text| Cell { text, kind: Kind::Quoted, at: 0 });
-            builder.extend([cell].into_iter()).map_err(|fault| {
-                Error::data(format!("{path}, column {name} of its folder: {}", fault.problem))
-                    .with_hint("rename the folder, or pass hive_partitioning => false")
-            })?;
+            builder.extend([cell].into_iter()).map_err(|fault| unfit(path, name, fault.problem))?;
         }
         Ok(builder.finish())
     }
+}
+
+fn unfit(path: &str, column: &str, problem: impl std::fmt::Display) -> Error {
+    Error::data(format!("{path}, column {column} of its folder: {problem}"))
+        .with_hint("rename the folder, or pass hive_partitioning => false")
 }

@@ -128,7 +128,10 @@ impl Reading {
             Some(values) => {
                 arrow::compute::take(values, &UInt32Array::from(vec![part as u32; rows]), None).lift()
             }
-            None => own.next().ok_or_else(|| Error::internal("a column was not read")),
+            None => {
+                let values = own.next().ok_or_else(|| Error::internal("a column was not read"))?;
+                self.reader.filled(part, column, values)
+            }
         };
         let arrays = self.columns.iter().map(array).collect::<Result<_>>()?;
         let schema = Arc::new(self.reader.schema().project(&self.columns).lift()?);

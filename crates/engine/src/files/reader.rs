@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, RecordBatch};
-use arrow::datatypes::{Schema, SchemaRef};
+use arrow::array::{Array, ArrayRef, RecordBatch, Scalar};
+use arrow::compute::{is_null, kernels::zip::zip};
+use arrow::datatypes::{Field, Schema, SchemaRef};
 use datafusion::execution::SessionState;
 use futures::{StreamExt, TryStreamExt};
 use parking_lot::Mutex;
@@ -79,8 +80,9 @@ pub struct FileReader {
     pub(super) parts: Arc<[Part]>,
     /// A row for each part, with the last columns of the schema: those that come from its folders.
     pub(super) folders: RecordBatch,
-    /// The same as text.
+    /// Those as text, and the folders that are named for a column which some of the files have.
     pub(super) folder_names: Arc<Folders>,
+    options: Arc<ReadOptions>,
     schema: SchemaRef,
     pub(super) zone: Arc<str>,
     pub(super) threads: usize,
@@ -89,7 +91,7 @@ pub struct FileReader {
     pub(super) widened: Arc<Mutex<Option<Layout>>>,
 }
 
-fn has_column(schema: &Schema, name: &str) -> bool {
+pub(super) fn has_column(schema: &Schema, name: &str) -> bool {
     schema.fields().iter().any(|field| same_name(field.name(), name))
 }
 
@@ -122,6 +124,29 @@ impl FileReader {
     /// How many of the columns come from the files themselves.
     pub(super) fn own_columns(&self) -> usize {
         self.schema.fields().len() - self.folders.num_columns()
+    }
+
+    /// `values` of a column that other files have, with this part's folder in place of those that it lacks.
+    pub(super) fn filled(&self, part: usize, column: usize, values: ArrayRef) -> Result<ArrayRef> {
+        let column = self.schema.field(column);
+        let has_it = || match &self.body {
+            Body::Text(layout) => layout.header_names(part, column.name()),
+            Body::Typed(files) => files.has_column(part, column.name()),
+            // The scan has seen to it.
+            Body::Parquet(..) => true,
+        };
+        if values.null_count() == 0
+            || !self.folder_names.keys().any(|key| same_name(key, column.name()))
+            || has_it()
+        {
+            return Ok(values);
+        }
+        match self.folder_names.value(part, column, &self.options, &self.zone) {
+            Some(Ok(value)) => zip(&is_null(&values).lift()?, &Scalar::new(value), &values).lift(),
+            Some(Err(unfit)) if values.null_count() == values.len() => Err(unfit),
+            // A folder such as `ts=2025-01` may only describe the values that the records have.
+            _ => Ok(values),
+        }
     }
 
     pub(super) fn folder_column(&self, column: usize) -> Option<&ArrayRef> {
@@ -210,14 +235,16 @@ impl Session {
             Body::Typed(files) => files.schema.clone(),
             Body::Parquet(scan, _) => scan.schema(),
         };
-        let folders = folders.keeping(|key| !has_column(&own, key));
+        let has_place = |key: &str| has_place(key) || has_column(&own, key);
         self.warnings.extend(folders.keys().filter(|key| !has_place(key)).map(|key| {
             format!("folders such as {key}=… are not read as a column {key}, because the table has none")
         }));
         let folder_names = Arc::new(folders.keeping(has_place));
-        let folders = folder_names.rows(&options, &zone, target)?;
+        let added = Folders::clone(&folder_names).keeping(|key| !has_column(&own, key));
+        let folders = added.rows(&options, &zone, target)?;
         if let Body::Parquet(scan, _) = &mut body {
-            *scan = Arc::new(scan.with_constants(self, &folders)?);
+            let value = |file, column: &Field| folder_names.value(file, column, &options, &zone);
+            *scan = Arc::new(scan.with_constants(self, &folders, &value)?);
         }
         let reader = FileReader {
             format,
@@ -225,6 +252,7 @@ impl Session {
             parts: parts.into(),
             folders,
             folder_names,
+            options: Arc::new(options),
             schema: own.clone(),
             zone: zone.into(),
             threads: self.state.config().target_partitions(),

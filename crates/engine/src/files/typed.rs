@@ -56,6 +56,10 @@ impl TypedFiles {
         })
     }
 
+    pub(super) fn has_column(&self, file: usize, name: &str) -> bool {
+        super::reader::has_column(self.files[file].schema(), name)
+    }
+
     fn bind(&self, columns: &[usize], stored: &Fields) -> Result<Vec<Source>> {
         let binder = Binder::by_name(&self.zone, &self.mapping);
         columns.iter().map(|column| binder.bind(&self.fields[*column], stored)).collect()

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow::array::RecordBatch;
+use arrow::array::{ArrayRef, RecordBatch};
 use arrow::datatypes::{Schema as ArrowSchema, SchemaRef};
 use datafusion::catalog::Session as PlanningState;
 use datafusion::error::Result as PlanResult;
@@ -17,6 +17,8 @@ use super::{FileSet, FileWork};
 use crate::session::Session;
 
 const FOOTERS_IN_FLIGHT: usize = 16;
+
+type StandIn<'a> = &'a dyn Fn(usize, &arrow::datatypes::Field) -> Option<Result<ArrayRef>>;
 
 #[derive(Debug)]
 pub(crate) struct ParquetScan {
@@ -173,18 +175,22 @@ impl ParquetScan {
         self.set.schema.clone()
     }
 
-    /// With more columns, whose values for each file are a row of `constants`.
-    pub(crate) fn with_constants(&self, session: &Session, constants: &RecordBatch) -> Result<Self> {
+    /// With more columns, whose values for each file are a row of `constants`. `stand_in` may give a file's
+    /// value for a column that it lacks and others have.
+    pub(crate) fn with_constants(
+        &self,
+        session: &Session,
+        constants: &RecordBatch,
+        stand_in: StandIn,
+    ) -> Result<Self> {
         let added = constants.schema_ref().fields();
         let fields = self.set.fields.iter().cloned().map(Ok).chain(added.iter().map(Field::from_arrow));
         let fields = Schema::new(fields.collect::<Result<_>>()?).fields;
-        let ids = fields[self.set.fields.len()..].iter().map(|field| field.id);
-        let of_file = |(row, file): (usize, &FileWork)| FileWork {
-            constants: ids
-                .clone()
-                .zip(constants.columns().iter().map(|column| column.slice(row, 1)))
-                .collect(),
-            ..file.clone()
+        let of_file = |(row, file): (usize, &FileWork)| {
+            let own = self.set.schema.fields().iter().map(|column| stand_in(row, column));
+            let values = own.chain(constants.columns().iter().map(|column| Some(Ok(column.slice(row, 1)))));
+            let constants = fields.iter().zip(values).filter_map(|(field, value)| Some((field.id, value?)));
+            FileWork { constants: constants.collect(), ..file.clone() }
         };
         let files = self.files.iter().enumerate().map(of_file).collect();
         let schema =

@@ -140,9 +140,12 @@ impl OpenFile {
             Some((metadata, _)) => binder.in_partition(metadata.spec_by_id(file.spec_id)?, file),
             None => binder,
         };
-        let bind = |field: &Field| match work.constants.iter().find(|(id, _)| *id == field.id) {
-            Some((_, value)) => Ok(Bound::Constant(value.clone())),
-            None => binder.bind(field, stored),
+        let bind = |field: &Field| match (
+            binder.bind(field, stored)?,
+            work.constants.iter().find(|(id, _)| *id == field.id),
+        ) {
+            (Bound::Constant(_), Some((_, value))) => value.clone().map(Bound::Constant),
+            (bound, _) => Ok(bound),
         };
         let columns =
             wanted.iter().map(|column| Ok((*column, Made::new(&set.fields[*column], task, &bind)?)));

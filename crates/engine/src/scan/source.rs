@@ -64,8 +64,8 @@ pub(crate) struct FileWork {
     pub(crate) also_deleted: Arc<RoaringTreemap>,
     /// The store's version of a file that vatn did not write.
     pub(super) version: String,
-    /// For a bare file, the one value of each column that its folders give.
-    pub(super) constants: Vec<(vatn_table::FieldId, arrow::array::ArrayRef)>,
+    /// For a bare file, the one value that its folders give to a column, which counts if it lacks that column.
+    pub(super) constants: Vec<(vatn_table::FieldId, vatn_base::Result<arrow::array::ArrayRef>)>,
 }
 
 impl FileWork {

@@ -142,6 +142,12 @@ impl Layout {
         self.schema.clone()
     }
 
+    /// Whether a file has a header, and that names `column`.
+    pub fn header_names(&self, file: usize, column: &str) -> bool {
+        let syntax = self.files.get(file).map(|file| &file.syntax);
+        matches!(syntax, Some(Syntax::Csv(sheet)) if sheet.names.iter().any(|name| same_name(name, column)))
+    }
+
     /// What may not be read as the user meant it. Files that are read together are mostly alike, so the first
     /// with any such doubt speaks for all.
     pub fn warnings(&self) -> Vec<String> {

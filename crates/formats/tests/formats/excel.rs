@@ -22,7 +22,10 @@ fn sheet(grid: &str) -> String {
             Some('?') => stored("t='b'", &value[1..]),
             Some('ƒ') => format!("<c r='{place}'><f>{}</f><v/></c>", &value[2..]),
             _ if value.starts_with("0:") => stored("s='2'", &value[2..]),
-            _ => format!("<c r='{place}' t='inlineStr'><is><t>{}</t></is></c>", value.replace('¶', "\n")),
+            _ => format!(
+                "<c r='{place}' t='inlineStr'><is><t xml:space='preserve'>{}</t></is></c>",
+                value.replace('¶', "\n")
+            ),
         }
     };
     let row = |(cells, row): (&str, u32)| {
