@@ -161,9 +161,11 @@ impl Create {
         if let Some(old) = &old {
             session.stage_drop(&old.object);
         }
-        Box::pin(rejects::warn_of_leftovers(session, &feed.pipe)).await;
         let mut positions = self.connector.start(&mut feed, None).await?;
         positions.insert(recover::BORN.to_owned(), String::new());
+        if self.connector.direction() == Direction::Pulls {
+            positions.insert(recover::RESTARTED.to_owned(), String::new());
+        }
         positions.extend(found.as_ref().map(|table| (BINDING.to_owned(), binding_of(table))));
         for (key, value) in positions {
             session.stage_move(Move { owner: object.id, key, old: None, new: Some(value), expires_ms: None });
@@ -178,7 +180,11 @@ impl Create {
 async fn take_over(session: &mut Session, old: &Object, new: &Object) -> Result<()> {
     let lake = session.lake().clone();
     for position in lake.create_catalog().await?.positions(CommitNumber::LATEST, old.id).await? {
-        let value = if position.key == recover::BORN { old.id.to_string() } else { position.value };
+        let value = match position.key.as_str() {
+            recover::BORN => old.id.to_string(),
+            recover::RESTARTED => recover::restarted_at(&position).0.to_string(),
+            _ => position.value.clone(),
+        };
         let (key, expires_ms) = (position.key, position.expires_ms);
         session.stage_move(Move { owner: new.id, key, old: None, new: Some(value), expires_ms });
     }

@@ -19,6 +19,22 @@ pub(super) const BORN: &str = "vatn.born";
 /// A position that moves with each replay of the pipe's rejects.
 pub(crate) const REPLAYED: &str = "vatn.replayed";
 
+/// A position that moves whenever the pipe starts at a place that it, or an earlier one, may have passed.
+pub(super) const RESTARTED: &str = "vatn.restarted";
+
+/// The commit at which that last happened. A pipe that has been taken over has it in the value.
+pub(super) fn restarted_at(position: &Position) -> CommitNumber {
+    position.value.parse().map_or(position.since, CommitNumber)
+}
+
+impl Pipe {
+    /// The rejects whose ids sort before this may have been read again since.
+    pub(crate) async fn first_sure_reject(&self, catalog: &Catalog) -> Result<String> {
+        let restart = catalog.position(self.object.id, RESTARTED).await?;
+        Ok(restart.map(|restart| rejects::first_id_after(restarted_at(&restart))).unwrap_or_default())
+    }
+}
+
 pub(super) enum Recovery {
     /// To a place in the source, or to where the options say that it starts.
     Reset(Option<String>),
@@ -71,6 +87,10 @@ impl Recovery {
                 moves.extend(wanted.into_iter().map(|(key, value)| (key, Some(value))));
             }
             moves.insert(BINDING.to_owned(), table.as_ref().map(binding_of));
+            let reads_again = matches!(self, Self::Reset(to) if to.as_deref() != Some("latest"));
+            if reads_again && pipe.connector.direction() == Direction::Pulls {
+                moves.insert(RESTARTED.to_owned(), Some(lake.ambient().uuid().to_string()));
+            }
             for (key, new) in moves {
                 let old = now.get(&key).map(|position| position.value.clone());
                 if old != new {

@@ -18,7 +18,7 @@ pub(crate) use decode::decode;
 pub use decode::decoding_for;
 pub use quarantine::Quarantine;
 pub(crate) use replay::GRAMMAR;
-pub(crate) use table::{ensure_table, first_id_after, of_pipe, warn_of_leftovers};
+pub(crate) use table::{ensure_table, first_id_after, of_pipe};
 
 use crate::pipe::Origin;
 

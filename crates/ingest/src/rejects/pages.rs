@@ -54,6 +54,17 @@ pub(super) struct Counts {
     pub(super) unsure: u64,
 }
 
+/// Keeps the first rejects of a page, which are from before the pipe was reset or made anew.
+fn read_again(rows: &[Row]) -> Parcel {
+    let kept = |(index, _): (usize, &Row)| {
+        let reason = "the pipe has been reset or made anew since, and may have read it again".to_owned();
+        let hint = Some("delete it if so; REPLAY REJECTS … FORCE loads it all the same".to_owned());
+        (0, Rejected { id: index.to_string(), reason, hint, ..Rejected::default() })
+    };
+    let rejects = rows.iter().enumerate().filter(|(_, row)| !row.reject.truncated).map(kept).collect();
+    Parcel { rejects, ..Parcel::default() }
+}
+
 /// The reject that a decoder's clone stands for.
 fn index_of(reject: &Rejected, rows: &[Row]) -> Result<usize> {
     let index = reject.id.parse().ok().filter(|index| *index < rows.len());
@@ -221,7 +232,14 @@ impl Job {
     }
 
     async fn decode(&mut self, session: &mut Session, intake: &Intake, rows: &[Row]) -> Result<Vec<Parcel>> {
-        let whole = rows.iter().enumerate().filter(|(_, row)| !row.reject.truncated);
+        let first_sure = match &self.of {
+            Of::Pipe(feed) if !self.force => {
+                feed.pipe.first_sure_reject(session.lake().create_catalog().await?).await?
+            }
+            _ => String::new(),
+        };
+        let doubtful = rows.partition_point(|row| row.id < first_sure);
+        let whole = rows.iter().enumerate().skip(doubtful).filter(|(_, row)| !row.reject.truncated);
         let rejects =
             whole.map(|(index, row)| Rejected { id: index.to_string(), ..row.reject.clone() }).collect();
         let columns = intake.columns(session).await?;
@@ -229,7 +247,9 @@ impl Job {
             Of::Pipe(feed) => {
                 feed.set_columns(columns);
                 let connector = feed.pipe.connector;
-                connector.replay(feed, rejects).await
+                let mut parcels = connector.replay(feed, rejects).await?;
+                parcels.push(read_again(&rows[..doubtful]));
+                Ok(parcels)
             }
             Of::Loads { reading, .. } => {
                 decode(session, rejects, reading, columns, decoding_for(intake.destination()))

@@ -75,22 +75,6 @@ pub(crate) fn of_pipe(pipe: &Pipe) -> String {
     format!("lower(pipe) = {} AND (target_id IS NULL OR {target})", quote_text(&fold(&pipe.object.name)))
 }
 
-/// Tells the maker of a pipe that it would replay an earlier one's rejects with its own.
-pub(crate) async fn warn_of_leftovers(session: &mut Session, pipe: &Pipe) {
-    let name = pipe.rejects_table();
-    let Ok(Some(table)) = session.find_table(&name, Action::Read).await else { return };
-    let sql = format!("SELECT 1 FROM {} WHERE {} LIMIT 1", spell(&name), of_pipe(pipe));
-    if table.pointer.is_some_and(|pointer| pointer.snapshot_id.is_some())
-        && select(session, &sql).await.is_ok_and(|batches| batches.iter().any(|batch| batch.num_rows() > 0))
-    {
-        session.warn(format!(
-            "{} has rejects of an earlier pipe of this name; if this one reads the same input again, delete them, \
-             or a replay will load them twice",
-            spell(&name)
-        ));
-    }
-}
-
 pub(super) async fn select(session: &mut Session, sql: &str) -> Result<Vec<RecordBatch>> {
     match session.execute_within(sql).await? {
         Outcome::Rows(rows) => rows.try_collect().await,
