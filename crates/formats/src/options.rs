@@ -68,6 +68,8 @@ pub struct ReadOptions {
     pub(crate) sample_bytes: Option<usize>,
     max_record_bytes: Option<usize>,
     pub(crate) policy: Policy,
+    /// Names that the target wants as text. Unlike `types`, the files need not have them.
+    pub(crate) texts: Vec<arrow::datatypes::Field>,
     pub(crate) xml: crate::xml::Options,
     pub(crate) excel: crate::excel::Options,
     /// ORC's timestamps keep all nine digits.
@@ -89,6 +91,13 @@ pub struct ReadOptions {
 }
 
 impl ReadOptions {
+    /// These options, reading as text what `target` [asks for](crate::with_texts).
+    #[must_use]
+    pub fn keeping_texts(mut self, target: Option<&arrow::datatypes::Schema>) -> Self {
+        self.texts.extend(crate::target::texts(target));
+        self
+    }
+
     /// Whether `name` is, in any of its spellings, an option for reading `format`.
     pub fn knows(format: Format, name: &str) -> bool {
         Setting::new(name, "", &options_of(format).1, "").is_ok()

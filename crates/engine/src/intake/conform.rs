@@ -262,7 +262,7 @@ pub(super) fn sifted<T>(
         Err(error) if is_of_rows(&error) => {}
         ended => return ended,
     }
-    let (mut bad, mut suspects) = (vec![false; values.len()], Vec::from([0..values.len()]));
+    let (mut bad, mut suspects) = (vec![false; values.len()], Vec::from_iter(Some(0..values.len())));
     while let Some(Range { start, end }) = suspects.pop() {
         match work(&values.slice(start, end - start)) {
             Ok(_) => {}

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use arrow::buffer::BooleanBuffer;
-use vatn_base::{Error, Result};
+use vatn_base::{Error, ErrorKind, Result};
 use vatn_table::evolve::change_columns;
 use vatn_table::{Change, Field, Operation, Removal};
 
@@ -237,6 +237,7 @@ impl Delivery {
         destination.check_has_key(!destination.named_key(knows).is_empty())?;
         let definition = match destination.definition_for(&writes.rows, knows) {
             Ok(definition) => definition,
+            Err(error) if error.kind() != ErrorKind::Data => return Err(error),
             Err(error) => {
                 faults.add_all(&writes.origins, None, &error);
                 return Ok(None);

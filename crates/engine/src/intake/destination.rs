@@ -177,7 +177,8 @@ impl Destination {
         }
     }
 
-    /// The table to make for `rows`. An error says why these rows cannot make it, which others may.
+    /// The table to make for `rows`. An error of kind `Data` says why these rows cannot make it, which
+    /// others may.
     pub(super) fn definition_for(&self, rows: &RecordBatch, knows: &[String]) -> Result<TableDefinition> {
         let mut definition = self.definition(knows);
         let mut columns = if self.transform.is_none() { self.columns.clone() } else { Vec::new() };
@@ -187,6 +188,12 @@ impl Destination {
         columns.truncate(MOST_FIELDS);
         let key = definition.key.iter().map(|name| (name, "key"));
         for (name, what) in key.chain(self.partition_by.iter().map(|of| (&of.column, "partitioning"))) {
+            let names = || rows.schema_ref().fields().iter().map(|field| field.name());
+            if rows.num_rows() > 0 && !names().any(|own| vatn_base::same_name(own, &name[0])) {
+                let missing = format!("the rows have no column {}, which the new table's {what} needs", name[0]);
+                let hint = "correct the option, or create the table first";
+                return Err(Error::invalid(missing).with_hint(hint).suggest(&name[0], names()));
+            }
             // A column of nothing but NULL says nothing of its type.
             let given = rows.schema_ref().fields().iter().zip(rows.columns());
             let mut given = given.filter(|(field, _)| vatn_base::same_name(field.name(), &name[0]));

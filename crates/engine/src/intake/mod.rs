@@ -24,7 +24,7 @@ use arrow::buffer::BooleanBuffer;
 use arrow::compute::concat_batches;
 use arrow::datatypes::SchemaRef;
 use vatn_base::Result;
-use vatn_table::{Field, Schema, Type};
+use vatn_table::{Field, Type};
 
 use self::conform::{Conversion, Faults, Traced};
 pub use self::delivery::Delivery;
@@ -166,29 +166,29 @@ impl Intake {
         })
     }
 
-    /// The columns whose types a decoder should parse to: the table's, or else those that were declared.
-    /// A transform reads only the declared ones. With `None`, all are to be inferred.
-    pub fn schema<'a>(&'a self, session: &'a mut Session) -> Running<'a, Option<Arc<Schema>>> {
-        Box::pin(async move {
-            let destination = self.destination();
-            let table = destination.open(session).await?.filter(|_| self.0.transform.is_none());
-            let declared = || Arc::new(Schema::new(destination.columns.clone()));
-            let declared = || (!destination.columns.is_empty()).then(declared);
-            Ok(table.map(|open| open.table.metadata.schema().clone()).or_else(declared))
-        })
-    }
-
-    /// [`schema`](Self::schema), as the decoders of text take it.
+    /// The columns whose types a decoder should parse to: the table's, or else those that were declared. A
+    /// transform has only the declared ones, and [names to keep as text](vatn_formats::with_texts). With
+    /// `None`, all are to be inferred.
     pub fn columns<'a>(&'a self, session: &'a mut Session) -> Running<'a, Option<SchemaRef>> {
         Box::pin(async move {
-            let Some(schema) = self.schema(session).await? else { return Ok(None) };
+            let open = self.destination().open(session).await?;
+            let (table, declared) = (open.as_ref().map(|open| open.table.metadata.schema()), &self.destination().columns);
+            let (fields, texts) = match (&self.0.transform, table) {
+                (Some(transform), Some(table)) => (declared, transform.texts(session, table).await?),
+                (None, Some(table)) => (&table.fields, Vec::new()),
+                (_, None) => (declared, Vec::new()),
+            };
+            if fields.is_empty() && texts.is_empty() {
+                return Ok(None);
+            }
             // The decoders stop at microseconds, so finer times come as text.
             let parsed_as = |field: &Field| match field.ty {
                 Type::Timestamp { nanos: true, .. } => Field::optional(&field.name, Type::String),
                 _ => field.clone(),
             };
-            let fields: Vec<_> = schema.fields.iter().map(parsed_as).collect();
-            feed::loose_schema(fields.iter(), session.zone()).map(Some)
+            let fields: Vec<_> = fields.iter().map(parsed_as).collect();
+            let schema = Arc::unwrap_or_clone(feed::loose_schema(fields.iter(), session.zone())?);
+            Ok(Some(Arc::new(vatn_formats::with_texts(schema, &texts))))
         })
     }
 

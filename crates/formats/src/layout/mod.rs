@@ -81,6 +81,7 @@ impl Layout {
         if !matches!(format, Format::Csv | Format::Json | Format::Log) {
             return Err(Error::internal(format!("{} is not read as text", format.described())));
         }
+        let (options, target) = (&options.clone().keeping_texts(target), crate::with_columns(target));
         let request = Request {
             format,
             rules: Rules::new(options, time_zone)?.tallying(target.is_some()),

@@ -149,6 +149,7 @@ impl<'a> Planner<'a> {
                 fields.extend(new);
             }
         }
+        fields.extend(rules.options.texts.iter().cloned());
         let in_zone = |field: Field| match field.data_type().clone() {
             DataType::Timestamp(unit, Some(_)) => Arc::new(
                 field.with_data_type(DataType::Timestamp(unit, Some(rules.zone_name.as_str().into()))),
@@ -162,6 +163,10 @@ impl<'a> Planner<'a> {
             customs,
             can_restart: false,
         }
+    }
+
+    pub fn declare(&mut self, fields: impl Iterator<Item = Field>) {
+        self.declared.extend(fields.map(Arc::new));
     }
 
     fn members(&self) -> Members {

@@ -37,7 +37,7 @@ impl RecordDecoder {
             return Err(Error::invalid("records that come one by one have no header or titles")
                 .with_hint("leave out header and skip_rows, and name the fields with column_names"));
         }
-        let target = target.filter(|schema| !schema.fields().is_empty());
+        let (texts, target) = (crate::target::texts(target), crate::with_columns(target));
         let (bytes, ranges) = self.gather(records)?;
         let text = legible(&bytes);
         let all_valid = matches!(text, Cow::Borrowed(_));
@@ -54,6 +54,7 @@ impl RecordDecoder {
         let target: Option<Fields> = target.map(|schema| schema.fields().iter().map(nullable).collect());
         let customs = Customs::new(syntax.delimiter().as_slice()).lenient();
         let mut planner = Planner::new(rules, customs, [&syntax]);
+        planner.declare(texts);
         planner.omits_empty = target.is_some();
         let (batch, members) =
             match target.as_ref().and_then(|target| self.as_they_are(&rows, &planner, target)) {

@@ -101,7 +101,7 @@ impl RecordDecoder {
         complete: bool,
         target: Option<&Schema>,
     ) -> Result<Option<(Self, usize)>> {
-        let mut options = self.rules.options.clone();
+        let (mut options, target) = (self.rules.options.clone(), crate::with_columns(target));
         let head =
             if complete { head } else { &head[..memchr::memrchr(b'\n', head).map_or(0, |last| last + 1)] };
         // The first lines of a text that is still growing say too little of its encoding.

@@ -349,6 +349,7 @@ impl Reader<'_> {
 
     fn diagnose(&self, kind: Kind, text: &str, data_type: &DataType) -> (&'static str, &'static str) {
         const WIDER: &str = "correct the value, or give the column a wider type";
+        const FRACTION: &str = "no column can be altered to more decimals: correct the value, round it in a query, or load into a new table whose types you give, as in types => 'price DOUBLE'";
         const MARKER: &str = "correct the value; if it stands for a missing one, name it in null => '…'";
         const FORMAT: &str = "correct the value, or give its spelling, as in date_format => 'dd/MM/yyyy' or timestamp_format => 'dd/MM/yyyy HH:mm'";
         let reads_with = |mark| Number::parse(text, Some(mark)).is_some();
@@ -360,7 +361,7 @@ impl Reader<'_> {
                         && number.scale as i64 > i64::from(scale)
                         && number.scaled(scale).is_none() =>
                 {
-                    (": it would have to be rounded", WIDER)
+                    (": it would have to be rounded", FRACTION)
                 }
                 Some(_) if self.style.guessed => ("", WIDER),
                 Some(_) => (": it is out of range", WIDER),

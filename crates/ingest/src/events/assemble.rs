@@ -86,8 +86,9 @@ impl Changes<'_> {
             return Ok(Side { rows: RecordBatch::new_empty(Arc::new(Schema::empty())), changes: own });
         }
         let records: Vec<&[u8]> = own.iter().map(|index| &*stretch[*index].text).collect();
-        let schema = (!fields.is_empty()).then(|| Schema::new(fields.to_vec()));
-        let decoded = decoder.decode(&records, schema.as_ref(), self.target.now_micros)?;
+        let texts = self.target.columns.as_ref().map(|columns| columns.metadata().clone());
+        let schema = Schema::new_with_metadata(fields.to_vec(), texts.unwrap_or_default());
+        let decoded = decoder.decode(&records, Some(&schema), self.target.now_micros)?;
         for reject in decoded.rejects {
             let fault =
                 Fault { column: reject.column, reason: reject.reason, hint: reject.hint, stops: false };
@@ -138,7 +139,7 @@ impl Changes<'_> {
         let places: Vec<_> = changes().map(|change| change.place).collect();
 
         // A new table gets every declared column, whichever these rows happen to have.
-        for field in known.into_iter().filter(|_| self.target.columns.is_none()) {
+        for field in known.into_iter().filter(|_| vatn_formats::with_columns(self.target.columns.as_deref()).is_none()) {
             if position(&fields, field.name()).is_none() {
                 columns.push(new_null_array(field.data_type(), places.len()));
                 fields.push(field);

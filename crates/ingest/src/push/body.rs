@@ -114,7 +114,7 @@ impl Body {
 
     /// Any one line of text passes for a header without rows, and would be acknowledged and lost.
     fn check_header(&self, layout: &Layout, reading: &Reading) -> Result<()> {
-        let is_header = match &reading.columns {
+        let is_header = match vatn_formats::with_columns(reading.columns.as_deref()) {
             Some(known) => {
                 layout.schema().fields().iter().all(|one| known.column_with_name(one.name()).is_some())
             }

@@ -9,7 +9,9 @@ fn the_first_rows_that_have_its_key_make_the_table() {
     with_lake(async |it| {
         let intake =
             intake(&[("key", "id"), ("partition_by", "bucket(2, id)"), ("table.format-version", "3")]);
-        let refused = it.put(&intake, &["SELECT 1 AS junk", "SELECT 'd' AS op, 1 AS id"]).await;
+        let misspelt = it.try_put(&intake, &["SELECT 1 AS ids"]).await.unwrap_err();
+        assert_says(misspelt, "the rows have no column id, which the new table's key needs");
+        let refused = it.put(&intake, &["SELECT NULL AS id, 1 AS junk", "SELECT 'd' AS op, 1 AS id"]).await;
         assert_eq!(refused, ["0 -: the row has no value for id, which the new table's key needs"]);
         assert_eq!(it.sql("SHOW TABLES").await, [""; 0]);
         it.put(&intake, &["SELECT 1 AS id, 'a' AS name", "SELECT 'b' AS NAME, 1 AS ID"]).await;

@@ -2,6 +2,7 @@
 
 mod carry;
 mod program;
+mod texts;
 
 use std::ops::ControlFlow;
 use std::sync::Arc;
@@ -30,9 +31,13 @@ pub(super) struct Transform {
     query: Box<ast::Query>,
     /// Every word in it that may name a column.
     words: Vec<String>,
+    /// Those of the words that stand before a dot.
+    parents: Vec<String>,
     declared: Vec<Field>,
     /// Those of its columns that have arrived so far. A batch that lacks one has NULL for it.
     seen: Mutex<Vec<Field>>,
+    /// The columns that must stay text, for a table of these columns.
+    texts: Mutex<Option<(Arc<vatn_table::Schema>, Vec<String>)>>,
 }
 
 type Sources = Vec<(Relation, Arc<dyn TableProvider>)>;
@@ -65,18 +70,20 @@ impl Transform {
     pub(super) fn parse(sql: &str, declared: &[Field]) -> Result<Self> {
         let query =
             parse_text(sql, |syntax| syntax.query()).map_err(|e| e.context("cannot read the transform"))?;
-        let mut words = Vec::new();
+        let (mut words, mut parents) = (Vec::new(), Vec::new());
         let _ = ast::visit_expressions(&query, |expr| {
             match expr {
                 ast::Expr::Identifier(word) => words.push(word.value.clone()),
                 ast::Expr::CompoundIdentifier(parts) => {
-                    words.extend(parts.iter().map(|word| word.value.clone()))
+                    words.extend(parts.iter().map(|word| word.value.clone()));
+                    parents.extend(parts.iter().rev().skip(1).map(|word| word.value.clone()));
                 }
                 _ => {}
             }
             ControlFlow::<()>::Continue(())
         });
-        Ok(Self { sql: sql.into(), query, words, declared: declared.to_vec(), seen: Mutex::default() })
+        let (seen, texts) = Default::default();
+        Ok(Self { sql: sql.into(), query, words, parents, declared: declared.to_vec(), seen, texts })
     }
 
     /// Opens what the query reads, as the session's user, with `input` as the source.

@@ -118,7 +118,7 @@ impl Program {
         let mut columns = rows.columns().to_vec();
         columns.push(Arc::new(Int64Array::from_iter_values(0..origins.len() as i64)));
         let rows = RecordBatch::try_new(self.input.schema.clone(), columns).lift()?;
-        let (mut batches, mut suspects) = (Vec::new(), Vec::from([0..origins.len()]));
+        let (mut batches, mut suspects) = (Vec::new(), Vec::from_iter(Some(0..origins.len())));
         while let Some(Range { start, end }) = suspects.pop() {
             let error = match self.run_once(rows.slice(start, end - start)).await {
                 Ok(given) => {
