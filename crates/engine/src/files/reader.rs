@@ -193,7 +193,8 @@ impl Session {
         let (members, reads_folders) =
             (take(MEMBERS), take(FOLDERS).map_or(Ok(true), |value| flag(FOLDERS, &value))?);
         let (parts, format) = self.parts_of(&request, manner.names, members).await?;
-        let options = ReadOptions::parse(format, &options)?.with_policy(request.policy).keeping_texts(request.target);
+        let options =
+            ReadOptions::parse(format, &options)?.with_policy(request.policy).keeping_texts(request.target);
         let (zone, target) = (self.zone().to_owned(), vatn_formats::with_columns(request.target));
         let names = parts.iter().map(|part| part.input.name.clone()).collect();
         let folders = Folders::of(names).keeping(|_| reads_folders);

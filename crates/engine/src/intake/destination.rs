@@ -190,7 +190,8 @@ impl Destination {
         for (name, what) in key.chain(self.partition_by.iter().map(|of| (&of.column, "partitioning"))) {
             let names = || rows.schema_ref().fields().iter().map(|field| field.name());
             if rows.num_rows() > 0 && !names().any(|own| vatn_base::same_name(own, &name[0])) {
-                let missing = format!("the rows have no column {}, which the new table's {what} needs", name[0]);
+                let missing =
+                    format!("the rows have no column {}, which the new table's {what} needs", name[0]);
                 let hint = "correct the option, or create the table first";
                 return Err(Error::invalid(missing).with_hint(hint).suggest(&name[0], names()));
             }

@@ -172,7 +172,8 @@ impl Intake {
     pub fn columns<'a>(&'a self, session: &'a mut Session) -> Running<'a, Option<SchemaRef>> {
         Box::pin(async move {
             let open = self.destination().open(session).await?;
-            let (table, declared) = (open.as_ref().map(|open| open.table.metadata.schema()), &self.destination().columns);
+            let (table, declared) =
+                (open.as_ref().map(|open| open.table.metadata.schema()), &self.destination().columns);
             let (fields, texts) = match (&self.0.transform, table) {
                 (Some(transform), Some(table)) => (declared, transform.texts(session, table).await?),
                 (None, Some(table)) => (&table.fields, Vec::new()),

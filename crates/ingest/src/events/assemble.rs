@@ -139,7 +139,9 @@ impl Changes<'_> {
         let places: Vec<_> = changes().map(|change| change.place).collect();
 
         // A new table gets every declared column, whichever these rows happen to have.
-        for field in known.into_iter().filter(|_| vatn_formats::with_columns(self.target.columns.as_deref()).is_none()) {
+        for field in
+            known.into_iter().filter(|_| vatn_formats::with_columns(self.target.columns.as_deref()).is_none())
+        {
             if position(&fields, field.name()).is_none() {
                 columns.push(new_null_array(field.data_type(), places.len()));
                 fields.push(field);

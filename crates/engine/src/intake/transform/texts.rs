@@ -26,10 +26,13 @@ impl Transform {
         }
         let mut rows = batch_of(columns, 0)?;
         let planned = self.plan_with_nulls(session, &mut rows, None).await?;
-        let is_text = |name: &str| Field::position(&table.fields, name).is_some_and(|at| table.fields[at].ty == Type::String);
+        let is_text = |name: &str| {
+            Field::position(&table.fields, name).is_some_and(|at| table.fields[at].ty == Type::String)
+        };
         let read: Vec<_> = rows.schema_ref().fields().iter().map(|field| field.name().clone()).collect();
         let mut names: Vec<_> = read.iter().filter(|name| is_text(name)).cloned().collect();
-        let mut others: Vec<_> = table.fields.iter().map(|field| field.name.clone()).filter(|name| is_text(name)).collect();
+        let mut others: Vec<_> =
+            table.fields.iter().map(|field| field.name.clone()).filter(|name| is_text(name)).collect();
         match &planned {
             Ok(program) => {
                 let copies = program.outputs.iter().filter(|(name, flow)| flow.is_copy && is_text(name));
@@ -44,7 +47,8 @@ impl Transform {
         names.sort();
         names.dedup();
         names.retain(|name| {
-            Field::position(&self.declared, name).is_none() && !self.parents.iter().any(|word| same_name(word, name))
+            Field::position(&self.declared, name).is_none()
+                && !self.parents.iter().any(|word| same_name(word, name))
         });
         let (mut texts, trouble) = (Vec::new(), planned.err().map(|error| error.message().to_owned()));
         for name in names {
