@@ -76,6 +76,7 @@ impl Loader {
             if let Some((_, error)) = failed.first().filter(|_| !self.spares_others) {
                 return Err(error.clone());
             }
+            opener.unite(session, &mut groups).await?;
             let before = session.before_rows();
             let (index, error) = match self.attempt(session, &intake, &groups).await? {
                 Ok(report) => return Ok(Report { failed, ..report }),
@@ -125,7 +126,7 @@ impl Loader {
                 };
                 let location = &group.files[batch.file].location;
                 let name = self.names.get(location).cloned().unwrap_or_else(|| full_name(session, location));
-                let Parcel { rows, mut rejects, .. } = parcel_of(batch, name, &self.reading)?;
+                let Parcel { rows, mut rejects, .. } = parcel_of(group, batch, name, &self.reading)?;
                 let counts = report.counts.entry(location.clone()).or_default();
                 if let Some((arrival, origin)) = rows {
                     let count = arrival.rows.num_rows();

@@ -222,7 +222,9 @@ impl Arrivals {
             room = room.saturating_sub(file.size);
             files.extend(self.queue.pop_front());
         }
-        let Sorted { groups, failed } = self.opener(feed).sort(feed.session(), &files).await?;
+        let opener = self.opener(feed);
+        let Sorted { mut groups, failed } = opener.sort(feed.session(), &files).await?;
+        opener.unite(feed.session(), &mut groups).await?;
         self.groups.extend(groups);
         let session = feed.session();
         for (file, error) in failed {
@@ -247,7 +249,11 @@ impl Arrivals {
     async fn learn(&mut self, feed: &mut Feed, group: Group, error: Error) -> Result<Error> {
         let why = error.message().to_owned();
         let Sorted { groups, failed } = match group.reader.widened() {
-            Some(reader) => Sorted { groups: vec![Group { reader, ..group.clone() }], failed: Vec::new() },
+            Some(reader) => {
+                let mut wider = group.clone();
+                wider.reader = reader;
+                Sorted { groups: vec![wider], failed: Vec::new() }
+            }
             None => self.opener(feed).sort_after(feed.session(), &group, error).await?,
         };
         self.lessons.groups.retain(|old| old.files.iter().all(|file| !group.files.contains(file)));
@@ -279,8 +285,9 @@ impl Arrivals {
         };
         let (name, counts) = (flow.names[batch.file].clone(), &mut flow.counts[batch.file]);
         *counts = (counts.0 + batch.rows.num_rows() as u64, counts.1 + batch.rejects.len() as u64);
+        let parcel = parcel_of(&flow.group, batch, name, &self.options.reading)?;
         self.flow = Some(flow);
-        Ok(Parcel { continues: true, ..parcel_of(batch, name, &self.options.reading)? })
+        Ok(Parcel { continues: true, ..parcel })
     }
 
     async fn step(&mut self, feed: &mut Feed) -> Result<Option<Parcel>> {

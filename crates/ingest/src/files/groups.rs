@@ -3,15 +3,16 @@
 use std::collections::HashMap;
 use std::sync::{Arc, LazyLock};
 
-use arrow::datatypes::SchemaRef;
+use arrow::datatypes::{Field, Schema, SchemaRef};
 use futures::TryStreamExt;
 use vatn_base::{Error, ErrorKind, Result};
 use vatn_engine::Session;
 use vatn_engine::extend::{FileBatch, FileReader, FileRequest};
-use vatn_formats::{Policy, Reject};
+use vatn_formats::{NewColumns, Policy, Reject};
 use vatn_storage::{FileInfo, Location};
 
 use super::options::Reading;
+use super::shape::{conform, field_named, union};
 use crate::pipe::{Origin, Parcel};
 use crate::rejects::Rejected;
 
@@ -26,6 +27,8 @@ pub(crate) fn blames_file(error: &Error) -> bool {
 pub(crate) struct Group {
     pub files: Vec<FileInfo>,
     pub reader: FileReader,
+    /// The columns that it shares with other groups, while there is no table to give them.
+    shape: Option<SchemaRef>,
 }
 
 /// Files in their order, and those that cannot be read.
@@ -53,7 +56,7 @@ impl Opener<'_> {
             files.iter().filter_map(|file| self.names?.get(&file.location).cloned()).collect();
         match session.open_files_named(request, &names).await {
             Err(e) if !blames_file(&e) => Err(e),
-            opened => Ok(opened.map(|reader| Group { files: files.to_vec(), reader })),
+            opened => Ok(opened.map(|reader| Group { files: files.to_vec(), reader, shape: None })),
         }
     }
 
@@ -80,6 +83,38 @@ impl Opener<'_> {
             [file] => Ok(Sorted { groups: Vec::new(), failed: vec![(file.clone(), error)] }),
             files => self.sift(session, files, true).await,
         }
+    }
+
+    /// Gives groups that have no target the same columns. Text is read again where its guess was too narrow,
+    /// since converting the guess would turn `1.10` into `1.1`.
+    pub(crate) async fn unite(&self, session: &mut Session, groups: &mut [Group]) -> Result<()> {
+        if self.target.is_some() || groups.len() < 2 {
+            return Ok(());
+        }
+        let shape = union(groups.iter().map(|group| group.reader.schema()));
+        for group in groups {
+            let own = group.reader.schema();
+            let wider = |field: &Field| {
+                let is_flat = |field: &Field| !field.data_type().is_nested();
+                let shared =
+                    field_named(&shape, field.name()).filter(|shared| is_flat(shared) && is_flat(field));
+                shared.filter(|shared| shared.data_type() != field.data_type()).cloned()
+            };
+            if own.fields().iter().any(|field| wider(field).is_some()) {
+                // What an earlier attempt has learnt of the other columns must not be guessed anew.
+                let learnt = |field: &Field| group.shape.is_some().then(|| field.clone());
+                let known: Vec<_> =
+                    own.fields().iter().filter_map(|field| wider(field).or_else(|| learnt(field))).collect();
+                let target = Some(Arc::new(Schema::new(known)));
+                let policy = Policy { new_columns: NewColumns::Anywhere, ..self.policy };
+                let opener = Opener { target, policy, ..*self };
+                if let Ok(again) = opener.open(session, &group.files).await? {
+                    group.reader = again.reader;
+                }
+            }
+            group.shape = Some(shape.clone());
+        }
+        Ok(())
     }
 
     /// Tries each file alone, and puts the good ones together again.
@@ -116,8 +151,10 @@ async fn read_through(mut group: Group) -> Result<Group> {
 }
 
 /// A batch of the file that has this name, as rows that know their places and as rejects.
-pub(crate) fn parcel_of(batch: FileBatch, name: String, reading: &Reading) -> Result<Parcel> {
-    let rows = reading.with_file(batch.rows.clone(), |_| name.clone())?;
+pub(crate) fn parcel_of(group: &Group, batch: FileBatch, name: String, reading: &Reading) -> Result<Parcel> {
+    let rows =
+        group.shape.as_ref().map_or_else(|| Ok(batch.rows.clone()), |shape| conform(&batch.rows, shape))?;
+    let rows = reading.with_file(rows, |_| name.clone())?;
     let (bad, bytes) = (batch.rejects.clone(), batch.input_bytes as usize);
     // Finding one row's place takes reading its chunk again, so all are found at once, when the first is needed.
     let places = Arc::new(LazyLock::new(move || {

@@ -6,6 +6,7 @@ pub(crate) mod listing;
 pub(crate) mod loaded;
 mod names;
 pub(crate) mod options;
+mod shape;
 mod tail;
 
 use std::time::Duration;
