@@ -160,8 +160,8 @@ def test_pyarrows_partitioned_folders_give_their_columns_back(lake, tmp_path, ki
 @pytest.mark.full
 @pytest.mark.parametrize("kind", ["orc", "xml"])
 def test_sparks_partitioned_files_read_as_spark_wrote_them(lake, spark, tmp_path, kind):
-    query = """SELECT id, concat('n:', id % 2, '/&') AS part, CAST(id / 4 AS DOUBLE) AS ratio, array(id, 7) AS list,
-        named_struct('a', '<x>', 'day', DATE '2025-01-31') AS nested FROM range(3)"""
+    query = """SELECT id, concat('n:', id % 2, '/&') AS part, CAST(id / 4 AS DOUBLE) AS ratio,
+        array(id, 7) AS list, named_struct('a', '<x>', 'day', DATE '2025-01-31') AS nested FROM range(3)"""
     options = {"rowTag": "order"} if kind == "xml" else {}
     spark.session.sql(query).write.partitionBy("part").save(str(tmp_path / "out"), kind, **options)
     nested = {"a": "<x>", "day": "2025-01-31"}
