@@ -88,7 +88,7 @@ impl Opener<'_> {
     /// Gives groups that have no target the same columns. Text is read again where its guess was too narrow,
     /// since converting the guess would turn `1.10` into `1.1`.
     pub(crate) async fn unite(&self, session: &mut Session, groups: &mut [Group]) -> Result<()> {
-        if self.target.is_some() || groups.len() < 2 {
+        if vatn_formats::with_columns(self.target.as_deref()).is_some() || groups.len() < 2 {
             return Ok(());
         }
         let shape = union(groups.iter().map(|group| group.reader.schema()));
@@ -105,7 +105,8 @@ impl Opener<'_> {
                 let learnt = |field: &Field| group.shape.is_some().then(|| field.clone());
                 let known: Vec<_> =
                     own.fields().iter().filter_map(|field| wider(field).or_else(|| learnt(field))).collect();
-                let target = Some(Arc::new(Schema::new(known)));
+                let texts = self.target.as_ref().map(|target| target.metadata().clone()).unwrap_or_default();
+                let target = Some(Arc::new(Schema::new_with_metadata(known, texts)));
                 let policy = Policy { new_columns: NewColumns::Anywhere, ..self.policy };
                 let opener = Opener { target, policy, ..*self };
                 if let Ok(again) = opener.open(session, &group.files).await? {
