@@ -40,7 +40,6 @@ STATUSES = ("requested", "accepted", "completed", "cancelled")
 # Java's collector for throughput.
 FLINK_JVM = ("-Xmx1g", "-XX:+UseParallelGC")
 FLINK_SETTINGS = {
-    "execution.checkpointing.interval": "1s",
     "parallelism.default": str(min(os.cpu_count() or 1, PARTITIONS)),
     "pipeline.object-reuse": "true",
 }
@@ -124,8 +123,15 @@ def _vatn(scratch: Path, broker: Kafka, topic: str, count: int) -> Round:
         return _round(Path(metadata.removeprefix("file://")), started, peak)
 
 
+def _holding(folder: Path, count: int) -> Path | None:
+    """The latest metadata file of a Hadoop catalog's table, once it has so many rows."""
+    latest = max(folder.glob("v*.metadata.json"), key=lambda file: int(file.name[1:].split(".")[0]))
+    snapshots = json.loads(latest.read_text()).get("snapshots", [])
+    return latest if any(int(one["summary"]["total-records"]) >= count for one in snapshots) else None
+
+
 @contextlib.contextmanager
-def _flink(scratch: Path, broker: Kafka, topic: str) -> Iterator[Callable[[], Round]]:
+def _flink(scratch: Path, broker: Kafka, topic: str, count: int) -> Iterator[Callable[[], Round]]:
     """One process for all rounds, after a pass that lets it compile its code.
 
     Its memory is that of the first pass, because each later one adds to what the last left behind.
@@ -138,22 +144,27 @@ def _flink(scratch: Path, broker: Kafka, topic: str) -> Iterator[Callable[[], Ro
         "properties.bootstrap.servers": broker.plain,
         "properties.max.poll.records": 10_000,
         "scan.startup.mode": "earliest-offset",
-        "scan.bounded.mode": "latest-offset",
     }
     catalog = {"catalog-type": "hadoop", "warehouse": (scratch / "flink").as_uri()}
     with flink(scratch / "checkpoints", catalog, FLINK_JVM) as engine:
 
         def drain() -> tuple[Path, float]:
             table, started = f"events{next(numbers)}", time.time()
-            engine.drain(
+            # The source is unbounded, because the sink can lose a task's last rows when a bounded one ends.
+            job = engine.start(
                 FLINK_SETTINGS,
                 "CREATE DATABASE IF NOT EXISTS lake.db",
                 f"CREATE TABLE lake.db.{table} {columns}",
                 f"CREATE TEMPORARY TABLE feed {columns} {with_options(source)}",
                 f"INSERT INTO lake.db.{table} SELECT * FROM feed",
             )
-            folder = scratch / "flink/db" / table / "metadata"
-            return folder / f"v{(folder / 'version-hint.text').read_text()}.metadata.json", started
+            while not (metadata := _holding(scratch / "flink/db" / table / "metadata", count)):
+                job.check()
+                if time.time() - started > PATIENCE_SECONDS:
+                    raise BenchError(f"Flink did not take {count} messages")
+                time.sleep(0.5)
+            job.cancel()
+            return metadata, started
 
         drain()
         peak = measure.take_peak(engine.pid)
@@ -167,7 +178,7 @@ def _throughput(options: Options, broker: Kafka) -> None:
     with contextlib.ExitStack() as running:
         contestants = {"vatn": lambda: _vatn(options.scratch, broker, topic, events.count)}
         if "Flink" not in options.left_out:
-            contestants["Flink"] = running.enter_context(_flink(options.scratch, broker, topic))
+            contestants["Flink"] = running.enter_context(_flink(options.scratch, broker, topic, events.count))
         rounds = options.interleaved(contestants)
     for name, own in rounds.items():
         for one in own:

@@ -84,22 +84,21 @@ class Flink:
         rows = self._run({"execution.runtime-mode": "batch"}, statements).collect()
         return [tuple(row.getField(place) for place in range(row.getArity())) for row in _drained(rows)]
 
-    def drain(self, settings: Mapping[str, str], *statements: str) -> None:
-        """Runs the statements, the last as a streaming job over a bounded source, to their end."""
-        checkpoints = {"execution.checkpointing.dir": self._folder.as_uri()}
-        getattr(self._run({**checkpoints, **settings}, statements), "await")()
-
-    def stream(self, *statements: str, resume_from: Path | None = None) -> Job:
+    def start(self, settings: Mapping[str, str], *statements: str) -> Job:
         """Runs the statements, and returns while the last one goes on."""
-        settings = {
+        checkpoints = {
             "execution.checkpointing.interval": "1s",
-            "execution.checkpointing.min-pause": "500ms",
             "execution.checkpointing.dir": self._folder.as_uri(),
             "execution.checkpointing.externalized-checkpoint-retention": "RETAIN_ON_CANCELLATION",
         }
+        return Job(self._java, self._run({**checkpoints, **settings}, statements), self._folder)
+
+    def stream(self, *statements: str, resume_from: Path | None = None) -> Job:
+        """The same, with a pause between checkpoints."""
+        settings = {"execution.checkpointing.min-pause": "500ms"}
         if resume_from:
             settings["execution.state-recovery.path"] = resume_from.as_uri()
-        return Job(self._java, self._run(settings, statements), self._folder)
+        return self.start(settings, *statements)
 
 
 def _drained(iterator: Any) -> Iterator[Any]:
