@@ -3,6 +3,7 @@
 mod group;
 mod join;
 mod join_filters;
+mod same_names;
 mod substitute;
 
 use std::sync::Arc;
@@ -18,6 +19,9 @@ fn after(rules: &Rules, name: &str) -> usize {
 }
 
 pub(crate) fn install(rules: &mut Rules, switches: Switches) {
+    for rule in rules.iter_mut().filter(|rule| rule.name().starts_with("FilterPushdown")) {
+        *rule = Arc::new(same_names::UnlessNamesRepeat(rule.clone()));
+    }
     if switches.allows(Optimization::HashJoin) {
         rules.insert(after(rules, "join_selection"), Arc::new(join::ReplaceJoins));
     }
