@@ -1,0 +1,1 @@
+//! Databases as catalogs, and their logs of changes.
