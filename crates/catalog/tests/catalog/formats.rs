@@ -10,57 +10,74 @@ pub async fn raw(folder: &Path) -> AnyConnection {
     databases::connect(&databases::postgres_url(folder).await.unwrap_or(sqlite)).await
 }
 
-#[tokio::test]
-async fn format_1_opens_whole() {
-    let folder = tempfile::tempdir().unwrap();
-    let mut db = raw(folder.path()).await;
-    db.execute(include_str!("../../migrations/0001_objects_and_log.sql")).await.unwrap();
-    let (id, namespace) = (uuid(), Object::default_namespace().id);
+const RELEASED: [&str; 3] = [
+    include_str!("../../migrations/0001_objects_and_log.sql"),
+    include_str!("../../migrations/0002_leases_and_runs.sql"),
+    include_str!("../../migrations/0003_positions_and_pipes.sql"),
+];
+
+/// Opens a lake of an earlier format that has one table, some garbage, and `more` rows, in which `{id}` is
+/// the table's id. Checks what every format has.
+async fn open_format(folder: &Path, format: usize, more: &str) -> (Catalog, Object) {
+    let mut db = raw(folder).await;
+    for migration in &RELEASED[..format] {
+        db.execute(*migration).await.unwrap();
+    }
+    let (id, namespace) = (uuid().to_string(), Object::default_namespace().id);
     let rows = format!(
-        "UPDATE lake SET format_version = 1, last_commit = 1, last_commit_ms = 7, place = 'old';
+        "UPDATE lake SET format_version = {format}, last_commit = 1, last_commit_ms = 7, place = 'old';
         INSERT INTO commits VALUES (1, '{id}', 7, 'admin', 'CREATE TABLE');
         INSERT INTO objects VALUES ('{id}', 'table', 'admin', 'warehouse/a', 1, NULL);
         INSERT INTO object_versions VALUES
             ('{id}', 1, 9223372036854775807, '{namespace}', 'relation', 'A', 'a', '{{}}', 'warehouse/a/m.json', 5, 0);
-        INSERT INTO garbage VALUES (1, '{id}', '[\"old.parquet\"]')"
+        INSERT INTO garbage (commit_number, object_id, files) VALUES (1, '{id}', '[\"old.parquet\"]');
+        {}",
+        more.replace("{id}", &id)
     );
-    db.execute(rows.as_str()).await.unwrap();
+    db.execute(rows.trim()).await.unwrap();
     db.close().await.unwrap();
-    let catalog = open(folder.path()).await;
+    let catalog = open(folder).await;
     let a = named(&catalog, CommitNumber::LATEST, "a").await.unwrap();
-    assert_eq!((a.name.as_str(), a.pointer.unwrap().snapshot_id), ("A", Some(5)));
+    assert_eq!((a.name.as_str(), a.pointer.as_ref().unwrap().snapshot_id), ("A", Some(5)));
     assert_eq!(catalog.garbage(8).await.unwrap()[0].files, Some(vec!["old.parquet".to_owned()]));
     assert_eq!(catalog.place().await.unwrap(), "old");
+    (catalog, a)
+}
+
+#[tokio::test]
+async fn format_1_opens_whole() {
+    let folder = tempfile::tempdir().unwrap();
+    let (catalog, _) = open_format(folder.path(), 1, "").await;
     assert_eq!(create(&catalog, 8, "b").await.version, CommitNumber(2));
 }
 
 #[tokio::test]
 async fn format_2_opens_whole() {
     let folder = tempfile::tempdir().unwrap();
-    let mut db = raw(folder.path()).await;
-    db.execute(include_str!("../../migrations/0001_objects_and_log.sql")).await.unwrap();
-    db.execute(include_str!("../../migrations/0002_leases_and_runs.sql")).await.unwrap();
-    let (id, namespace) = (uuid(), Object::default_namespace().id);
-    let rows = format!(
-        "UPDATE lake SET format_version = 2, last_commit = 1, last_commit_ms = 7, place = 'old';
-        INSERT INTO commits VALUES (1, '{id}', 7, 'admin', 'CREATE TABLE');
-        INSERT INTO objects VALUES ('{id}', 'table', 'admin', 'warehouse/a', 1, NULL);
-        INSERT INTO object_versions VALUES
-            ('{id}', 1, 9223372036854775807, '{namespace}', 'relation', 'A', 'a', '{{}}', 'warehouse/a/m.json', 5, 0);
-        INSERT INTO garbage VALUES (1, '{id}', '[\"old.parquet\"]', 6);
+    let rows = "UPDATE garbage SET due_ms = 6;
         INSERT INTO leases VALUES ('work', 'somebody', 4, 100);
-        INSERT INTO maintenance_runs VALUES ('{id}', '{id}', 'compact', 'small files', 5, 6, 'succeeded', NULL, NULL)"
-    );
-    db.execute(rows.as_str()).await.unwrap();
-    db.close().await.unwrap();
-    let catalog = open(folder.path()).await;
-    let a = named(&catalog, CommitNumber::LATEST, "a").await.unwrap();
-    assert_eq!((a.name.as_str(), a.pointer.unwrap().snapshot_id), ("A", Some(5)));
-    assert_eq!(catalog.garbage(8).await.unwrap()[0].files, Some(vec!["old.parquet".to_owned()]));
+        INSERT INTO maintenance_runs VALUES ('{id}', '{id}', 'compact', 'small files', 5, 6, 'succeeded', NULL, NULL)";
+    let (catalog, a) = open_format(folder.path(), 2, rows).await;
     assert_eq!(catalog.claim_on("work").await.unwrap().unwrap().lease.fence, 4);
     assert_eq!(catalog.runs(None).await.unwrap()[0].reason, "small files");
-    assert_eq!(catalog.place().await.unwrap(), "old");
     assert_eq!(positions::set(&catalog, a.id, "file", None, Some("loaded")).await, Ok(CommitNumber(2)));
+}
+
+#[tokio::test]
+async fn format_3_opens_whole() {
+    let folder = tempfile::tempdir().unwrap();
+    let rows = "INSERT INTO positions VALUES ('{id}', 'file', 9223372036854775807, 1, 'loaded', NULL);
+        INSERT INTO position_owners VALUES ('{id}', 0, 0);
+        INSERT INTO pipe_status (pipe_id, landed_rows) VALUES ('{id}', 9)";
+    let (catalog, a) = open_format(folder.path(), 3, rows).await;
+    assert_eq!(positions::at(&catalog, CommitNumber(1), a.id).await, ["file=loaded"]);
+    assert_eq!(catalog.pipe_status(a.id).await.unwrap().rows, 9);
+    assert_eq!(
+        positions::set(&catalog, a.id, "file", Some("loaded"), Some("again")).await,
+        Ok(CommitNumber(2))
+    );
+    let events = sqlx::query_scalar::<_, i64>("SELECT count(*) FROM audit_events");
+    assert_eq!(events.fetch_one(&mut raw(folder.path()).await).await.unwrap(), 0);
 }
 
 #[tokio::test]
