@@ -5,7 +5,7 @@ use uuid::Uuid;
 use vatn_base::{Error, ErrorKind, Result, fold};
 
 use crate::database::database_error;
-use crate::{Catalog, CommitNumber, Kind, Lease, Move, Object, ObjectId, PinId, Tally};
+use crate::{Catalog, CommitNumber, Kind, Lease, Move, Object, ObjectId, PinId, Record, Tally};
 
 pub(crate) const PRESENT: i64 = i64::MAX;
 /// The log keeps 90 days, and at most a million commits.
@@ -42,6 +42,7 @@ pub struct Commit {
     pub lease: Option<Lease>,
     pub moves: Vec<Move>,
     pub tallies: Vec<Tally>,
+    pub records: Vec<Record>,
 }
 
 impl Catalog {
@@ -121,6 +122,7 @@ async fn apply(db: &mut AnyConnection, commit: &Commit) -> Result<CommitNumber> 
     for tally in &commit.tallies {
         crate::pipes::add(db, tally, time_ms).await.map_err(database_error)?;
     }
+    crate::records::apply(db, &commit.records, Some(number), time_ms).await.map_err(database_error)?;
     for (object, files) in &commit.garbage {
         let files = files.as_ref().map(|files| serde_json::Value::from(files.as_slice()).to_string());
         let insert = sqlx::query("INSERT INTO garbage VALUES ($1, $2, $3, $4)")

@@ -16,6 +16,7 @@ mod pins;
 mod pipes;
 mod positions;
 mod read;
+mod records;
 mod runs;
 mod transfer;
 
@@ -27,4 +28,5 @@ pub use pins::{Garbage, PinId};
 pub use pipes::{PipeStatus, Report, Tally, pipe_lease};
 pub use positions::{LONGEST_POSITION_KEY, Move, Position};
 pub use read::CommitRecord;
+pub use records::Record;
 pub use runs::Run;

@@ -13,6 +13,7 @@ pub use crate::session::access::{Volume, is_volume_path, volume_name};
 pub use crate::session::{Action, Resource};
 pub use crate::syntax::{Rule, Running, Statement, Syntax, boxed, spell};
 pub use crate::transaction::Break;
+pub use crate::transaction::guard::{CommitGuard, Landing, LandingTable};
 pub use crate::{counted, ddl::check_name};
 
 /// A dotted name, from text such as an option's value.

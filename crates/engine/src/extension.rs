@@ -12,6 +12,7 @@ pub struct Extensions {
     pub procedures: Vec<&'static [crate::procedure::Procedure]>,
     pub system_tables: Vec<&'static [SystemTable]>,
     pub authority: Option<std::sync::Arc<dyn crate::extend::Authority>>,
+    pub commit_guards: Vec<std::sync::Arc<dyn crate::extend::CommitGuard>>,
     pub row_loader: Option<crate::extend::RowLoader>,
 }
 

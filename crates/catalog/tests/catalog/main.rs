@@ -37,6 +37,7 @@ fn commit(now_ms: i64, edits: Vec<Edit>) -> Commit {
         lease: None,
         moves: vec![],
         tallies: vec![],
+        records: Vec::new(),
     }
 }
 

@@ -10,6 +10,7 @@ use vatn_storage::{Faults, Location, Storage};
 use vatn_table::write::NewFiles;
 use vatn_table::{Change, MAIN, STATISTICS_SUFFIX, Table, Update, properties};
 
+use super::guard::LandingTable;
 use super::positions::{BREAK, Break};
 use super::{Pending, Step, Transaction, is_temporary};
 use crate::lake::Turn;
@@ -82,6 +83,9 @@ pub(super) async fn replay(table: Table, steps: &[Step], written: &NewFiles) -> 
 #[derive(Default)]
 struct Attempt {
     edits: Vec<Edit>,
+    tables: Vec<LandingTable>,
+    /// From the guards.
+    warnings: Vec<String>,
     /// Beside those that were staged.
     moves: Vec<vatn_catalog::Move>,
     garbage: Vec<(ObjectId, Option<Vec<String>>)>,
@@ -115,7 +119,7 @@ impl Transaction {
         let drops = attempt.edits.iter().any(|edit| matches!(edit, Edit::Drop(_)));
         let is_awaited = drops || attempt.asked_to_delete && self.mandate.is_none();
         if !is_awaited && self.lake.hand_over_chores(&changed) {
-            return Ok(Vec::new());
+            return Ok(attempt.warnings);
         }
         self.lake.write_pointers(&changed).await;
         let waiting = match (attempt.garbage.is_empty(), attempt.asked_to_delete) {
@@ -123,14 +127,15 @@ impl Transaction {
             (false, true) => self.lake.collect_garbage_patiently().await,
             (false, false) => self.lake.collect_garbage().await.map(|_| false),
         };
-        Ok(match waiting {
-            Ok(false) => Vec::new(),
-            Ok(true) => vec![
+        let late = match waiting {
+            Ok(false) => None,
+            Ok(true) => Some(
                 "work that is still running may need the files; they will be deleted after it ends"
                     .to_owned(),
-            ],
-            Err(e) => vec![format!("the commit is done, but its old files will be deleted later: {e}")],
-        })
+            ),
+            Err(e) => Some(format!("the commit is done, but its old files will be deleted later: {e}")),
+        };
+        Ok(attempt.warnings.into_iter().chain(late).collect())
     }
 
     async fn land(&mut self, operation: &str) -> Result<Option<Attempt>> {
@@ -153,6 +158,7 @@ impl Transaction {
         self.riders.moves.retain(|(owner, _), _| !temporary.contains_key(owner));
         if self.pending.values().any(|pending| !is_temporary(&pending.object))
             || !self.riders.moves.is_empty()
+            || !self.riders.records.is_empty()
         {
             landed = Some(self.race(operation).await?);
         }
@@ -181,18 +187,22 @@ impl Transaction {
             let tried = async {
                 self.prepare(&mut attempt).await?;
                 let catalog = lake.create_catalog().await?;
+                let (edits, tables) = (attempt.edits.clone(), std::mem::take(&mut attempt.tables));
+                let landing = Box::pin(self.pass_guards(operation, edits, tables)).await?;
+                attempt.warnings = landing.warnings;
                 let commit = Commit {
-                    id: lake.ambient().uuid(),
+                    id: landing.id,
                     principal: self.principal.clone(),
                     operation: operation.to_owned(),
                     now_ms: lake.ambient().now_ms(),
-                    edits: attempt.edits.clone(),
+                    edits: landing.edits,
                     garbage: attempt.garbage.clone(),
                     garbage_due_ms: grace_ms.map_or(0, |grace| lake.ambient().now_ms().saturating_add(grace)),
                     pin: pin.as_ref().map(|pin| pin.id),
                     lease: self.lease.clone(),
                     moves: self.riders.moves.values().chain(&attempt.moves).cloned().collect(),
                     tallies: self.riders.tallies.clone(),
+                    records: landing.records,
                 };
                 match send(catalog, &commit, lake.faults()).await {
                     Err(e) if e.kind() == ErrorKind::Conflict && is_stale(catalog, &commit.edits).await? => {
@@ -262,7 +272,18 @@ impl Transaction {
         }
         if let Some(start) = start.filter(|_| !pending.dropped) {
             let last_break = Break::mark_of(&object).to_owned();
-            let expired = self.store_metadata(&mut object, start, pending, &attempt.files).await?;
+            let before = pending.base.as_ref().map(|_| start.clone());
+            let (after, expired) = self.store_metadata(&mut object, start, pending, &attempt.files).await?;
+            let changes = pending.steps.iter().filter_map(|step| match step {
+                Step::Change(change) | Step::Rebasing(change, _) => Some(change.clone()),
+                Step::Edit(_) => None,
+            });
+            attempt.tables.push(LandingTable {
+                object: object.clone(),
+                before,
+                after,
+                changes: changes.collect(),
+            });
             let broken = Break::last_of(&object).filter(|_| Break::mark_of(&object) != last_break);
             attempt.moves.extend(self.follow_rows(object.id, broken).await?);
             if !expired.is_empty() {
@@ -283,14 +304,15 @@ impl Transaction {
         Ok(())
     }
 
-    /// Stores the table's next metadata file and points `object` at it. Returns old files to delete.
+    /// Stores the table's next metadata file and points `object` at it. Returns the table, and old files to
+    /// delete.
     async fn store_metadata(
         &self,
         object: &mut Object,
         start: Table,
         pending: &Pending,
         written: &NewFiles,
-    ) -> Result<Vec<String>> {
+    ) -> Result<(Table, Vec<String>)> {
         let steps = pending.steps_after_validation();
         let (table, mut unwritten, broken) = stage(start.clone(), &steps, written).await?;
         if let Some(broken) = pending.replaced.then_some(Break::Replaced).or(broken) {
@@ -333,8 +355,10 @@ impl Transaction {
             snapshot_id: metadata.current_snapshot_id.map(|id| id.0),
             schema_id: metadata.current_schema_id.into(),
         });
-        self.lake.remember(file, Arc::new(metadata));
-        Ok(expired.iter().filter_map(|path| start.path_inside(path)).collect())
+        let metadata = Arc::new(metadata);
+        self.lake.remember(file, metadata.clone());
+        let expired = expired.iter().filter_map(|path| start.path_inside(path)).collect();
+        Ok((Table { metadata, ..start }, expired))
     }
 }
 

@@ -3,6 +3,7 @@
 //! A statement outside `BEGIN` is a transaction of one statement, so both take the same path.
 
 mod commit;
+pub(crate) mod guard;
 mod loads;
 mod names;
 mod positions;

@@ -46,6 +46,8 @@ impl Break {
 pub(super) struct Riders {
     pub(super) moves: BTreeMap<(ObjectId, String), Move>,
     pub(super) tallies: Vec<Tally>,
+    pub(super) records: Vec<vatn_catalog::Record>,
+    pub(super) notes: Vec<super::guard::Note>,
     relied_on: BTreeMap<ObjectId, Object>,
     /// The tables that forget the files that they were loaded from.
     pub(super) emptied: std::collections::BTreeSet<ObjectId>,

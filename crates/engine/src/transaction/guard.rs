@@ -1,0 +1,106 @@
+//! Commit guards: features that see each change just before it lands, and may refuse it or add to it.
+
+use std::any::Any;
+use std::sync::Arc;
+
+use uuid::Uuid;
+use vatn_base::Result;
+use vatn_catalog::{Edit, Object, Record};
+use vatn_table::{Change, Table};
+
+use super::Transaction;
+use crate::syntax::Running;
+use crate::{Lake, Session};
+
+/// Something that a statement leaves for a guard. It is forgotten if the statement is undone.
+pub(super) type Note = Arc<dyn Any + Send + Sync>;
+
+pub trait CommitGuard: Send + Sync {
+    /// Runs for each attempt to commit to the lake, once its files are stored. An error refuses the commit.
+    fn inspect<'a>(&'a self, landing: &'a mut Landing) -> Running<'a, ()>;
+}
+
+/// A table whose metadata the commit changes, by whatever route.
+#[derive(Clone)]
+pub struct LandingTable {
+    /// As it will be.
+    pub object: Object,
+    /// The very version that the commit replaces, unless it makes the table.
+    pub before: Option<Table>,
+    pub after: Table,
+    /// The changes of files that vatn itself worked out. Another engine's commit has none.
+    pub changes: Vec<Arc<Change>>,
+}
+
+/// One attempt at a commit.
+pub struct Landing {
+    pub lake: Lake,
+    /// As in the log.
+    pub id: Uuid,
+    pub principal: String,
+    pub operation: String,
+    /// Every object that it makes, changes or drops, and those that must stay as they are.
+    pub edits: Vec<Edit>,
+    pub tables: Vec<LandingTable>,
+    /// Features' rows, which land with it or not at all.
+    pub records: Vec<Record>,
+    /// For the user, if it lands.
+    pub warnings: Vec<String>,
+    notes: Vec<Note>,
+}
+
+impl Landing {
+    /// The notes of one type that the transaction's statements left, in order.
+    pub fn notes<T: Any + Send + Sync>(&self) -> Vec<Arc<T>> {
+        self.notes.iter().filter_map(|note| note.clone().downcast().ok()).collect()
+    }
+
+    /// Says that the guard has read this version of an object. If another commit replaces it first, the
+    /// attempt is lost, and the guards see the next.
+    pub fn expect(&mut self, object: &Object) {
+        let is_named =
+            |(Edit::Create(own) | Edit::Update(own) | Edit::Drop(own) | Edit::Expect(own)): &Edit| {
+                own.id == object.id
+            };
+        if !self.edits.iter().any(is_named) {
+            self.edits.push(Edit::Expect(object.clone()));
+        }
+    }
+}
+
+impl Transaction {
+    pub(super) async fn pass_guards(
+        &self,
+        operation: &str,
+        edits: Vec<Edit>,
+        tables: Vec<LandingTable>,
+    ) -> Result<Landing> {
+        let mut landing = Landing {
+            lake: self.lake.clone(),
+            id: self.lake.ambient().uuid(),
+            principal: self.principal.clone(),
+            operation: operation.to_owned(),
+            edits,
+            tables,
+            records: self.riders.records.clone(),
+            warnings: Vec::new(),
+            notes: self.riders.notes.clone(),
+        };
+        for guard in &self.lake.extensions().commit_guards {
+            guard.inspect(&mut landing).await?;
+        }
+        Ok(landing)
+    }
+}
+
+impl Session {
+    /// Writes a feature's rows when the transaction commits, even if it changes nothing else.
+    pub fn stage_record(&mut self, record: Record) {
+        self.transaction.riders.records.push(record);
+    }
+
+    /// Leaves something for the guards of the transaction's commit, if it comes to one.
+    pub fn stage_note<T: Any + Send + Sync>(&mut self, note: T) {
+        self.transaction.riders.notes.push(Arc::new(note));
+    }
+}
