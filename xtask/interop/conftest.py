@@ -8,7 +8,7 @@ import pytest
 from interop.engines import spark as spark_engine
 from interop.engines.duckdb import DuckDb
 from interop.engines.pyiceberg import PyIceberg
-from interop.harness import broker, environment, servers
+from interop.harness import broker, databases, environment, servers
 from interop.harness.catalog import Account, configured
 from interop.harness.cli import Lake
 from interop.harness.served import Served, served
@@ -37,8 +37,20 @@ def azurite() -> Iterator[servers.Azurite]:
 
 
 @pytest.fixture(scope="session")
-def postgres() -> Iterator[servers.Postgres]:
-    with servers.postgres() as server:
+def postgres() -> Iterator[databases.Postgres]:
+    with databases.postgres() as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def mysql() -> Iterator[databases.Mysql]:
+    with databases.mysql() as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def mongodb() -> Iterator[databases.Mongodb]:
+    with databases.mongodb() as server:
         yield server
 
 

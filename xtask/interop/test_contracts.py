@@ -3,7 +3,6 @@
 import os
 import re
 import subprocess
-from dataclasses import replace
 
 import pytest
 
@@ -45,6 +44,6 @@ def test_azure_keeps_the_storage_contract(azurite):
     ],
 )
 def test_postgresql_passes_the_tests_that_sqlite_does(postgres, tests):
-    database = replace(postgres, url=postgres.new_database())
+    database = postgres.fresh()
     assert cargo_test({"VATN_TEST_CATALOG_URL": database.url}, *tests) > 0
     assert database.sql("SELECT 1 FROM pg_tables WHERE tablename = 'commits'"), "they ran on SQLite"

@@ -205,7 +205,7 @@ def test_each_named_storage_is_tried_with_its_own_keys(tmp_path, minio):
 
 @pytest.mark.full
 def test_a_catalog_in_postgresql_has_its_clock_checked(tmp_path, postgres):
-    url = postgres.new_database()
+    url = postgres.fresh().url
     lake = Lake(tmp_path, {"VATN_CATALOG_URL": url})
     lake.sql("CREATE TABLE t AS SELECT 1 AS n")
     assert re.search(r"^ok +clock postgres", doctor(lake, 0), re.MULTILINE)

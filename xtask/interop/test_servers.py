@@ -32,7 +32,7 @@ def post(server, sql, token=None):
 @contextlib.contextmanager
 def two_servers(new_lake, postgres):
     """Each has a lake folder of its own, as it would on a machine of its own."""
-    lake = new_lake("s3").with_variables(VATN_CATALOG_URL=postgres.new_database())
+    lake = new_lake("s3").with_variables(VATN_CATALOG_URL=postgres.fresh().url)
     other = replace(lake, folder=new_lake("s3").folder)
     with (
         served(configured(lake, EAGER_MAINTENANCE)) as first,
@@ -172,7 +172,7 @@ def test_users_grants_and_tokens_made_on_one_server_hold_on_the_other(new_lake, 
 
 @pytest.mark.parametrize("store", ["folder", pytest.param("s3", marks=pytest.mark.full)])
 def test_a_lake_moves_to_postgresql_and_back_with_all_that_it_holds(new_lake, postgres, store):
-    on_sqlite, url = new_lake(store), postgres.new_database()
+    on_sqlite, url = new_lake(store), postgres.fresh().url
     on_postgres = on_sqlite.with_variables(VATN_CATALOG_URL=url)
     *_, [made], [first] = on_sqlite.sql(
         "CREATE DATABASE db COMMENT 'Þór''s'",
@@ -200,7 +200,7 @@ def test_a_lake_moves_to_postgresql_and_back_with_all_that_it_holds(new_lake, po
 
 
 def test_the_command_moves_a_lake_and_shows_no_password(new_lake, postgres):
-    on_sqlite, url = new_lake("folder"), postgres.new_database()
+    on_sqlite, url = new_lake("folder"), postgres.fresh().url
     on_postgres = on_sqlite.with_variables(VATN_CATALOG_URL=url)
     on_sqlite.sql("CREATE TABLE t AS SELECT 7 AS id")
     for source, target, to in [(on_sqlite, on_postgres, url), (on_postgres, on_sqlite, "sqlite")]:

@@ -186,7 +186,7 @@ def frozen(server):
 def test_a_server_that_thaws_after_its_lease_commits_no_offset_again(
     new_lake, postgres, kafka, spark, tmp_path, messages, freezes
 ):
-    lake = new_lake("s3").with_variables(VATN_CATALOG_URL=postgres.new_database())
+    lake = new_lake("s3").with_variables(VATN_CATALOG_URL=postgres.fresh().url)
     stream, draw, share = Stream(kafka, messages), random.Random(messages), messages // freezes // 4
     with two_servers(lake, tmp_path) as servers:
         stream.create_pipes(servers[0].sql)
@@ -211,7 +211,7 @@ def test_a_server_that_thaws_after_its_lease_commits_no_offset_again(
 @pytest.mark.parametrize("batches", [5, pytest.param(100, marks=pytest.mark.full)])
 def test_pushes_that_are_sent_again_after_a_kill_land_once(new_lake, postgres, tmp_path, batches):
     clients, rows = 16, 50
-    lake = new_lake("s3").with_variables(VATN_CATALOG_URL=postgres.new_database())
+    lake = new_lake("s3").with_variables(VATN_CATALOG_URL=postgres.fresh().url)
     with two_servers(lake, tmp_path) as (doomed, survivor):
         survivor.sql("CREATE TABLE marks (mark STRING)")
         survivor.sql("CREATE PIPE marks INTO marks FROM HTTP")

@@ -28,11 +28,13 @@ pub const SPARK_JARS: Tool = Tool {
            org.apache.iceberg:iceberg-aws-bundle:1.12.0",
 };
 
-const TOOLS: [Tool; 10] = [
+const TOOLS: &[Tool] = &[
     PYTHON,
     SPARK_JARS,
     Tool { name: "minio", installer: Installer::Conda, pins: "minio-server=2025.01.20.14.49.07" },
     Tool { name: "postgresql", installer: Installer::Conda, pins: "postgresql=18.6" },
+    Tool { name: "mysql", installer: Installer::Conda, pins: "mysql-server=8.4.2" },
+    Tool { name: "mongodb", installer: Installer::Conda, pins: "mongodb=8.0.23" },
     Tool { name: "trino", installer: Installer::Conda, pins: "trino-server=434" },
     Tool { name: "azurite", installer: Installer::Npm, pins: "azurite@3.35.0" },
     Tool { name: "jdbc", installer: Installer::Maven, pins: "org.postgresql:postgresql:42.7.15" },
@@ -43,8 +45,9 @@ const TOOLS: [Tool; 10] = [
 
 impl Tool {
     pub fn named(name: &str) -> Result<Self> {
-        TOOLS.into_iter().find(|tool| tool.name == name).with_context(|| {
-            format!("{name} is not a tool; the tools are {}", TOOLS.map(|tool| tool.name).join(", "))
+        TOOLS.iter().copied().find(|tool| tool.name == name).with_context(|| {
+            let names: Vec<_> = TOOLS.iter().map(|tool| tool.name).collect();
+            format!("{name} is not a tool; the tools are {}", names.join(", "))
         })
     }
 

@@ -3,9 +3,7 @@
 import base64
 import contextlib
 import os
-import pwd
 import secrets
-import shutil
 import signal
 import socket
 import subprocess
@@ -32,7 +30,11 @@ def free_port() -> int:
 
 @contextlib.contextmanager
 def serve(
-    command: Sequence[str | Path], variables: Mapping[str, str], probe: Callable[[], object], **options: Any
+    command: Sequence[str | Path],
+    variables: Mapping[str, str],
+    probe: Callable[[], object],
+    stop_with: signal.Signals = signal.SIGINT,
+    **options: Any,
 ) -> Iterator[subprocess.Popen[bytes]]:
     """Runs a server, and enters once `probe` no longer raises."""
     with tempfile.TemporaryFile("w+") as log:
@@ -61,7 +63,7 @@ def serve(
         finally:
             watchdog.kill()
             watchdog.communicate()
-            server.send_signal(signal.SIGINT)
+            server.send_signal(stop_with)
             try:
                 server.wait(_STOP_SECONDS)
             except subprocess.TimeoutExpired:
@@ -179,49 +181,3 @@ def azurite() -> Iterator[Azurite]:
 
     with serve(command, {"AZURITE_ACCOUNTS": f"{server.account}:{server.key}"}, probe):
         yield server
-
-
-@dataclass(frozen=True)
-class Postgres:
-    url: str
-
-    def sql(self, script: str) -> list[str]:
-        """Runs a script, and returns the lines of its rows."""
-        psql = [str(tool("postgresql") / "bin/psql"), self.url, "--no-psqlrc", "--set=ON_ERROR_STOP=1"]
-        psql += ["--quiet", "--tuples-only", "--no-align", "--file=-"]
-        done = subprocess.run(psql, input=script, capture_output=True, text=True, check=False)
-        if done.returncode != 0:
-            raise OSError(done.stderr)
-        return done.stdout.splitlines()
-
-    def new_database(self) -> str:
-        """The URL of an empty database."""
-        name = f"lake_{secrets.token_hex(4)}"
-        self.sql(f"CREATE DATABASE {name}")
-        return f"{self.url.rpartition('/')[0]}/{name}"
-
-
-@contextlib.contextmanager
-def postgres() -> Iterator[Postgres]:
-    port = free_port()
-    password = secrets.token_hex(16)
-    server = Postgres(f"postgres://vatn:{password}@127.0.0.1:{port}/postgres")
-    with tempfile.TemporaryDirectory(prefix="vatn-postgres-") as name:
-        folder = Path(name)
-        programs = tool("postgresql")
-        options: dict[str, Any] = {"cwd": folder}
-        if os.geteuid() == 0:
-            # PostgreSQL does not run as root, and no other user can enter root's cache.
-            clone = ["micromamba", "create", "--quiet", "--yes", "--clone", str(programs)]
-            programs = folder / "programs"
-            clone += ["--override-channels", "--channel", "conda-forge", "--prefix", str(programs)]
-            subprocess.run(clone, check=True)
-            shutil.chown(folder, "nobody")
-            options |= {"user": "nobody", "group": pwd.getpwnam("nobody").pw_gid, "extra_groups": []}
-        (folder / "password").write_text(password)
-        initdb = [str(programs / "bin/initdb"), "data", "--username=vatn", "--pwfile=password"]
-        initdb += ["--auth=scram-sha-256", "--encoding=UTF8", "--no-locale", "--no-sync"]
-        subprocess.run(initdb, stdout=subprocess.DEVNULL, check=True, **options)
-        command = [str(programs / "bin/postgres"), "-D", "data", "-h", "127.0.0.1", "-p", str(port), "-k", ""]
-        with serve([*command, "-c", "wal_level=logical"], {}, lambda: server.sql("SELECT 1"), **options):
-            yield server
