@@ -12,19 +12,21 @@ pub enum Optimization {
     JoinOrder,
     Metadata,
     Pruning,
+    Pushdown,
     Rewrites,
     ScanFilters,
     SharedPlans,
     SortOrder,
 }
 
-const NAMES: [(&str, Optimization); 10] = [
+const NAMES: [(&str, Optimization); 11] = [
     ("aggregates", Optimization::Aggregates),
     ("hash_join", Optimization::HashJoin),
     ("join_filters", Optimization::JoinFilters),
     ("join_order", Optimization::JoinOrder),
     ("metadata", Optimization::Metadata),
     ("pruning", Optimization::Pruning),
+    ("pushdown", Optimization::Pushdown),
     ("rewrites", Optimization::Rewrites),
     ("scan_filters", Optimization::ScanFilters),
     ("shared_plans", Optimization::SharedPlans),
