@@ -11,6 +11,7 @@ use vatn_engine::extend::Running;
 use vatn_table::{Field, Type};
 
 use crate::Select;
+use crate::capture::Capture;
 
 /// The zone in which drivers give and take instants.
 pub const ZONE: &str = "UTC";
@@ -22,7 +23,7 @@ pub const BATCH_BYTES: usize = 16 << 20;
 pub type Batches = BoxStream<'static, Result<RecordBatch>>;
 
 /// A table's name as its database spells it. MySQL's and MongoDB's databases count as schemas.
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize)]
 pub struct TableName {
     pub schema: String,
     pub name: String,
@@ -127,5 +128,10 @@ pub trait Database: Send + Sync + 'static {
         _rows: Batches,
     ) -> Running<'a, u64> {
         Box::pin(async move { Err(Error::unsupported(format!("{} can only be read", table.name))) })
+    }
+
+    /// How a pipe copies its tables. With `None` it reads them one by one, each as it is at the time.
+    fn capture(&self) -> Option<&dyn Capture> {
+        None
     }
 }

@@ -5,6 +5,7 @@
 //!
 //! It never changes a database except by `INSERT`, and by what a pipe needs in order to follow its log.
 
+pub mod capture;
 mod database;
 mod driver;
 pub mod select;
