@@ -7,6 +7,7 @@
 //!
 //! It never reads a data or metadata file, and takes the time from its caller.
 
+mod audit;
 mod backend;
 mod commit;
 mod database;
@@ -19,7 +20,9 @@ mod read;
 mod records;
 mod runs;
 mod transfer;
+mod usage;
 
+pub use audit::{AuditEvent, AuditPlace, AuditSettings, Used};
 pub use commit::{Commit, Edit};
 pub use database::{Catalog, FORMAT_VERSION};
 pub use leases::{Claim, Lease};
@@ -30,3 +33,4 @@ pub use positions::{LONGEST_POSITION_KEY, Move, Position};
 pub use read::CommitRecord;
 pub use records::Record;
 pub use runs::Run;
+pub use usage::{ObjectUse, Usage};
