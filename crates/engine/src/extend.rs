@@ -9,6 +9,9 @@ pub use crate::inspect::system::{SystemTable, relations};
 pub use crate::procedure::upkeep::{Mandate, hold_key};
 pub use crate::procedure::{Arguments, Procedure, files_to_rewrite};
 pub use crate::session::access::{ADMIN, Authority, Grants, Privilege, Proof, Rights, owner_key};
+pub use crate::session::access::{
+    Cover, Formula, Limits, MaskFunction, PlanGuard, Restriction, SetAside, Standing,
+};
 pub use crate::session::access::{Volume, is_volume_path, volume_name};
 pub use crate::session::{Action, Resource};
 pub use crate::syntax::{Rule, Running, Statement, Syntax, boxed, spell};

@@ -79,6 +79,8 @@ impl Authority for Latest {
             let grantees = directory.acting_as(user.map(|user| user.id), groups_of(principal));
             Ok(Rights {
                 owner: user.map_or_else(|| principal.name().to_owned(), owner_of),
+                roles: Vec::new(),
+                guard: None,
                 administrator: grantees.contains(&ADMIN_ID),
                 grants: grantees.into_iter().filter_map(|grantee| directory.privileges_of(grantee)).collect(),
             })

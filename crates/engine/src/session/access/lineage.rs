@@ -11,8 +11,9 @@ use crate::syntax::spell;
 use crate::transaction::{Listing, is_temporary};
 
 /// The privileges that let their holder see what they are on.
-const REVEALING: [Privilege; 7] = [
+const REVEALING: [Privilege; 8] = [
     Privilege::Select,
+    Privilege::SelectColumns,
     Privilege::Insert,
     Privilege::Update,
     Privilege::Delete,
@@ -41,7 +42,7 @@ pub(super) struct Lineage(Vec<Link>);
 
 impl Lineage {
     pub(super) fn is_owned(&self, rights: &Rights) -> bool {
-        self.0.iter().any(|link| link.owner == rights.owner)
+        self.0.iter().any(|link| link.owner == rights.owner || rights.roles.contains(&link.owner))
     }
 
     pub(super) fn grants(&self, rights: &Rights, privilege: Privilege) -> bool {

@@ -6,6 +6,7 @@
 mod files;
 mod lineage;
 mod objects;
+mod restriction;
 mod rights;
 mod volumes;
 
@@ -15,6 +16,7 @@ use std::sync::Arc;
 use vatn_base::{Error, ErrorKind, Result};
 use vatn_catalog::{Kind, Object, ObjectId};
 
+pub use restriction::{Cover, Formula, Limits, MaskFunction, PlanGuard, Restriction, SetAside, Standing};
 pub use rights::{ADMIN, Authority, Grants, Principal, Privilege, Proof, Rights, owner_key, owner_name};
 pub use volumes::{Volume, is_volume_path, volume_name};
 
@@ -26,11 +28,16 @@ use crate::transaction::is_temporary;
 pub enum Action {
     /// See that it exists and how it is defined, which any privilege on it allows.
     Describe,
-    /// Read rows or files. Of a namespace or the lake, the same as `Describe`.
+    /// Read rows, files or metadata as they are stored. Of a namespace or the lake, the same as `Describe`.
     Read,
+    /// Read a table through its policies.
+    Query,
     Insert,
     Update,
     Delete,
+    /// Update or delete rows that the statement has found through the table's policies.
+    UpdateSeen,
+    DeleteSeen,
     /// Insert, update and delete rows, or write a file.
     Write,
     /// Make an object inside this one.
@@ -57,10 +64,10 @@ impl Action {
         Some(match self {
             Self::Read | Self::Describe if on_path => &[Privilege::ReadFiles],
             Self::Write if on_path => &[Privilege::WriteFiles],
-            Self::Read => &[Privilege::Select],
+            Self::Read | Self::Query => &[Privilege::Select],
             Self::Insert => &[Privilege::Insert],
-            Self::Update => &[Privilege::Update],
-            Self::Delete => &[Privilege::Delete],
+            Self::Update | Self::UpdateSeen => &[Privilege::Update],
+            Self::Delete | Self::DeleteSeen => &[Privilege::Delete],
             Self::Write => &[Privilege::Insert, Privilege::Update, Privilege::Delete],
             Self::Create => &[Privilege::Create],
             Self::Alter => &[Privilege::Alter],
@@ -76,7 +83,7 @@ impl Action {
     }
 
     fn changes_the_lake(self) -> bool {
-        !matches!(self, Self::Describe | Self::Read | Self::Use | Self::Administer)
+        !matches!(self, Self::Describe | Self::Read | Self::Query | Self::Use | Self::Administer)
     }
 }
 
@@ -95,6 +102,7 @@ pub enum Resource<'a> {
 #[derive(Default)]
 pub(crate) struct Learnt {
     rights: Option<Arc<Rights>>,
+    standings: HashMap<ObjectId, Standing>,
     /// The namespaces through which it has resolved names.
     pub(crate) namespaces: HashMap<ObjectId, Object>,
 }
@@ -186,6 +194,7 @@ impl Session {
             Resource::Object(object) => object,
         };
         let lineage = self.lineage(object).await?;
+        self.transaction.learnt.standings.insert(object.id, lineage.standing(&rights));
         let (who, noun, name) = (self.principal.clone(), object.kind.as_str(), self.full_name(object));
         let ask = "its owner or an administrator can GRANT it";
         if action == Action::Describe || action == Action::Read && object.kind == Kind::Namespace {
@@ -198,8 +207,10 @@ impl Session {
             (Kind::Volume, Action::Write) => Some(&[Privilege::WriteVolume]),
             _ => action.privileges(false),
         };
-        Ok(match needed {
+        let selects = matches!(action, Action::Query | Action::Read);
+        let ungranted = match needed {
             _ if action != Action::Administer && lineage.is_owned(&rights) => None,
+            _ if selects && lineage.grants(&rights, Privilege::SelectColumns) => None,
             Some(needed) => needed.iter().find(|needed| !lineage.grants(&rights, **needed)).map(|lacking| {
                 let lacking = lacking.as_str();
                 Error::denied(format!("{who} lacks the privilege {lacking} on the {noun} {name}"))
@@ -209,7 +220,8 @@ impl Session {
                 Error::denied(format!("{who} does not own the {noun} {name}"))
                     .with_hint("only its owner or an administrator may do this"),
             ),
-        })
+        };
+        if ungranted.is_some() { Ok(ungranted) } else { self.refusal_by_policy(action, object).await }
     }
 
     fn refusal_on_lake(&self, rights: &Rights, action: Action, on_path: bool) -> Option<Error> {

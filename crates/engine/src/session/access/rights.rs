@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use vatn_catalog::ObjectId;
 
+use super::PlanGuard;
 use crate::Lake;
 use crate::syntax::Running;
 
@@ -76,6 +77,8 @@ impl Principal {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum Privilege {
     Select,
+    /// Held by one who has `SELECT` on some of a table's columns. The [`PlanGuard`] knows which.
+    SelectColumns,
     Insert,
     Update,
     Delete,
@@ -98,7 +101,7 @@ impl Privilege {
     /// As SQL spells it, and as the catalog stores it.
     pub fn as_str(self) -> &'static str {
         match self {
-            Self::Select => "SELECT",
+            Self::Select | Self::SelectColumns => "SELECT",
             Self::Insert => "INSERT",
             Self::Update => "UPDATE",
             Self::Delete => "DELETE",
@@ -127,14 +130,24 @@ pub type Grants = Arc<HashSet<(ObjectId, Privilege)>>;
 pub struct Rights {
     /// What the principal's objects record as their owner. No other user ever has the same.
     pub owner: String,
+    /// The same of each of its roles, whose objects it owns too.
+    pub roles: Vec<String>,
     pub administrator: bool,
     /// Its own, and those of each of its roles.
     pub grants: Vec<Grants>,
+    /// `None` if no policy binds it.
+    pub guard: Option<Arc<dyn PlanGuard>>,
 }
 
 impl Rights {
     pub(super) fn of_admin() -> Self {
-        Self { owner: ADMIN.to_owned(), administrator: true, grants: Vec::new() }
+        Self {
+            owner: ADMIN.to_owned(),
+            roles: Vec::new(),
+            administrator: true,
+            grants: Vec::new(),
+            guard: None,
+        }
     }
 
     pub(super) fn has(&self, object: ObjectId, privilege: Privilege) -> bool {
