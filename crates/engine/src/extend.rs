@@ -2,10 +2,13 @@
 
 pub use sqlparser::tokenizer::Token;
 
+pub use crate::activity::WITHHELD;
 pub use crate::files::{FileBatch, FileReader, FileRequest, is_read_option, media_type};
 pub use crate::files::{RowLoader, check_read_options};
 pub use crate::inspect::Columns;
+pub use crate::inspect::paged::{PagedTable, Pages};
 pub use crate::inspect::system::{SystemTable, relations};
+pub use crate::lake::blank_event;
 pub use crate::procedure::upkeep::{Mandate, hold_key};
 pub use crate::procedure::{Arguments, Procedure, files_to_rewrite};
 pub use crate::session::access::{ADMIN, Authority, Grants, Privilege, Proof, Rights, owner_key};

@@ -11,6 +11,7 @@ pub struct Extensions {
     pub grammar: Vec<&'static [Rule]>,
     pub procedures: Vec<&'static [crate::procedure::Procedure]>,
     pub system_tables: Vec<&'static [SystemTable]>,
+    pub paged_tables: Vec<crate::extend::PagedTable>,
     pub authority: Option<std::sync::Arc<dyn crate::extend::Authority>>,
     pub commit_guards: Vec<std::sync::Arc<dyn crate::extend::CommitGuard>>,
     pub row_loader: Option<crate::extend::RowLoader>,

@@ -33,7 +33,7 @@ mod syntax;
 mod transaction;
 mod write;
 
-pub use activity::{Activity, Counts, QueryLimits};
+pub use activity::{Activity, AuditEntry, Counts, QueryLimits};
 pub use datafusion::scalar::ScalarValue;
 pub use extension::Extensions;
 pub use files::{

@@ -1,5 +1,6 @@
 //! The statements that this process runs: who runs what, how many run at once, and stopping one.
 
+mod entry;
 pub(crate) mod statements;
 
 use std::collections::{BTreeMap, VecDeque};
@@ -13,6 +14,8 @@ use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 use vatn_base::{Error, ErrorKind, Result};
 use vatn_exec::memory::Budget;
+
+pub use entry::{AuditEntry, WITHHELD};
 
 /// How many ended statements `system.queries` keeps, and how much of each one's text.
 const HISTORY: usize = 1_000;
@@ -197,7 +200,13 @@ impl Activity {
     }
 
     /// Lists a statement, which `token` stops, until the ticket is dropped.
-    pub(crate) fn begin(&self, query: Query, token: CancellationToken, timeout: Option<Duration>) -> Ticket {
+    pub(crate) fn begin(
+        &self,
+        query: Query,
+        entry: AuditEntry,
+        token: CancellationToken,
+        timeout: Option<Duration>,
+    ) -> Ticket {
         let mut state = self.0.lock();
         state.last_id += 1;
         let (id, activity) = (state.last_id, self.clone());
@@ -214,6 +223,7 @@ impl Activity {
         Ticket {
             activity: self.clone(),
             id,
+            entry,
             timer: timer.map(|timer| timer.abort_handle()),
             is_read: true,
             is_resting: false,
@@ -264,6 +274,7 @@ impl Drop for Work {
 pub(crate) struct Ticket {
     activity: Activity,
     pub(crate) id: i64,
+    pub(crate) entry: AuditEntry,
     timer: Option<AbortHandle>,
     /// Whether its rows have been asked for since the last look.
     is_read: bool,
@@ -289,19 +300,19 @@ impl Ticket {
         }
     }
 
-    pub(crate) fn succeed(self, rows: Option<u64>) {
+    pub(crate) fn succeed(mut self, rows: Option<u64>) {
+        self.entry.succeed(rows);
         self.activity.update(self.id, |query| (query.state, query.rows) = ("succeeded", rows));
     }
 
     /// Records the failure, and returns it with the reason why the statement was stopped, if it was.
-    pub(crate) fn fail(self, error: Error) -> Error {
+    pub(crate) fn fail(mut self, error: Error) -> Error {
         let stopped = self.activity.update(self.id, |query| query.stopped.take()).flatten();
         let error = stopped.filter(|_| error.kind() == ErrorKind::Cancelled).unwrap_or(error);
-        let lines: Vec<_> =
-            [error.message()].into_iter().chain(error.causes().iter().map(String::as_str)).collect();
+        let line = self.entry.fail(&error);
         self.activity.update(self.id, |query| {
             query.state = if error.kind() == ErrorKind::Cancelled { "cancelled" } else { "failed" };
-            query.error = Some(clipped(&lines.join(": ")).to_owned());
+            query.error = Some(clipped(&line).to_owned());
         });
         error
     }

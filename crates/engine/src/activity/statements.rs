@@ -23,7 +23,16 @@ async fn reachable(session: &mut Session) -> Result<Vec<Query>> {
 }
 
 pub(crate) async fn queries(session: &mut Session) -> Result<RecordBatch> {
-    Columns::of(&reachable(session).await?)
+    let mut queries = reachable(session).await?;
+    // An erasure may have run in another process, which cannot reach this one's memory.
+    if let Some(catalog) = session.lake.catalog().await? {
+        let erased_ms = catalog.audit_settings().await?.last_erasure_ms;
+        for query in queries.iter_mut().filter(|query| query.started_ms <= erased_ms) {
+            query.text = crate::syntax::without_values(&query.text).into();
+            query.error = query.error.as_ref().map(|_| super::WITHHELD.to_owned());
+        }
+    }
+    Columns::of(&queries)
         .long("id", |query| Some(query.id))
         .text("user", |query| Some(&query.user))
         .text("state", |query| Some(query.state))

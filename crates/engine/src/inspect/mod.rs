@@ -6,6 +6,7 @@ pub(crate) mod doctor;
 mod files;
 pub(crate) mod metadata;
 pub(crate) mod outline;
+pub(crate) mod paged;
 pub(crate) mod show;
 pub(crate) mod system;
 

@@ -56,7 +56,10 @@ impl Session {
     pub fn outline<'a>(&'a mut self, wanted: Wanted<'a>) -> Running<'a, Outline> {
         Box::pin(async move {
             let survey = Survey { wanted, outline: OnceLock::new() };
-            self.run_unlisted(&survey, Arc::default()).await?;
+            let entry = self.audit(vatn_catalog::AuditEvent::CATALOG, "LIST CATALOG", "");
+            let ran = self.run_unlisted(&survey, Arc::default()).await;
+            entry.end(&ran);
+            ran?;
             survey.outline.into_inner().ok_or_else(|| Error::internal("the lake was not listed"))
         })
     }

@@ -37,6 +37,7 @@ fn all(session: &Session) -> impl Iterator<Item = &'static SystemTable> {
 
 pub(super) fn names(session: &Session) -> Vec<String> {
     let mut names: Vec<_> = all(session).map(|(name, _)| (*name).to_owned()).collect();
+    names.extend(session.lake.extensions().paged_tables.iter().map(|(name, _)| (*name).to_owned()));
     names.sort();
     names
 }
@@ -52,6 +53,12 @@ pub(crate) async fn provide(
         }
         _ => return Ok(None),
     };
+    if let Some((_, open)) =
+        session.lake.extensions().paged_tables.iter().find(|(known, _)| *known == name).copied()
+    {
+        session.authorize(Action::Read, Resource::Lake).await?;
+        return Ok(Some(Arc::new(open(session).await?)));
+    }
     let Some((_, build)) = all(session).find(|(known, _)| *known == name) else {
         let known = names(session);
         return Err(Error::not_found(format!("there is no table {name}"))

@@ -1,5 +1,6 @@
 //! A lake: its folder, catalog and warehouse, and what its sessions share.
 
+mod audit;
 mod chores;
 mod config;
 mod garbage;
@@ -21,6 +22,7 @@ use vatn_storage::{Faults, Location, Storage};
 use vatn_table::read::FooterCache;
 use vatn_table::{Cache, PathMap, Table, TableIo, TableMetadata};
 
+pub use audit::blank_event;
 pub(crate) use chores::POINTER_FILE;
 pub(crate) use garbage::CLOCK_SLACK_MS;
 pub(crate) use pin::Pin;
@@ -80,6 +82,7 @@ struct Shared {
     ownership: OnceCell<()>,
     turns: turns::Turns,
     chores: chores::Chores,
+    journal: audit::Journal,
     faults: Option<Faults>,
     /// Work that must end before the process does, such as letting go of pins.
     background: TaskTracker,
@@ -119,6 +122,7 @@ impl Lake {
             ownership: OnceCell::new(),
             turns: turns::Turns::default(),
             chores: chores::Chores::default(),
+            journal: audit::Journal::default(),
             faults,
             background: TaskTracker::new(),
         }));
@@ -175,14 +179,22 @@ impl Lake {
 
     /// Lets go of pins, deletes what was waiting for them, and closes the catalog. Drop sessions first.
     pub async fn close(&self) {
+        drop(self.close_and_tell().await);
+    }
+
+    /// As [`close`](Self::close), and fails if the audit log's last events could not be written.
+    pub async fn close_and_tell(&self) -> Result<()> {
+        self.0.journal.closing.cancel();
         self.0.background.close();
         // A session that is still open holds its pin for ever, so the wait has a limit.
         let _ = tokio::time::timeout(std::time::Duration::from_secs(5), self.0.background.wait()).await;
+        let recorded = self.close_audit().await;
         if let Some(catalog) = self.0.catalog.get() {
             // What cannot be deleted now stays listed, for the next process.
             let _ = self.collect_garbage().await;
             catalog.close().await;
         }
+        recorded
     }
 
     pub(crate) fn io(&self) -> &TableIo {

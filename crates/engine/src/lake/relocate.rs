@@ -21,8 +21,11 @@ impl Lake {
             Ok(location) if to_sqlite => location.relative_to(root).unwrap_or(location.as_str()).to_owned(),
             located => located.map_or_else(|_| stored.to_owned(), <Location as Into<String>>::into),
         };
+        self.flush_audit().await;
         let moved = source.move_to(&target, &respell).await;
-        target.close().await;
+        if moved.is_err() || self.0.journal.moved_to.set(target.clone()).is_err() {
+            target.close().await;
+        }
         moved?;
         let next = match to_sqlite {
             true => "unset VATN_CATALOG_URL, or remove catalog_url from vatn.toml",

@@ -45,11 +45,11 @@ pub struct Session {
     /// Those that it has opened, by which their files are named.
     volumes: Vec<access::Volume>,
     declared: bool,
-    client: Client,
+    pub(crate) client: Client,
     operation: &'static str,
     /// The running statement's id in `system.queries`, unless it is not listed.
     query: Option<i64>,
-    work: Option<crate::activity::Work>,
+    work: Option<(crate::activity::Work, crate::AuditEntry)>,
     /// The running statement's ticket or an open result holds the session's turn.
     turn: Weak<tokio::sync::OwnedSemaphorePermit>,
 }
@@ -102,14 +102,18 @@ impl Session {
     }
 
     async fn execute_parsed(&mut self, piece: &Piece<'_>, parameters: &[Parameter]) -> Result<Outcome> {
-        let parsed = self.parse(piece)?;
-        if !parameters.is_empty() && parameters.len() != parsed.parameters {
-            return Err(Error::invalid(format!(
-                "the statement has {}, and was given {}",
-                crate::counted(parsed.parameters as u64, "parameter"),
-                crate::counted(parameters.len() as u64, "value")
-            )));
-        }
+        let parsed = match self.parse(piece) {
+            Ok(parsed) if parameters.is_empty() || parameters.len() == parsed.parameters => parsed,
+            Ok(parsed) => {
+                let error = Error::invalid(format!(
+                    "the statement has {}, and was given {}",
+                    crate::counted(parsed.parameters as u64, "parameter"),
+                    crate::counted(parameters.len() as u64, "value")
+                ));
+                return Err(self.unstarted(error).await);
+            }
+            Err(error) => return Err(self.unstarted(error).await),
+        };
         self.run_with(parsed.operation, parsed.statement.as_ref(), Arc::new(Parameters::new(parameters)))
             .await
     }

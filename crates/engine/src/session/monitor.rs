@@ -4,6 +4,8 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
+use vatn_base::Error;
+use vatn_catalog::Used;
 
 /// How far the running statement has come.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -14,8 +16,20 @@ pub struct Progress {
     pub rows_written: u64,
 }
 
+/// What the session has used that no event of the audit log has accounted for yet.
+#[derive(Debug, Default)]
+pub(crate) struct Bill {
+    pub(crate) objects: Vec<Used>,
+    pub(crate) bytes_read: u64,
+    pub(crate) rows_written: u64,
+    /// The last time that it was told no.
+    pub(crate) refusal: Option<Error>,
+    /// The user's key, once it is known.
+    pub(crate) owner: Option<String>,
+}
+
 #[derive(Debug, Clone, Default)]
-pub struct Monitor(Arc<Mutex<(CancellationToken, Progress)>>);
+pub struct Monitor(Arc<Mutex<(CancellationToken, Progress, Bill)>>);
 
 impl Monitor {
     /// Ends the running statement, or its stream of rows. A commit that has begun is not cut short.
@@ -29,11 +43,20 @@ impl Monitor {
 
     pub(crate) fn start(&self) -> CancellationToken {
         let token = CancellationToken::new();
-        *self.0.lock() = (token.clone(), Progress::default());
+        let mut state = self.0.lock();
+        (state.0, state.1) = (token.clone(), Progress::default());
         token
     }
 
     pub(crate) fn report(&self, change: impl FnOnce(&mut Progress)) {
-        change(&mut self.0.lock().1);
+        let (_, progress, bill) = &mut *self.0.lock();
+        let before = *progress;
+        change(progress);
+        bill.bytes_read += progress.bytes_done.saturating_sub(before.bytes_done);
+        bill.rows_written += progress.rows_written.saturating_sub(before.rows_written);
+    }
+
+    pub(crate) fn bill<T>(&self, change: impl FnOnce(&mut Bill) -> T) -> T {
+        change(&mut self.0.lock().2)
     }
 }

@@ -53,13 +53,16 @@ impl Session {
     pub fn configure<'a>(&'a mut self, sql: &'a str) -> Running<'a, ()> {
         Box::pin(async move {
             let parsed = self.parse(&Piece { text: sql, line: 1 })?;
-            self.run_unlisted(parsed.statement.as_ref(), Arc::default()).await
+            self.run_quietly(parsed.operation, parsed.statement.as_ref(), Arc::default()).await
         })
     }
 
     /// Describes a statement, and changes nothing. `declared` gives the types of its first parameters.
     pub async fn describe(&mut self, sql: &str, declared: &[Option<DataType>]) -> Result<Description> {
-        let parsed = self.parse(&Piece { text: sql, line: 1 })?;
+        let parsed = match self.parse(&Piece { text: sql, line: 1 }) {
+            Ok(parsed) => parsed,
+            Err(error) => return Err(self.unstarted(error).await),
+        };
         let parameters = Arc::new(Parameters::stand_ins(parsed.parameters, declared)?);
         let verb = parsed.operation.split(' ').next().unwrap_or_default();
         let mut result = match verb {
@@ -75,7 +78,7 @@ impl Session {
         if runs || verb == "SELECT" || changes_rows && parameters.types().contains(&None) {
             let probe = Probe { statement: parsed.statement.as_ref(), runs, columns: Default::default() };
             let warnings = self.warnings.len();
-            let probed = self.run_unlisted(&probe, parameters.clone()).await;
+            let probed = self.run_quietly(parsed.operation, &probe, parameters.clone()).await;
             self.warnings.truncate(warnings);
             match (probed, probe.columns.into_inner()) {
                 (Ok(_), Some(columns)) if !changes_rows => result = Shape::Rows(columns),

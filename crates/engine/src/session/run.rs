@@ -6,6 +6,7 @@ use std::sync::Arc;
 use futures::FutureExt;
 use tokio_util::sync::CancellationToken;
 use vatn_base::{Error, ErrorKind, Result};
+use vatn_catalog::AuditEvent;
 use vatn_dialect::Parameters;
 
 use super::{Outcome, Progress, Session, outcome};
@@ -15,6 +16,8 @@ use crate::syntax::{self, Running, Statement};
 
 /// How often a statement outside a transaction runs again after losing a race.
 const RERUNS: u32 = 100;
+/// The door whose statements are calls of the REST catalog.
+const CATALOG_DOOR: &str = "iceberg";
 
 impl Session {
     /// Runs a statement that was not parsed from text.
@@ -33,15 +36,22 @@ impl Session {
         parameters: Arc<Parameters>,
     ) -> Running<'a, Outcome> {
         Box::pin(async move {
-            let (token, censored) = (self.monitor.start(), syntax::censor(&self.sql));
-            let listed = censored.map(|censored| censored.listed());
-            let text = listed.as_deref().unwrap_or(&self.sql);
+            let (token, text) = (self.monitor.start(), syntax::for_the_record(&self.sql));
             let now = self.lake.ambient().now_ms();
-            let query = Query::new(&self.principal, self.client.clone(), operation, text, now);
-            let ticket = self.lake.activity().begin(query, token.clone(), self.settings.timeout);
+            let query = Query::new(&self.principal, self.client.clone(), operation, &text, now);
+            let is_call = self.client.door.as_deref() == Some(CATALOG_DOOR);
+            let entry = self.audit(
+                if is_call { AuditEvent::CATALOG } else { AuditEvent::STATEMENT },
+                operation,
+                &text,
+            );
+            drop(text);
+            let mut ticket = self.lake.activity().begin(query, entry, token.clone(), self.settings.timeout);
             (self.operation, self.query) = (operation, Some(ticket.id));
             self.state.config_mut().set_extension(parameters);
-            match self.until_it_wins(statement, &token).await {
+            let ran = self.until_it_wins(statement, &token).await;
+            ticket.entry.claim_objects();
+            match ran {
                 Ok((Outcome::Rows(rows), pin)) => Ok(Outcome::Rows(rows.guarded(token, ticket, pin))),
                 Ok((Outcome::Done { message, rows }, _)) => {
                     ticket.succeed(rows);
@@ -50,6 +60,34 @@ impl Session {
                 Err(error) => Err(ticket.fail(self.without_secrets(error))),
             }
         })
+    }
+
+    /// Records a statement that was refused before it could start.
+    pub(super) fn unstarted(&mut self, error: Error) -> futures::future::BoxFuture<'_, Error> {
+        Box::pin(async move {
+            let mut entry = self.audit(AuditEvent::STATEMENT, "INVALID", &syntax::for_the_record(&self.sql));
+            if self.owner().await.is_ok() {
+                self.note_owner();
+            }
+            entry.fail(&error);
+            error
+        })
+    }
+
+    /// As [`run_unlisted`](Self::run_unlisted), and the audit log hears of it only if it is denied.
+    pub(super) async fn run_quietly(
+        &mut self,
+        operation: &str,
+        statement: &dyn Statement,
+        parameters: Arc<Parameters>,
+    ) -> Result<()> {
+        let entry = self.audit(AuditEvent::STATEMENT, operation, &syntax::for_the_record(&self.sql));
+        let ran = self.run_unlisted(statement, parameters).await;
+        match &ran {
+            Ok(()) => entry.discard(),
+            Err(error) => entry.end_if_denied(Some(error)),
+        }
+        ran
     }
 
     /// Runs a statement that only looks, with no turn and no place in `system.queries`.
@@ -123,6 +161,7 @@ impl Session {
             }
             Some(Ok(outcome)) => outcome,
         };
+        self.note_work(&before);
         let pin = self.transaction.pin_for_rows().filter(|_| matches!(outcome, Ok(Outcome::Rows(_))));
         match (&outcome, self.in_transaction()) {
             (Ok(_), true) => self.transaction.keep_statement(),

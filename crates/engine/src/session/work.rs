@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use vatn_base::Result;
-use vatn_catalog::{Kind, Object};
+use vatn_catalog::{AuditEvent, Kind, Object};
 use vatn_dialect::Piece;
 
 use super::{Action, Outcome, Resource, Rows, Session};
@@ -15,7 +15,9 @@ impl Session {
     /// conflicts. [`commit_work`](Self::commit_work) or [`undo_work`](Self::undo_work) ends it.
     pub fn start_work(&mut self) -> Result<()> {
         self.refuse_in_transaction("this work")?;
-        (self.query, self.work) = (None, Some(self.lake.activity().begin_work()));
+        self.end_work();
+        let entry = self.audit(AuditEvent::BACKGROUND, "WORK", "");
+        (self.query, self.work) = (None, Some((self.lake.activity().begin_work(), entry)));
         self.warnings.clear();
         self.state.config_mut().set_extension(Arc::new(vatn_dialect::Parameters::default()));
         self.start_attempt().map(drop)
@@ -23,15 +25,23 @@ impl Session {
 
     pub fn commit_work<'a>(&'a mut self, operation: &'a str) -> Running<'a, ()> {
         Box::pin(async move {
-            let _work = self.work.take();
-            let warnings = self.transaction.commit(operation).await?;
-            self.warnings.extend(warnings);
+            let work = self.work.take();
+            let committed = self.transaction.commit(operation).await;
+            if let Some((_work, mut entry)) = work {
+                entry.name(operation);
+                entry.end(&committed);
+            }
+            self.warnings.extend(committed?);
             Ok(())
         })
     }
 
+    fn end_work(&mut self) {
+        self.work.take().into_iter().for_each(|(_, entry)| entry.end_if_denied(None));
+    }
+
     pub fn undo_work(&mut self) -> futures::future::BoxFuture<'_, ()> {
-        self.work = None;
+        self.end_work();
         Box::pin(self.transaction.roll_back())
     }
 

@@ -2,12 +2,15 @@
 //!
 //! It works on characters, because a statement that does not even tokenize may hold a password too.
 
+use std::borrow::Cow;
 use std::ops::Range;
 
 /// Among a statement's first words, these mean that any value in it may be secret.
 const SUBJECTS: [&str; 6] = ["user", "role", "storage", "catalog", "token", "move_catalog"];
 /// A value after a word or key that holds one of these is secret in any statement.
 const KEYS: [&str; 7] = ["password", "passwd", "secret", "credential", "token", "tls_key", "tls-key"];
+/// A URL with one of these is a credential itself.
+const SIGNED: [&str; 4] = ["signature=", "sig=", "token=", "password="];
 const OPEN_KEYS: [&str; 3] = ["type", "catalog-type", "region"];
 
 pub(crate) struct Censored {
@@ -76,8 +79,9 @@ pub(crate) fn censor(sql: &str) -> Option<Censored> {
         let before = || (0..at).rev().take(3).map(word);
         let key = before().find(|word| !["=", ">"].contains(word)).unwrap_or_default().trim_matches('\'');
         let is_key = word(at + 1) == "=";
-        let has_login =
-            own.split_once("://").is_some_and(|(_, rest)| rest.contains('@') && rest.contains(':'));
+        let has_login = own.split_once("://").is_some_and(|(_, rest)| {
+            rest.contains('@') && rest.contains(':') || SIGNED.iter().any(|key| rest.contains(key))
+        });
         if about_secrets {
             // A password without quotes, or with a stray one, runs to the statement's end.
             let is_value = quoted && !is_key || before().next() == Some("=");
@@ -105,4 +109,39 @@ pub(crate) fn censor(sql: &str) -> Option<Censored> {
 /// Whether the text holds what looks like a password or a key.
 pub fn holds_secret(sql: &str) -> bool {
     censor(sql).is_some()
+}
+
+/// The statement with `?` for each text and number, and without its comments.
+pub(crate) fn without_values(sql: &str) -> String {
+    let (mut blank, mut done) = (String::new(), 0);
+    for range in lexemes(sql) {
+        let (between, own) = (&sql[done..range.start], &sql[range.clone()]);
+        let is_value =
+            own.starts_with(['\'', '"']) || own.starts_with("$$") || own.starts_with(char::is_numeric);
+        blank += if between.trim().is_empty() { between } else { " " };
+        blank += if is_value && !blank.ends_with('$') { "?" } else { own };
+        done = range.end;
+    }
+    blank
+}
+
+/// Whether the statement is an `ERASE`, or was meant to be.
+pub(crate) fn is_erasure(sql: &str) -> bool {
+    let mut rest = sql.trim_start();
+    while let Some(end) = [("--", "\n"), ("/*", "*/")].iter().find(|(start, _)| rest.starts_with(start)) {
+        rest = rest.split_once(end.1).map_or("", |(_, after)| after.trim_start());
+    }
+    let words = rest.split_whitespace().take(2);
+    words
+        .take_while(|word| word.chars().all(char::is_alphabetic))
+        .any(|word| word.eq_ignore_ascii_case("erase"))
+}
+
+/// The text that `system.queries` and the audit log keep. Of an `ERASE` they keep no value.
+pub(crate) fn for_the_record(sql: &str) -> Cow<'_, str> {
+    match censor(sql) {
+        _ if is_erasure(sql) => without_values(sql).into(),
+        Some(censored) => censored.listed().into(),
+        None => sql.into(),
+    }
 }

@@ -11,8 +11,8 @@ use sqlparser::tokenizer::{Token, TokenWithSpan};
 use vatn_base::{Error, Result, quote_name};
 use vatn_dialect::Piece;
 
-pub(crate) use censor::censor;
 pub use censor::holds_secret;
+pub(crate) use censor::{censor, for_the_record, is_erasure, without_values};
 pub(crate) use columns::{ColumnDefinition, TransformOf};
 pub(crate) use fragment::Fragment;
 

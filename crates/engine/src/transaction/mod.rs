@@ -230,6 +230,21 @@ impl Transaction {
         self.reads.lock().iter().skip(self.first_read).filter(|read| read.object == object).cloned().collect()
     }
 
+    /// The size of the files of each scan that the running statement has planned.
+    pub(crate) fn planned_bytes(&self) -> Vec<(ObjectId, u64)> {
+        let bytes = |read: &Read| read.tasks.iter().map(|task| task.entry.file.bytes.max(0) as u64).sum();
+        self.reads.lock().iter().skip(self.first_read).map(|read| (read.object, bytes(read))).collect()
+    }
+
+    /// The tables and views that the transaction has made since a savepoint.
+    pub(crate) fn relations_since(&self, before: &Savepoint) -> Vec<Object> {
+        let made =
+            self.pending.values().filter(|pending| pending.base.is_none()).map(|pending| &pending.object);
+        made.filter(|made| made.kind.family() == Family::Relation && !before.0.contains_key(&made.id))
+            .cloned()
+            .collect()
+    }
+
     pub(crate) fn temporary_folder(&mut self) -> Result<vatn_storage::Location> {
         let folder = match &mut self.temporary_folder {
             Some(folder) => folder,

@@ -8,6 +8,7 @@ mod lineage;
 mod objects;
 mod restriction;
 mod rights;
+mod used;
 mod volumes;
 
 use std::collections::HashMap;
@@ -112,7 +113,9 @@ impl Session {
     pub fn authorize<'a>(&'a mut self, action: Action, resource: Resource<'a>) -> Running<'a, ()> {
         Box::pin(async move {
             self.declared = true;
-            if let Some(refusal) = self.refusal(action, resource).await? {
+            let refusal = self.refusal(action, resource).await?;
+            self.note_use(action, resource, refusal.as_ref());
+            if let Some(refusal) = refusal {
                 return Err(refusal);
             }
             match resource {
