@@ -117,7 +117,7 @@ pub struct Watched {
 pub struct Tracked {
     pub name: TableName,
     /// Changes if the table is dropped and made again, or its rows change in a way that the log leaves out, such as
-    /// when a partition is attached. The table is then copied again. Empty if the log itself tells of all that.
+    /// when a partition is attached, or it has left the publication and joined again. The table is then copied again. Empty if the log itself tells of all that.
     pub identity: String,
     /// Changes when its columns or key do, so that it need not be described again to find out. It may hold whatever
     /// the driver wants to find in [`Followed::version`].
@@ -134,7 +134,7 @@ pub trait Journal: Send + Sync {
     fn check<'a>(&'a self, slot: &'a Slot, tables: &'a [Watched]) -> Running<'a, Vec<String>>;
 
     /// Those of `tables` that exist. It is asked every few seconds, so it should be one query.
-    fn track<'a>(&'a self, tables: &'a [TableName]) -> Running<'a, Vec<Tracked>>;
+    fn track<'a>(&'a self, slot: &'a Slot, tables: &'a [TableName]) -> Running<'a, Vec<Tracked>>;
 
     /// Makes the log hold the changes of exactly these tables from now on. It does nothing if that is so already.
     fn watch<'a>(&'a self, slot: &'a Slot, tables: &'a [Watched]) -> Running<'a, ()>;

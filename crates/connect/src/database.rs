@@ -41,7 +41,7 @@ impl fmt::Display for TableName {
     }
 }
 
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, PartialEq, serde::Serialize, serde::Deserialize)]
 pub struct Column {
     pub name: String,
     /// What its values become. Nested fields need no ids.
@@ -77,7 +77,7 @@ pub fn arrow_schema(columns: &[Column]) -> Result<SchemaRef> {
 }
 
 /// A table, view or collection, as its database describes it.
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, PartialEq, serde::Serialize, serde::Deserialize)]
 pub struct SourceTable {
     pub name: TableName,
     pub columns: Vec<Column>,
