@@ -59,6 +59,49 @@ CREATE TABLE daily_uses (
 
 -- Lineage and discovery -----------------------------------------------------------------------------
 
+-- That a target has been made from a source. Each is an object's id, or a name outside the lake.
+CREATE TABLE lineage_links (
+    target              TEXT NOT NULL,
+    source              TEXT NOT NULL,
+    via                 TEXT NOT NULL,
+    -- The user whose link it is if the target is outside the lake, and else empty.
+    scope               TEXT NOT NULL,
+    -- A digest of the edges, which are a JSON list of pairs of columns. A table's columns go by field id.
+    shape               TEXT NOT NULL,
+    edges               TEXT NOT NULL,
+    since_commit        BIGINT,
+    writes              BIGINT NOT NULL,
+    -- The rest is of the last write.
+    source_snapshot_id  BIGINT,
+    commit_number       BIGINT,
+    time_ms             BIGINT NOT NULL,
+    principal           TEXT NOT NULL,
+    operation           TEXT NOT NULL,
+    job                 TEXT,
+    snapshot_id         BIGINT,
+    PRIMARY KEY (target, source, via, scope, shape)
+);
+CREATE INDEX lineage_links_by_source ON lineage_links (source);
+CREATE INDEX lineage_links_by_scope ON lineage_links (scope, time_ms) WHERE scope <> '';
+
+-- The recent writes of each dataset, with the snapshots that they read and wrote.
+CREATE TABLE lineage_writes (
+    target         TEXT NOT NULL,
+    id             TEXT NOT NULL,
+    branch         TEXT,
+    sources        TEXT NOT NULL,
+    is_sent        BIGINT NOT NULL,
+    commit_number  BIGINT,
+    time_ms        BIGINT NOT NULL,
+    principal      TEXT NOT NULL,
+    operation      TEXT NOT NULL,
+    job            TEXT,
+    snapshot_id    BIGINT,
+    PRIMARY KEY (id, target)
+);
+CREATE INDEX lineage_writes_by_target ON lineage_writes (target, time_ms);
+CREATE INDEX lineage_writes_by_state ON lineage_writes (is_sent, time_ms);
+
 -- Quality -------------------------------------------------------------------------------------------
 
 -- Mirrors -------------------------------------------------------------------------------------------

@@ -122,7 +122,7 @@ async fn apply(db: &mut AnyConnection, commit: &Commit) -> Result<CommitNumber> 
     for tally in &commit.tallies {
         crate::pipes::add(db, tally, time_ms).await.map_err(database_error)?;
     }
-    crate::records::apply(db, &commit.records, Some(number), time_ms).await.map_err(database_error)?;
+    crate::records::apply(db, &commit.records, Some(number), time_ms).await?;
     for (object, files) in &commit.garbage {
         let files = files.as_ref().map(|files| serde_json::Value::from(files.as_slice()).to_string());
         let insert = sqlx::query("INSERT INTO garbage VALUES ($1, $2, $3, $4)")

@@ -1,7 +1,7 @@
 //! Features' own rows, which land in the same database transaction as a commit.
 
 use sqlx::AnyConnection;
-use vatn_base::Result;
+use vatn_base::{Error, Result};
 
 use crate::Catalog;
 use crate::database::database_error;
@@ -46,11 +46,17 @@ impl From<Option<i64>> for Cell {
 pub struct Record {
     statement: &'static str,
     cells: Vec<Cell>,
+    /// Set for a query, any row of which makes the commit conflict for this reason.
+    refusal: Option<&'static str>,
 }
 
 impl Record {
     pub(crate) fn new(statement: &'static str, cells: Vec<Cell>) -> Self {
-        Self { statement, cells }
+        Self { statement, cells, refusal: None }
+    }
+
+    pub(crate) fn refusing(self, reason: &'static str) -> Self {
+        Self { refusal: Some(reason), ..self }
     }
 }
 
@@ -59,7 +65,7 @@ pub(crate) async fn apply(
     records: &[Record],
     number: Option<i64>,
     time_ms: i64,
-) -> sqlx::Result<()> {
+) -> Result<()> {
     for record in records {
         let mut query = sqlx::query(record.statement);
         for cell in &record.cells {
@@ -70,7 +76,13 @@ pub(crate) async fn apply(
                 Cell::CommitTime => query.bind(time_ms),
             };
         }
-        query.execute(&mut *db).await?;
+        let Some(reason) = record.refusal else {
+            query.execute(&mut *db).await.map_err(database_error)?;
+            continue;
+        };
+        if query.fetch_optional(&mut *db).await.map_err(database_error)?.is_some() {
+            return Err(Error::conflict(reason));
+        }
     }
     Ok(())
 }
@@ -79,7 +91,7 @@ impl Catalog {
     /// Writes records that belong to no commit, all or none.
     pub async fn write_records(&self, records: &[Record], now_ms: i64) -> Result<()> {
         let mut transaction = self.lock().await?;
-        apply(&mut transaction, records, None, now_ms).await.map_err(database_error)?;
+        apply(&mut transaction, records, None, now_ms).await?;
         transaction.commit().await.map_err(database_error)
     }
 }

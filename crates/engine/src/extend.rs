@@ -11,6 +11,8 @@ pub use crate::inspect::system::{SystemTable, relations};
 pub use crate::lake::blank_event;
 pub use crate::procedure::upkeep::{Mandate, hold_key};
 pub use crate::procedure::{Arguments, Procedure, files_to_rewrite};
+pub use crate::provenance::{Derivation, Source, Tracer, files_at};
+pub use crate::query::{Call, TableFunction};
 pub use crate::session::access::{ADMIN, Authority, Grants, Privilege, Proof, Rights, owner_key};
 pub use crate::session::access::{
     Cover, Formula, Limits, MaskFunction, PlanGuard, Restriction, SetAside, Standing,

@@ -14,6 +14,8 @@ pub struct Extensions {
     pub paged_tables: Vec<crate::extend::PagedTable>,
     pub authority: Option<std::sync::Arc<dyn crate::extend::Authority>>,
     pub commit_guards: Vec<std::sync::Arc<dyn crate::extend::CommitGuard>>,
+    pub table_functions: Vec<&'static [crate::extend::TableFunction]>,
+    pub tracer: Option<crate::extend::Tracer>,
     pub row_loader: Option<crate::extend::RowLoader>,
 }
 

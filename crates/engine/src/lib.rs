@@ -24,6 +24,7 @@ pub mod intake;
 mod lake;
 mod procedure;
 pub mod protocol;
+mod provenance;
 
 mod query;
 mod remote;

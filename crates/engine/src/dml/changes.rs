@@ -149,5 +149,7 @@ pub(crate) async fn table_changes(session: &mut Session, call: Call) -> Result<A
          FROM labelled LATERAL VIEW explode(array_repeat(0, CAST(abs(net) AS INT))) copies AS copy"
     );
     let query = Fragment::of(&sql)?.query(&session.sql)?;
-    Ok(Arc::new(ViewTable::new(session.plan_query_over(&query, &[("signed", signed)]).await?, None)))
+    let changes = ViewTable::new(session.plan_query_over(&query, &[("signed", signed)]).await?, None);
+    let source = session.source_for(&open.object, Some(&schema), to);
+    Ok(session.traced(Arc::new(changes), source))
 }

@@ -324,6 +324,7 @@ impl Statement for Merge {
         Box::pin(async move {
             let open = self.open(session).await?;
             let plan = self.rows(session, &open).await?;
+            session.derive_table(&open, &plan).await?;
             // Two source rows that both delete a row do not disagree.
             let only_deletes =
                 self.clauses.iter().all(|clause| clause.side != Side::Both || clause.values.is_none());

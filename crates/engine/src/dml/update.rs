@@ -184,6 +184,7 @@ impl Statement for Update {
         Box::pin(async move {
             let open = session.open_for_writing(&self.target.name, Action::Update).await?;
             let plan = self.rows(session, &open).await?;
+            session.derive_table(&open, &plan).await?;
             let write =
                 Write { lineage: has_lineage(&open), marks: Some(Twice::Refused), ..Write::default() };
             let written = session

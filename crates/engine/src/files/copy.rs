@@ -11,6 +11,7 @@ use vatn_formats::{Compression, TextFormat, TextWriter, WriteOptions};
 use vatn_storage::{Location, Upload};
 use vatn_table::properties::{self, Properties};
 
+use crate::provenance::{Derivation, files_at};
 use crate::session::{Outcome, Rows, Session};
 use crate::syntax::{Fragment, Rule, Running, Statement, Syntax, boxed};
 use crate::{Lift, counted};
@@ -55,6 +56,11 @@ impl Statement for CopyTo {
             let plan = session.plan_query(&self.query).await?;
             let copied = async { self.copy(session, location, session.stream(&plan).await?).await };
             let rows = copied.await.map_err(|e| e.context(format!("cannot copy to {}", self.path)))?;
+            if let Some(file) = files_at(std::slice::from_ref(&self.path)) {
+                let columns = plan.schema().fields().iter().map(|field| field.name().clone()).collect();
+                let (target, plan) = (file.into(), Some(&plan));
+                session.derive(Derivation { target, branch: None, plan, columns, pipe: None }).await?;
+            }
             Ok(Outcome::Done {
                 message: format!("Copied {} to {}", counted(rows, "row"), self.path),
                 rows: Some(rows),

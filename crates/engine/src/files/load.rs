@@ -135,7 +135,11 @@ impl LoadRequest {
         let mut scan = session.open_files_as(request, manner).await?;
         loop {
             let before = session.before_rows();
-            let staged = load.stage(session, scan.provider()).await;
+            let mut rows = scan.provider();
+            if let Some(files) = crate::provenance::files_at(&self.files).filter(|_| names.is_empty()) {
+                rows = session.traced(rows, files.into());
+            }
+            let staged = load.stage(session, rows).await;
             let Some(wider) = staged.as_ref().err().and_then(|_| scan.widened()) else {
                 return staged;
             };
@@ -282,6 +286,7 @@ impl<'a> Load<'a> {
         let write = Write { state: Some(state), ..Write::sketching(Sketching::Always) };
         let rows = match self.request.mode {
             LoadMode::Upsert if schema.identifier_field_ids.is_empty() => {
+                session.derive_table(&open, &plan).await?;
                 crate::dml::upsert(session, &open, plan, &self.key_in(schema)?).await?
             }
             LoadMode::Overwrite if self.existing.is_some() => {

@@ -24,7 +24,7 @@ const COMPLETED_TABLES: usize = 200;
 
 fn function_names(session: &Session) -> Vec<String> {
     let mut names = vatn_dialect::function_names(&session.state);
-    names.extend(crate::query::TABLE_FUNCTIONS.iter().map(|(name, _)| (*name).to_owned()));
+    names.extend(session.table_functions().map(str::to_owned));
     names.sort();
     names.dedup();
     names

@@ -3,9 +3,10 @@
 use std::sync::Arc;
 
 use arrow::buffer::BooleanBuffer;
+use arrow::datatypes::SchemaRef;
 use vatn_base::{Error, ErrorKind, Result};
 use vatn_table::evolve::change_columns;
-use vatn_table::{Change, Field, Operation, Removal};
+use vatn_table::{Change, Field, Operation, Removal, Schema};
 
 use super::conform::{Faults, Traced};
 use super::feed::Feed;
@@ -29,6 +30,8 @@ pub struct Delivery {
     appended: Written,
     upserts: Option<Upserts>,
     delivered: Delivered,
+    /// The arriving columns and the table's, when lineage last heard of them.
+    derived: Option<(SchemaRef, Arc<Schema>)>,
 }
 
 impl std::fmt::Debug for Delivery {
@@ -66,7 +69,7 @@ impl Delivery {
     pub(super) fn new(shared: Arc<Shared>) -> Self {
         let delivered = Delivered { table: spell(&shared.destination.table), ..Delivered::default() };
         let (target, program, appending, appended, upserts) = Default::default();
-        Self { shared, target, program, appending, appended, upserts, delivered }
+        Self { shared, target, program, appending, appended, upserts, delivered, derived: None }
     }
 
     fn explain(&self, error: Error) -> Error {
@@ -116,6 +119,7 @@ impl Delivery {
             writes = transform.apply(session, &mut self.program, writes, unchanged, faults).await?;
         }
         let Some(target) = self.prepare(session, &writes, &arrival.key, faults).await? else { return Ok(()) };
+        self.derive(session, &target.open, arrival.rows.schema_ref()).await?;
         let masks = masks_for(target.fields(), &arrival.unchanged, &writes.origins);
         let writes = target.conform(writes, &masks, shared.conversion(), faults)?;
 
@@ -170,6 +174,23 @@ impl Delivery {
         let is_full = upserts.is_full();
         self.target = Some(target);
         if is_full { self.flush(session).await } else { Ok(()) }
+    }
+
+    async fn derive(&mut self, session: &mut Session, open: &OpenTable, arriving: &SchemaRef) -> Result<()> {
+        let (destination, schema) = (&self.shared.destination, open.table.metadata.schema());
+        if self.derived.as_ref().is_some_and(|(theirs, own)| theirs == arriving && Arc::ptr_eq(own, schema)) {
+            return Ok(());
+        }
+        let plan = match (&self.program, &destination.origin) {
+            (Some(program), _) => program.written.clone(),
+            (None, Some(origin)) if destination.transform.is_none() => {
+                let names: Vec<_> = arriving.fields().iter().map(|field| field.name().clone()).collect();
+                session.plan_of_source(origin.clone().into(), &names)?
+            }
+            _ => return Ok(()),
+        };
+        self.derived = Some((arriving.clone(), schema.clone()));
+        session.derive_by_name(open, &plan, destination.pipe.as_deref()).await
     }
 
     /// The table, made or altered for `writes` if need be. It is `None` if they cannot make one.

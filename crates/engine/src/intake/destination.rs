@@ -30,6 +30,9 @@ pub struct Destination {
     pub widen_types: bool,
     /// Bytes for the key index. With none, each delivery searches the table's files, which suits a single one.
     pub index_memory: Option<usize>,
+    /// Where the arriving rows come from, and the pipe that brings them, for lineage.
+    pub origin: Option<vatn_catalog::Dataset>,
+    pub pipe: Option<String>,
     mode: Option<Mode>,
     key: Vec<Vec<String>>,
     partition_by: Vec<TransformOf>,

@@ -122,7 +122,7 @@ impl Intake {
     /// Checks what needs no lake, such as the transform's syntax.
     pub fn new(destination: Destination) -> Result<Self> {
         destination.check()?;
-        let transform = destination.transform.as_ref().map(|sql| Transform::parse(sql, &destination.columns));
+        let transform = destination.transform.as_ref().map(|sql| Transform::parse(sql, &destination));
         Ok(Self(Arc::new(Shared {
             transform: transform.transpose()?,
             destination,

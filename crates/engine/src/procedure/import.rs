@@ -286,6 +286,12 @@ async fn add_files(session: &mut Session, arguments: Arguments) -> Result<Outcom
     };
     let mapped = session.transaction.edit(&open, edit).await?;
     session.transaction.change(&mapped, change);
+    if let Some(folder) = crate::provenance::files_at(&[path]) {
+        let names: Vec<_> =
+            open.table.metadata.schema().fields.iter().map(|field| field.name.clone()).collect();
+        let plan = session.plan_of_source(folder.into(), &names)?;
+        session.derive_by_name(&open, &plan, None).await?;
+    }
     Columns::of(&[()])
         .long("added_files_count", |()| Some(files.len() as i64))
         .long("changed_partition_count", |()| Some(partitions as i64))

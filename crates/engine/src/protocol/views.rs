@@ -52,6 +52,9 @@ fn store<'a>(
             elsewhere = Some(places::choose(session, path, object.id, Some(&folder)).await?);
         }
         let file = session.write_view(object, &mut new, elsewhere).await?;
+        if object.pointer.is_none() || new.definition().ok() != old.definition().ok() {
+            session.derive_foreign_view(object, &new).await?;
+        }
         Ok(result(file, new))
     })
 }

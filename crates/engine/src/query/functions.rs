@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use arrow::array::RecordBatch;
 use datafusion::catalog::TableProvider;
 use datafusion::scalar::ScalarValue;
 use futures::future::BoxFuture;
@@ -10,10 +11,14 @@ use vatn_dialect::Argument;
 use vatn_formats::Format;
 
 use crate::session::Session;
+use crate::syntax::Running;
 
 type Provide = for<'a> fn(&'a mut Session, Call) -> BoxFuture<'a, Result<Arc<dyn TableProvider>>>;
 
-pub(crate) static TABLE_FUNCTIONS: &[(&str, Provide)] = &[
+/// A function of another crate's, which makes its rows at once.
+pub type TableFunction = (&'static str, for<'a> fn(&'a mut Session, Call) -> Running<'a, RecordBatch>);
+
+static TABLE_FUNCTIONS: &[(&str, Provide)] = &[
     ("iceberg_scan", |session, call| Box::pin(crate::scan::outside::iceberg_scan(session, call))),
     ("read_avro", |session, call| Box::pin(crate::files::read(session, Format::Avro, call))),
     ("read_csv", |session, call| Box::pin(crate::files::read(session, Format::Csv, call))),
@@ -28,12 +33,12 @@ pub(crate) static TABLE_FUNCTIONS: &[(&str, Provide)] = &[
 ];
 
 /// A table function's arguments, as text.
-pub(crate) struct Call {
-    pub(crate) function: String,
+pub struct Call {
+    pub function: String,
     /// Those without a name. An array counts as its elements.
-    pub(crate) positional: Vec<String>,
+    pub positional: Vec<String>,
     /// By name, in lower case.
-    pub(crate) options: Vec<(String, String)>,
+    pub options: Vec<(String, String)>,
 }
 
 impl Call {
@@ -49,6 +54,19 @@ impl Call {
 }
 
 impl Session {
+    fn added_function(&self, name: &str) -> Option<&'static TableFunction> {
+        self.lake.extensions().table_functions.iter().copied().flatten().find(|(known, _)| *known == name)
+    }
+
+    pub(crate) fn table_functions(&self) -> impl Iterator<Item = &'static str> {
+        let added = self.lake.extensions().table_functions.iter().copied().flatten();
+        TABLE_FUNCTIONS.iter().map(|(name, _)| *name).chain(added.map(|(name, _)| *name))
+    }
+
+    pub(crate) fn has_table_function(&self, name: &str) -> bool {
+        self.table_functions().any(|known| known == name)
+    }
+
     pub(super) async fn provide_function(
         &mut self,
         name: &str,
@@ -69,8 +87,18 @@ impl Session {
                 (None, _) => call.positional.push(self.text_of(value)?.ok_or_else(null)?),
             }
         }
+        if let Some((_, rows)) = self.added_function(name) {
+            return crate::inspect::provider(rows(self, call).await?);
+        }
         let function = TABLE_FUNCTIONS.iter().find(|(known, _)| *known == name);
-        function.ok_or_else(|| Error::not_found(format!("there is no table function {name}")))?.1(self, call)
-            .await
+        let (_, provide) =
+            function.ok_or_else(|| Error::not_found(format!("there is no table function {name}")))?;
+        let files =
+            if name == "table_changes" { None } else { crate::provenance::files_at(&call.positional) };
+        let provider = provide(self, call).await?;
+        Ok(match files {
+            Some(files) => self.traced(provider, files.into()),
+            None => provider,
+        })
     }
 }

@@ -15,7 +15,7 @@ use vatn_base::Result;
 use vatn_dialect::Relation;
 
 pub(crate) use explain::GRAMMAR;
-pub(crate) use functions::{Call, TABLE_FUNCTIONS};
+pub use functions::{Call, TableFunction};
 pub(crate) use planner::Planner;
 pub(crate) use relation::Version;
 
@@ -62,8 +62,7 @@ impl Session {
     ) -> Result<Vec<(Relation, Arc<dyn TableProvider>)>> {
         self.authorize(Action::Read, Resource::Session).await?;
         let mut sources = Vec::new();
-        let relations =
-            vatn_dialect::relations(query, &|name| TABLE_FUNCTIONS.iter().any(|(ours, _)| *ours == name))?;
+        let relations = vatn_dialect::relations(query, &|name| self.has_table_function(name))?;
         // With a full queue, someone must still be able to see what fills it.
         if !matches!(&relations[..], [Relation::Table { name, .. }] if name.join(".").eq_ignore_ascii_case("system.queries"))
         {

@@ -88,18 +88,17 @@ impl Session {
     ) -> Result<Arc<dyn TableProvider>> {
         let open = self.open_table(name, Action::Read).await?;
         let Some(version) = version else {
-            return Ok(Arc::new(TableScan::of(self, &open)?));
+            let source = self.source_for(&open.object, Some(open.table.metadata.schema()), open.head());
+            return Ok(self.traced(Arc::new(TableScan::of(self, &open)?), source));
         };
         let metadata = &open.table.metadata;
         let version = self.past_thinning(&open, version).await?;
         let (snapshot, schema) = version
             .find(metadata)
             .map_err(|e| e.context(format!("cannot read {} at that point", open.name)))?;
-        Ok(Arc::new(TableScan::new(self, &open.name, &open.table, schema, snapshot)?.recorded(
-            self,
-            &open,
-            version.branch(metadata),
-        )))
+        let source = self.source_for(&open.object, Some(&schema), snapshot);
+        let scan = TableScan::new(self, &open.name, &open.table, schema, snapshot)?;
+        Ok(self.traced(Arc::new(scan.recorded(self, &open, version.branch(metadata))), source))
     }
 
     /// A table's own log ends at its newest gap. The lake's still knows which snapshot was current before it.
@@ -147,7 +146,10 @@ impl Session {
             }
             (None, version) => {
                 let open = self.open_table(table, Action::Read).await?;
-                inspect::metadata::provide(self, &open, part, version).await
+                let provider = inspect::metadata::provide(self, &open, part, version).await?;
+                // None of its columns is one of the table's.
+                let source = self.source_for(&open.object, Some(&Arc::default()), open.head());
+                Ok(self.traced(provider, source))
             }
         }
     }

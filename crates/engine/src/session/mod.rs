@@ -44,6 +44,7 @@ pub struct Session {
     pub(crate) views: crate::ddl::view::Nesting,
     /// Those that it has opened, by which their files are named.
     volumes: Vec<access::Volume>,
+    pub(crate) kept_for_lineage: Option<Box<dyn std::any::Any + Send + Sync>>,
     declared: bool,
     pub(crate) client: Client,
     operation: &'static str,
@@ -72,6 +73,7 @@ impl Session {
             standard_input: Default::default(),
             views: Default::default(),
             volumes: Vec::new(),
+            kept_for_lineage: None,
             declared: false,
             client: Client::default(),
             operation: "",

@@ -100,6 +100,10 @@ impl Transaction {
     pub(crate) async fn commit(&mut self, operation: &str) -> Result<Vec<String>> {
         self.keep_statement();
         let landed = self.land(operation).await;
+        let mut unrecorded = None;
+        if matches!(landed, Ok(None)) && !self.riders.notes.is_empty() {
+            unrecorded = Box::pin(self.tell_guards(operation)).await.err();
+        }
         match &landed {
             Err(e) if e.kind() != ErrorKind::CommitUnknown => self.roll_back().await,
             _ => {
@@ -109,7 +113,9 @@ impl Transaction {
             }
         }
         let Some(attempt) = landed? else {
-            return Ok(Vec::new());
+            return Ok(Vec::from_iter(
+                unrecorded.map(|e| format!("the work is done, but not on record: {e}")),
+            ));
         };
         let changed = attempt.edits.iter().filter_map(|edit| match edit {
             Edit::Create(object) | Edit::Update(object) => object.home.as_ref().map(|_| object.id),

@@ -18,6 +18,12 @@ pub(super) type Note = Arc<dyn Any + Send + Sync>;
 pub trait CommitGuard: Send + Sync {
     /// Runs for each attempt to commit to the lake, once its files are stored. An error refuses the commit.
     fn inspect<'a>(&'a self, landing: &'a mut Landing) -> Running<'a, ()>;
+
+    /// Runs after work that left notes and ended with no commit to the lake, such as a write to another catalog.
+    /// Its records are written on their own.
+    fn observe<'a>(&'a self, _landing: &'a mut Landing) -> Running<'a, ()> {
+        Box::pin(async { Ok(()) })
+    }
 }
 
 /// A table whose metadata the commit changes, by whatever route.
@@ -69,13 +75,8 @@ impl Landing {
 }
 
 impl Transaction {
-    pub(super) async fn pass_guards(
-        &self,
-        operation: &str,
-        edits: Vec<Edit>,
-        tables: Vec<LandingTable>,
-    ) -> Result<Landing> {
-        let mut landing = Landing {
+    fn landing(&self, operation: &str, edits: Vec<Edit>, tables: Vec<LandingTable>) -> Landing {
+        Landing {
             lake: self.lake.clone(),
             id: self.lake.ambient().uuid(),
             principal: self.principal.clone(),
@@ -85,7 +86,29 @@ impl Transaction {
             records: self.riders.records.clone(),
             warnings: Vec::new(),
             notes: self.riders.notes.clone(),
-        };
+        }
+    }
+
+    /// Tells the guards of work that has ended with no commit to the lake, which nothing can undo any more.
+    pub(super) async fn tell_guards(&self, operation: &str) -> Result<()> {
+        let Some(catalog) = self.lake.catalog().await? else { return Ok(()) };
+        let mut landing = self.landing(operation, Vec::new(), Vec::new());
+        for guard in &self.lake.extensions().commit_guards {
+            guard.observe(&mut landing).await?;
+        }
+        if landing.records.is_empty() || self.lake.check_ownership().await.is_err() {
+            return Ok(());
+        }
+        catalog.write_records(&landing.records, self.lake.ambient().now_ms()).await
+    }
+
+    pub(super) async fn pass_guards(
+        &self,
+        operation: &str,
+        edits: Vec<Edit>,
+        tables: Vec<LandingTable>,
+    ) -> Result<Landing> {
+        let mut landing = self.landing(operation, edits, tables);
         for guard in &self.lake.extensions().commit_guards {
             guard.inspect(&mut landing).await?;
         }

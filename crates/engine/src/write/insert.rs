@@ -50,6 +50,7 @@ impl Session {
         if !matches!(replace, Replace::Nothing) {
             self.authorize(Action::Delete, Resource::Object(&open.object)).await?;
         }
+        self.derive_table(open, &plan).await?;
         let (operation, removed) = match replace {
             Replace::Nothing if keyed => {
                 return crate::dml::upsert(self, open, plan, &metadata.schema().identifier_field_ids).await;

@@ -119,6 +119,8 @@ pub(crate) fn provide<'a>(
 ) -> BoxFuture<'a, Result<Arc<dyn TableProvider>>> {
     Box::pin(async move {
         let view = session.open_view(name, Action::Read).await?;
-        Ok(Arc::new(ViewTable::new(plan(session, &view).await?, None)) as Arc<dyn TableProvider>)
+        let provider = Arc::new(ViewTable::new(plan(session, &view).await?, None));
+        let source = session.source_for(&view.object, None, None);
+        Ok(session.traced(provider, source))
     })
 }

@@ -3,6 +3,7 @@
 mod expand;
 pub(crate) mod inspect;
 
+use datafusion::logical_expr::LogicalPlan;
 use sqlparser::ast;
 use sqlparser::tokenizer::Token;
 use vatn_base::{Error, Result};
@@ -18,7 +19,7 @@ pub(crate) use expand::{Nesting, provide};
 use super::alter::{comment, property_names};
 use super::drop::Rename;
 use crate::counted;
-use crate::query::TABLE_FUNCTIONS;
+use crate::provenance::Derivation;
 use crate::session::{Action, Outcome, Session};
 use crate::syntax::{Rule, Running, Statement, Syntax, boxed, parse_text, spell};
 use crate::transaction::TEMPORARY;
@@ -47,16 +48,44 @@ pub(crate) struct OpenView {
     name: String,
 }
 
+impl crate::Lake {
+    /// The caller has authorized this.
+    pub async fn load_view(&self, view: &Object) -> Result<ViewMetadata> {
+        ViewMetadata::parse(&self.storage().read(&self.metadata_location(view)?).await?)
+    }
+}
+
 impl Session {
     pub(crate) async fn open_view(&mut self, name: &[String], action: Action) -> Result<OpenView> {
         let (name, object) = self.open_relation(name, Kind::View, action).await?;
-        let file = self.lake.metadata_location(&object)?;
-        let metadata = self.lake.storage().read(&file).await.and_then(|bytes| ViewMetadata::parse(&bytes));
+        let metadata = self.lake.load_view(&object).await;
         Ok(OpenView {
             object,
             metadata: metadata.map_err(|e| e.context(format!("cannot open the view {name}")))?,
             name,
         })
+    }
+
+    async fn derive_view(
+        &mut self,
+        view: &Object,
+        plan: Option<&LogicalPlan>,
+        schema: &Schema,
+    ) -> Result<()> {
+        let columns = schema.fields.iter().map(|field| field.name.clone()).collect();
+        let target = self.source_for(view, None, None);
+        self.derive(Derivation { target, branch: None, plan, columns, pipe: None }).await
+    }
+
+    /// Gives lineage a view that another engine has defined, as far as its query means anything here.
+    pub(crate) async fn derive_foreign_view(
+        &mut self,
+        object: &Object,
+        metadata: &ViewMetadata,
+    ) -> Result<()> {
+        let view = OpenView { object: object.clone(), metadata: metadata.clone(), name: object.name.clone() };
+        let plan = expand::plan(self, &view).await.ok();
+        self.derive_view(object, plan.as_ref(), metadata.schema()?).await
     }
 
     /// Writes the view's next metadata file, and stages the swap. Old files stay, for `as_of` to read.
@@ -134,8 +163,7 @@ impl Create {
 
     /// Refuses a lasting view whose query, as the session reads it, means something that will not last.
     async fn check_lasts(&self, session: &mut Session) -> Result<()> {
-        let is_ours = |name: &str| TABLE_FUNCTIONS.iter().any(|(ours, _)| *ours == name);
-        let relations = vatn_dialect::relations(&self.query, &is_ours)?;
+        let relations = vatn_dialect::relations(&self.query, &|name| session.has_table_function(name))?;
         for relation in relations {
             if let Relation::Table { name, .. } = relation
                 && let [bare] = name.as_slice()
@@ -170,6 +198,7 @@ impl Create {
         }
         let schema = Schema::new(fields);
         schema.validate(3)?;
+        session.derive_view(&view.object, Some(&plan), &schema).await?;
         Ok(ViewDefinition { sql: self.sql.clone(), namespace, schema, query_columns })
     }
 }

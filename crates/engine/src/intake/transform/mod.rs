@@ -34,6 +34,7 @@ pub(super) struct Transform {
     /// Those of the words that stand before a dot.
     parents: Vec<String>,
     declared: Vec<Field>,
+    origin: Option<vatn_catalog::Dataset>,
     /// Those of its columns that have arrived so far. A batch that lacks one has NULL for it.
     seen: Mutex<Vec<Field>>,
     /// The columns that must stay text, for a table of these columns.
@@ -67,7 +68,7 @@ fn is_of_columns(error: &Error) -> bool {
 }
 
 impl Transform {
-    pub(super) fn parse(sql: &str, declared: &[Field]) -> Result<Self> {
+    pub(super) fn parse(sql: &str, destination: &super::Destination) -> Result<Self> {
         let query =
             parse_text(sql, |syntax| syntax.query()).map_err(|e| e.context("cannot read the transform"))?;
         let (mut words, mut parents) = (Vec::new(), Vec::new());
@@ -83,7 +84,8 @@ impl Transform {
             ControlFlow::<()>::Continue(())
         });
         let (seen, texts) = Default::default();
-        Ok(Self { sql: sql.into(), query, words, parents, declared: declared.to_vec(), seen, texts })
+        let (declared, origin) = (destination.columns.clone(), destination.origin.clone());
+        Ok(Self { sql: sql.into(), query, words, parents, declared, origin, seen, texts })
     }
 
     /// Opens what the query reads, as the session's user, with `input` as the source.
@@ -96,7 +98,10 @@ impl Transform {
                 spellings.extend(name);
             }
         }
-        let provider = input.provider()?;
+        let mut provider = input.provider()?;
+        if let Some(origin) = &self.origin {
+            provider = session.traced(provider, origin.clone().into());
+        }
         let given: Vec<_> = spellings.iter().map(|name| (name.as_str(), provider.clone())).collect();
         session.sources_of(&self.query, &given).await
     }

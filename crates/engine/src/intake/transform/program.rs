@@ -58,6 +58,8 @@ impl Input {
 pub(crate) struct Program {
     input: Arc<Input>,
     plan: LogicalPlan,
+    /// As the user wrote it.
+    pub(crate) written: LogicalPlan,
     state: SessionState,
     /// Kept if it can run more than once, which a join cannot.
     physical: Option<Arc<dyn ExecutionPlan>>,
@@ -84,8 +86,9 @@ impl Program {
             columns.iter().map(|own| (own.name.clone(), carried.flows.get(own).cloned().unwrap_or_default()));
         let (outputs, mut state) = (flows.collect(), session.state.clone());
         state.config_mut().options_mut().execution.target_partitions = 1;
+        let written = plan.clone();
         let (plan, deciding) = (carried.narrowed(columns)?, carrier.deciding);
-        Ok(Self { input, plan, state, physical: None, outputs, deciding })
+        Ok(Self { input, plan, written, state, physical: None, outputs, deciding })
     }
 
     pub(super) fn takes(&self, columns: &Schema) -> bool {

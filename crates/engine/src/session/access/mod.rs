@@ -106,6 +106,7 @@ pub(crate) struct Learnt {
     standings: HashMap<ObjectId, Standing>,
     /// The namespaces through which it has resolved names.
     pub(crate) namespaces: HashMap<ObjectId, Object>,
+    pub(crate) sources: crate::provenance::Sources,
 }
 
 impl Session {
