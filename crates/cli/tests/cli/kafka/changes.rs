@@ -6,36 +6,77 @@ use serde_json::{Value, json};
 
 use super::Rig;
 
-const PLACEHOLDER: &str = "__debezium_unavailable_value";
-const DEBEZIUM: &str = "CREATE PIPE p INTO t FROM KAFKA WITH ($KAFKA, 'format' = 'debezium-json'";
+pub const PLACEHOLDER: &str = "__debezium_unavailable_value";
+pub const DEBEZIUM: &str = "CREATE PIPE p INTO t FROM KAFKA WITH ($KAFKA, 'format' = 'debezium-json'";
 
-fn event(op: &str, before: Value, after: Value) -> Value {
+pub fn event(op: &str, before: Value, after: Value) -> Value {
     json!({ "before": before, "after": after, "op": op, "source": { "db": "shop", "table": "orders" } })
 }
 
-fn insert(row: Value) -> Value {
+pub fn insert(row: Value) -> Value {
     event("c", Value::Null, row)
 }
 
-fn update(row: Value) -> Value {
+pub fn update(row: Value) -> Value {
     event("u", Value::Null, row)
 }
 
-fn unscaled(number: i128) -> String {
+pub fn unscaled(number: i128) -> String {
     BASE64.encode(number.to_be_bytes())
+}
+
+pub fn time(stored: &str, name: &str) -> Value {
+    json!({ "type": stored, "name": format!("io.debezium.time.{name}") })
+}
+
+pub fn connect(stored: &str, name: &str) -> Value {
+    json!({ "type": stored, "name": format!("org.apache.kafka.connect.data.{name}") })
+}
+
+pub fn decimal(precision: &str, scale: &str) -> Value {
+    let mut schema = connect("bytes", "Decimal");
+    schema["parameters"] = json!({ "scale": scale, "connect.decimal.precision": precision });
+    schema
+}
+
+/// A table with a column for each case, which is a schema, a value, and the type and value that must land.
+/// The first column is its key.
+pub struct Typed {
+    schema: Value,
+    key: Value,
+    pub row: Value,
+    pub select: String,
+    pub expected: String,
+}
+
+impl Typed {
+    pub fn new(cases: &[(Value, Value, &str)]) -> Self {
+        let (mut fields, mut row, mut columns) = (Vec::new(), json!({}), Vec::new());
+        for (index, (schema, value, _)) in cases.iter().enumerate() {
+            let name = format!("c{index}");
+            fields.push(schema.clone());
+            (fields[index]["field"], row[&name]) = (json!(name), value.clone());
+            columns.push(format!("upper(typeof({name})), {name}"));
+        }
+        let after = json!({ "field": "after", "type": "struct", "fields": fields });
+        Self {
+            key: json!({ "schema": { "type": "struct", "fields": [fields[0]] }, "payload": { "c0": row["c0"] } }),
+            schema: json!({ "type": "struct", "fields": [after] }),
+            row,
+            select: format!("SELECT {} FROM t", columns.join(", ")),
+            expected: cases.iter().map(|case| case.2).collect::<Vec<_>>().join(" "),
+        }
+    }
+
+    pub(super) fn send(&self, rig: &Rig, event: Value) {
+        let value = json!({ "schema": self.schema, "payload": event });
+        rig.send_keyed(Some(self.key.to_string().as_bytes()), Some(value.to_string().as_bytes()));
+    }
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_schema_gives_a_new_table_its_types_and_its_key() {
-    let time =
-        |stored: &str, name: &str| json!({ "type": stored, "name": format!("io.debezium.time.{name}") });
-    let connect = |stored: &str, name: &str| json!({ "type": stored, "name": format!("org.apache.kafka.connect.data.{name}") });
-    let decimal = |precision: &str, scale: &str| {
-        let parameters = json!({ "scale": scale, "connect.decimal.precision": precision });
-        json!({ "type": "bytes", "name": "org.apache.kafka.connect.data.Decimal", "parameters": parameters })
-    };
-    let number = json!({ "type": "struct", "name": "io.debezium.data.VariableScaleDecimal" });
-    let cases = [
+    let table = Typed::new(&[
         (json!({ "type": "int32" }), json!(1), "INT 1"),
         (json!({ "type": "int64" }), json!(i64::MAX), "BIGINT 9223372036854775807"),
         (json!({ "type": "string", "default": "new" }), Value::Null, "STRING NULL"),
@@ -49,9 +90,6 @@ async fn a_schema_gives_a_new_table_its_types_and_its_key() {
         ),
         (decimal("5", "4"), json!("AQ=="), "DECIMAL(5,4) 0.0001"),
         (decimal("5", "1"), json!(2.5), "DECIMAL(5,1) 2.5"),
-        // Oracle's NUMBER(3,-2) and NUMBER.
-        (decimal("3", "-2"), json!("ew=="), "DECIMAL(5,0) 12300"),
-        (number, json!({ "scale": 3, "value": unscaled(-1500) }), "STRING -1.500"),
         (time("int32", "Date"), json!(-1), "DATE 1969-12-31"),
         (connect("int32", "Date"), json!(20_089), "DATE 2025-01-01"),
         (time("int32", "Time"), json!(3_600_001), "TIME 01:00:00.001"),
@@ -63,14 +101,6 @@ async fn a_schema_gives_a_new_table_its_types_and_its_key() {
             json!(1_529_507_596_945_104_i64),
             "TIMESTAMP_NTZ 2018-06-20 15:13:16.945104",
         ),
-        // SQL Server's TIME(7), DATETIME2(7) and DATETIMEOFFSET(7).
-        (time("int64", "NanoTime"), json!(1_123_456_700), "TIME 00:00:01.123456"),
-        (time("int64", "NanoTimestamp"), json!(-100), "TIMESTAMP_NTZ 1969-12-31 23:59:59.999999"),
-        (
-            time("string", "ZonedTimestamp"),
-            json!("2025-01-01T02:00:00.1234567+02:00"),
-            "TIMESTAMP 2025-01-01 00:00:00.123456",
-        ),
         (time("string", "IsoDate"), json!("2025-03-04Z"), "DATE 2025-03-04"),
         (time("int64", "MicroDuration"), json!(5), "BIGINT 5"),
         (
@@ -78,26 +108,14 @@ async fn a_schema_gives_a_new_table_its_types_and_its_key() {
             json!([0, null]),
             "ARRAY<DATE> [1970-01-01, NULL]",
         ),
-    ];
-    let (mut fields, mut row) = (Vec::new(), json!({}));
-    for (index, (schema, value, _)) in cases.iter().enumerate() {
-        fields.push(schema.clone());
-        (fields[index]["field"], row[format!("c{index}")]) = (json!(format!("c{index}")), value.clone());
-    }
-    let schema =
-        json!({ "type": "struct", "fields": [{ "field": "after", "type": "struct", "fields": fields }] });
-    let key = json!({ "schema": { "type": "struct", "fields": [{ "field": "c0", "type": "int32" }] }, "payload": { "c0": 1 } });
+    ]);
     let mut rig = Rig::new(1).await;
-    let mut far = row.clone();
-    far["c11"] = json!(i32::MAX);
-    for event in [insert(row.clone()), update(row), update(far)] {
-        let value = json!({ "schema": schema, "payload": event });
-        rig.send_keyed(Some(key.to_string().as_bytes()), Some(value.to_string().as_bytes()));
+    let mut far = table.row.clone();
+    far["c9"] = json!(i32::MAX);
+    for event in [insert(table.row.clone()), update(table.row.clone()), update(far)] {
+        table.send(&rig, event);
     }
-    let columns: Vec<_> =
-        (0..cases.len()).map(|index| format!("upper(typeof(c{index})), c{index}")).collect();
-    let rows = rig.sql(&format!("{DEBEZIUM}); RUN PIPE p; SELECT {} FROM t", columns.join(", "))).await;
-    assert_eq!(rows, [cases.map(|(_, _, expected)| expected).join(" ")]);
+    assert_eq!(rig.sql(&format!("{DEBEZIUM}); RUN PIPE p; {}", table.select)).await, [table.expected]);
     rig.assert_rejects(&[(2, "years 1 to 9999")]).await;
 }
 

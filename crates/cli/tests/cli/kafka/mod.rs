@@ -4,6 +4,7 @@ mod avro;
 mod changes;
 mod plain;
 mod publish;
+mod vendors;
 
 use std::time::Duration;
 
