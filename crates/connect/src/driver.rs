@@ -20,4 +20,5 @@ pub struct Driver {
 
 pub(crate) const DRIVERS: &[&Driver] = &[
     // One line for each kind.
+    &crate::mongodb::DRIVER,
 ];

@@ -8,6 +8,7 @@
 pub mod capture;
 mod database;
 mod driver;
+mod mongodb;
 pub mod select;
 mod settings;
 mod sql;

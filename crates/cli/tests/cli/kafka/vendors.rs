@@ -22,7 +22,10 @@ async fn assert_mirrors(table: Typed) {
     (lacking["c1"], lacking["c2"]) = (json!(PLACEHOLDER), json!(BASE64.encode(PLACEHOLDER)));
     table.send(&rig, insert(table.row.clone()));
     table.send(&rig, update(lacking.clone()));
-    assert_eq!(rig.sql(&format!("{DEBEZIUM}); RUN PIPE p; {}", table.select)).await, [table.expected.clone()]);
+    assert_eq!(
+        rig.sql(&format!("{DEBEZIUM}); RUN PIPE p; {}", table.select)).await,
+        [table.expected.clone()]
+    );
     table.send(&rig, event("d", lacking, Value::Null));
     assert_eq!(rig.sql("RUN PIPE p; SELECT count(*) FROM t").await, ["0"]);
 }
