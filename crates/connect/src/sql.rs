@@ -40,6 +40,11 @@ pub trait Dialect {
     /// `name COLLATE "C"`. It must bind as tightly as a name does. Two operands of one vatn type must compare.
     fn operand(&self, column: &Column, sql: &str, purpose: Purpose) -> Option<String>;
 
+    /// The operand where the other side is a [`literal`](Self::literal), if it can be plainer there.
+    fn beside_literal(&self, column: &Column, sql: &str, purpose: Purpose) -> Option<String> {
+        self.operand(column, sql, purpose)
+    }
+
     /// The value, spelled to be compared with the column's [`operand`](Self::operand).
     fn literal(&self, column: &Column, value: &ScalarValue) -> Option<String>;
 
@@ -209,10 +214,13 @@ impl Writer<'_> {
     fn exact(&self, condition: &Condition) -> Option<String> {
         let literal =
             |at: &ColumnRef, value: &ScalarValue| self.dialect.literal(self.select.column(*at), value);
+        let compared = |at: &ColumnRef, purpose| {
+            self.dialect.beside_literal(self.select.column(*at), &self.name(*at), purpose)
+        };
         Some(match condition {
             Condition::Compare(at, comparison, value) => {
                 let (symbol, purpose) = comparison.symbol_and_purpose();
-                format!("{} {symbol} {}", self.operand(*at, purpose)?, literal(at, value)?)
+                format!("{} {symbol} {}", compared(at, purpose)?, literal(at, value)?)
             }
             Condition::CompareColumns(left, comparison, right) => {
                 let (symbol, purpose) = comparison.symbol_and_purpose();
@@ -220,7 +228,7 @@ impl Writer<'_> {
             }
             Condition::In(at, values) => {
                 let values = listed(values, ", ", |value| literal(at, value))?;
-                format!("{} IN ({values})", self.operand(*at, Purpose::Equality)?)
+                format!("{} IN ({values})", compared(at, Purpose::Equality)?)
             }
             Condition::IsNull(at) => format!("{} IS NULL", self.operand(*at, Purpose::Presence)?),
             Condition::Like(at, pattern) => {
