@@ -1,22 +1,35 @@
 """`cargo xtask bench`. A wrong answer fails the run; a missed target is reported."""
 
 import argparse
+import importlib
 import os
 import sys
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 
-from bench import commits, compact, count, deletes, load, lookups, merge, planning, queries, server, upsert
+from bench import (
+    commits,
+    compact,
+    count,
+    deletes,
+    governance,
+    load,
+    lookups,
+    merge,
+    planning,
+    queries,
+    server,
+    upsert,
+)
 from bench.measure import BenchError, Options
 from interop.harness import environment
 from interop.harness.cli import VatnError
 
 
-def _kafka(options: Options) -> None:
-    # Last, and imported only now: its clients would add to the peak memory of every later child.
-    from bench import kafka
-
-    kafka.run(options)
+def _late(module: str, function: str) -> Callable[[Options], None]:
+    """For the last ones, whose clients would add to the peak memory of every child that follows."""
+    return lambda options: getattr(importlib.import_module(f"bench.{module}"), function)(options)
 
 
 BENCHMARKS = {
@@ -35,7 +48,11 @@ BENCHMARKS = {
     "upsert": upsert.run,
     "scale": queries.scale,
     "memory": queries.memory,
-    "kafka": _kafka,
+    "policies": governance.policies,
+    "checks": governance.checks,
+    "copy": _late("mirror", "copy"),
+    "cdc": _late("mirror", "cdc"),
+    "kafka": _late("kafka", "run"),
 }
 PEERS = ("DuckDB", "DataFusion", "Spark", "delta-rs", "PyIceberg", "Flink")
 

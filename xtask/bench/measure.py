@@ -125,9 +125,9 @@ def whole_process(command: Sequence[str]) -> Round:
     return Round([time.perf_counter() - started], [[[line] for line in stdout.splitlines()]], peaks)
 
 
-def vatn_sql(lake: cli.Lake, statements: Sequence[str]) -> Round:
+def vatn_sql(lake: cli.Lake, statements: Sequence[str], *flags: str) -> Round:
     stdout, seconds, peaks = _run(
-        lake.command("sql", "--timing", "--format", "jsonl"), cli.script(statements)
+        lake.command("sql", "--timing", "--format", "jsonl", *flags), cli.script(statements)
     )
     # Every second time is that of the script's end-of-statement mark.
     if len(seconds) != 2 * len(statements):
