@@ -104,4 +104,41 @@ CREATE INDEX lineage_writes_by_state ON lineage_writes (is_sent, time_ms);
 
 -- Quality -------------------------------------------------------------------------------------------
 
+-- Each time that a check was evaluated. It holds counts, and never a value of a row.
+CREATE TABLE check_results (
+    table_id       TEXT NOT NULL,
+    check_name     TEXT NOT NULL,
+    is_failure     BIGINT NOT NULL,
+    time_ms        BIGINT NOT NULL,
+    run_id         TEXT NOT NULL,
+    dimension      TEXT NOT NULL,
+    outcome        TEXT NOT NULL,
+    rows_checked   BIGINT,
+    rows_failed    BIGINT,
+    detail         TEXT,
+    operation      TEXT NOT NULL,
+    principal      TEXT NOT NULL,
+    -- NULL if the commit was refused, or there was none.
+    commit_number  BIGINT,
+    snapshot_id    BIGINT
+);
+CREATE INDEX check_results_by_check ON check_results (table_id, check_name, is_failure, time_ms);
+CREATE INDEX check_results_by_time ON check_results (time_ms);
+
+-- The results' totals for each quarter of an hour, at one of which every zone's day starts.
+CREATE TABLE check_totals (
+    table_id       TEXT NOT NULL,
+    check_name     TEXT NOT NULL,
+    dimension      TEXT NOT NULL,
+    since_ms       BIGINT NOT NULL,
+    runs           BIGINT NOT NULL,
+    failures       BIGINT NOT NULL,
+    -- Rows, or runs for a check that judges no single row.
+    judged         BIGINT NOT NULL,
+    judged_bad     BIGINT NOT NULL,
+    rows_landed    BIGINT NOT NULL,
+    PRIMARY KEY (table_id, check_name, dimension, since_ms)
+);
+CREATE INDEX check_totals_by_time ON check_totals (since_ms);
+
 -- Mirrors -------------------------------------------------------------------------------------------

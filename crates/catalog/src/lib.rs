@@ -9,6 +9,7 @@
 
 mod audit;
 mod backend;
+mod checks;
 mod commit;
 mod database;
 mod leases;
@@ -24,6 +25,7 @@ mod transfer;
 mod usage;
 
 pub use audit::{AuditEvent, AuditPlace, AuditSettings, Used};
+pub use checks::{CheckResult, CheckTotal};
 pub use commit::{Commit, Edit};
 pub use database::{Catalog, FORMAT_VERSION};
 pub use leases::{Claim, Lease};

@@ -22,6 +22,7 @@ pub use crate::session::{Action, Resource};
 pub use crate::syntax::{Rule, Running, Statement, Syntax, boxed, spell};
 pub use crate::transaction::Break;
 pub use crate::transaction::guard::{CommitGuard, Landing, LandingTable};
+pub use crate::write::{Fate, Leaving, Screen};
 pub use crate::{counted, ddl::check_name};
 
 /// A dotted name, from text such as an option's value.

@@ -16,6 +16,7 @@
 mod activity;
 mod ddl;
 mod dml;
+pub mod examine;
 pub mod extend;
 mod extension;
 mod files;

@@ -171,7 +171,7 @@ impl Session {
     }
 
     /// The table that [`place_relation`](Self::place_relation) has found a folder for.
-    pub(super) async fn new_table(
+    pub(crate) async fn new_table(
         &self,
         object: &Object,
         metadata: TableMetadata,

@@ -17,7 +17,7 @@ use crate::scan::{FileWork, TableScan, predicate};
 use crate::session::{Action, Outcome, Session};
 use crate::syntax::{Fragment, Running, Statement, Syntax, boxed};
 use crate::transaction::{OpenTable, Read};
-use crate::write::{Sketching, Twice, Write, Written};
+use crate::write::{Leaving, Sketching, Twice, Write, Written};
 use crate::{Lift, counted};
 
 pub(super) fn parse(syntax: &mut Syntax) -> Result<Box<dyn Statement>> {
@@ -123,9 +123,13 @@ pub(crate) async fn replace_where(
 ) -> Result<u64> {
     let delete = Delete { target: Target::of(open)?, condition: condition.clone() };
     let (marked, whole) = delete.mark(session, open).await?;
+    let mut leaving = Leaving { gone: marked.marked.clone(), ..Leaving::default() };
+    for file in whole.iter().map(|task| &task.entry.file) {
+        leaving.gone.entry(file.path.clone()).or_default().insert_range(0..file.rows.max(0) as u64);
+    }
     let mut written = match open.table.metadata.schema().identifier_field_ids.as_slice() {
-        [] => session.write(open, rows, Write::sketching(Sketching::IfMany)).await?,
-        key => super::upsert::write_over(session, open, rows, key, false).await?,
+        [] => session.write_new(open, rows, Write { leaving, ..Write::sketching(Sketching::IfMany) }).await?,
+        key => super::upsert::write_over(session, open, rows, key, false, leaving).await?,
     };
     let count = written.rows();
     // A row outside the condition would be doubled by running the statement again.

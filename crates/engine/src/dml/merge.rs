@@ -334,7 +334,7 @@ impl Statement for Merge {
                 ..Write::sketching(Sketching::IfMany)
             };
             let written = session
-                .write(&open, plan, write)
+                .write_new(&open, plan, write)
                 .await
                 .map_err(|e| e.context(format!("cannot merge into {}", open.name)))?;
             let rows = written.touched;

@@ -149,5 +149,7 @@ async fn copy(session: &Session, open: &OpenTable, files: Vec<FileWork>) -> Resu
     let projection = scan.positions_of(&ids)?;
     let plan = LogicalPlanBuilder::scan("survivors", provider_as_source(Arc::new(scan)), Some(projection))
         .and_then(LogicalPlanBuilder::build);
-    Ok(session.write(open, plan.lift()?, Write { lineage, ..Write::default() }).await?.files)
+    let written = session.write(open, plan.lift()?, Write { lineage, ..Write::default() }).await?;
+    session.transaction.note_copies(&written.files);
+    Ok(written.files)
 }

@@ -188,7 +188,7 @@ impl Statement for Update {
             let write =
                 Write { lineage: has_lineage(&open), marks: Some(Twice::Refused), ..Write::default() };
             let written = session
-                .write(&open, plan, write)
+                .write_new(&open, plan, write)
                 .await
                 .map_err(|e| e.context(format!("cannot update {}", open.name)))?;
             let rows = written.touched;

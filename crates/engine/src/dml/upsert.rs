@@ -18,7 +18,7 @@ use crate::scan::{FILE_COLUMN, POSITION_COLUMN, TableScan};
 use crate::session::{Action, Outcome, Resource, Session};
 use crate::syntax::{Fragment, Syntax, parse_text};
 use crate::transaction::OpenTable;
-use crate::write::{Sketching, Twice, Write, Written};
+use crate::write::{Leaving, Sketching, Twice, Write, Written};
 
 /// A field's dotted name as SQL.
 fn column(schema: &Schema, id: FieldId) -> String {
@@ -83,11 +83,12 @@ pub(crate) async fn write_one_per_key(
     session: &mut Session,
     open: &OpenTable,
     rows: LogicalPlan,
+    leaving: Leaving,
 ) -> Result<Written> {
     let contest = Contest::new(open, &open.table.metadata.schema().identifier_field_ids)?;
     let sql = format!("SELECT {} FROM s QUALIFY {}", source_columns(open), contest.wins());
     let plan = plan_over(session, &sql, &[("s", numbered(session, &rows).await?)]).await?;
-    session.write(open, plan, Write::sketching(Sketching::IfMany)).await
+    session.write_new(open, plan, Write { leaving, ..Write::sketching(Sketching::IfMany) }).await
 }
 
 /// Writes the winning rows, and marks the table's rows with their keys. If `stored_compete`, a stored row
@@ -98,6 +99,7 @@ pub(super) async fn write_over(
     rows: LogicalPlan,
     key: &[FieldId],
     stored_compete: bool,
+    leaving: Leaving,
 ) -> Result<Written> {
     let (contest, lineage) = (Contest::new(open, key)?, has_lineage(open));
     let on = contest
@@ -121,10 +123,10 @@ pub(super) async fn write_over(
     let given = [("s", numbered(session, &rows).await?), ("t", Arc::new(TableScan::of(session, open)?) as _)];
     let plan = plan_over(session, &sql, &given).await?;
     session
-        .write(
+        .write_new(
             open,
             plan,
-            Write { lineage, marks: Some(Twice::Allowed), ..Write::sketching(Sketching::IfMany) },
+            Write { lineage, marks: Some(Twice::Allowed), leaving, ..Write::sketching(Sketching::IfMany) },
         )
         .await
 }
@@ -137,7 +139,7 @@ pub(crate) async fn upsert(
     key: &[FieldId],
 ) -> Result<u64> {
     session.authorize(Action::Delete, Resource::Object(&open.object)).await?;
-    let written = write_over(session, open, rows, key, true).await?;
+    let written = write_over(session, open, rows, key, true, Leaving::default()).await?;
     let count = written.rows();
     stage(session, open, written, Vec::new(), &MERGE).await.map(|()| count)
 }

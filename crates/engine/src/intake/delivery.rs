@@ -140,7 +140,7 @@ impl Delivery {
             if !writes.origins.is_empty() {
                 let feed = match &mut self.appending {
                     Some(feed) => feed,
-                    none => none.insert(Feed::start(session, &target.open, false).await?),
+                    none => none.insert(Feed::appending(session, &target.open).await?),
                 };
                 feed.send(writes.rows.columns().to_vec()).await?;
             }
@@ -272,7 +272,7 @@ impl Delivery {
     /// Ends what is being written under the target's columns. Appended files can wait for more.
     async fn end_writing(&mut self, session: &mut Session) -> Result<()> {
         if let Some(feed) = self.appending.take() {
-            let written = feed.finish().await?;
+            let written = feed.finish(session).await?;
             self.appended.files.extend(written.files);
             self.appended.sketches.add(written.sketches);
         }

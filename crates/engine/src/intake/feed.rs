@@ -19,7 +19,7 @@ use vatn_table::Field;
 use crate::Lift;
 use crate::session::Session;
 use crate::transaction::OpenTable;
-use crate::write::{Sketching, Write, Written};
+use crate::write::{Leaving, Screening, Sketching, Write, Written};
 
 const BATCHES_AHEAD: usize = 2;
 
@@ -54,10 +54,18 @@ pub(super) struct Feed {
     task: SpawnedTask<Result<Written>>,
     rows: Option<mpsc::Sender<RecordBatch>>,
     schema: SchemaRef,
+    screening: Option<Arc<Screening>>,
 }
 
 impl Feed {
-    pub(super) async fn start(session: &Session, open: &OpenTable, lineage: bool) -> Result<Self> {
+    /// For rows that are only added.
+    pub(super) async fn appending(session: &mut Session, open: &OpenTable) -> Result<Self> {
+        let screening = Screening::start(session, open, Leaving::default()).await?;
+        Self::start(session, open, Write { screening, ..Write::default() }).await
+    }
+
+    pub(super) async fn start(session: &Session, open: &OpenTable, write: Write) -> Result<Self> {
+        let (lineage, screening) = (write.lineage, write.screening.clone());
         let described = Field::lineage();
         let fields = open.table.metadata.schema().fields.iter().chain(described.iter().filter(|_| lineage));
         let (schema, (rows, handed)) = (loose_schema(fields, session.zone())?, mpsc::channel(BATCHES_AHEAD));
@@ -68,10 +76,9 @@ impl Feed {
             LogicalPlanBuilder::scan("rows", source, None).and_then(LogicalPlanBuilder::build).lift()?;
         let mut state = session.state.clone();
         state.config_mut().options_mut().optimizer.enable_round_robin_repartition = false;
-        let write =
-            Write { lineage, unsynced: true, state: Some(state), ..Write::sketching(Sketching::IfMany) };
+        let write = Write { unsynced: true, state: Some(state), sketching: Sketching::IfMany, ..write };
         let task = SpawnedTask::spawn(session.plan_write(open, plan, write).await?);
-        Ok(Self { task, rows: Some(rows), schema })
+        Ok(Self { task, rows: Some(rows), schema, screening })
     }
 
     /// `columns` are the table's, in their query form.
@@ -94,8 +101,12 @@ impl Feed {
         (&mut self.task).await.unwrap_or_else(|e| Err(Error::internal("a writer failed").because(e)))
     }
 
-    pub(super) async fn finish(mut self) -> Result<Written> {
+    pub(super) async fn finish(mut self, session: &mut Session) -> Result<Written> {
         self.close();
-        self.ended().await
+        let written = self.ended().await?;
+        if let Some(screening) = &self.screening {
+            screening.finish(session, &written.files).await?;
+        }
+        Ok(written)
     }
 }

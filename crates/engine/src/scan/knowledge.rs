@@ -17,7 +17,7 @@ use vatn_table::{Comparison, Field, Predicate, Pruner, Schema, Type, Value};
 
 use super::conditions::{Condition, Kind};
 use super::source::Source;
-use super::{FileSet, predicate};
+use super::{Belief, FileSet, predicate};
 
 /// The range of a join's integer keys is cut into this many parts, and those with no key are left out.
 const KEY_PARTS: i128 = 64;
@@ -41,7 +41,8 @@ impl Knowledge {
 
     pub(super) fn new(source: &Source, conditions: &[Condition], limited: bool) -> Self {
         let generation = Self::generation(source);
-        if !source.switches.allows(Optimization::Pruning) {
+        let belief = source.set.known.belief;
+        if !source.switches.allows(Optimization::Pruning) || belief == Belief::Nothing {
             return Self { generation, wanted: Predicate::Unknown, enough: Vec::new(), pruner: None };
         }
         let set = &source.set;
@@ -57,7 +58,8 @@ impl Knowledge {
             _ => Predicate::Unknown,
         };
         let table = set.table.as_ref().filter(|_| !source.exact.is_empty() || !source.optional.is_empty());
-        let pruner = table.map(|(metadata, _)| Pruner::new(&wanted, metadata));
+        let pruner =
+            table.filter(|_| belief == Belief::All).map(|(metadata, _)| Pruner::new(&wanted, metadata));
         Self { generation, wanted, enough: conditions.iter().map(enough).collect(), pruner }
     }
 }

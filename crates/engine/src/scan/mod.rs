@@ -20,5 +20,6 @@ mod table;
 pub(crate) use bare::{ParquetScan, UnitedColumns};
 pub(crate) use rules::install;
 pub(crate) use source::{FileSet, FileWork, InOrder};
+pub(crate) use statistics::Belief;
 pub(crate) use summary::answer_from_metadata;
 pub(crate) use table::{FILE_COLUMN, POSITION_COLUMN, TableScan};

@@ -26,12 +26,23 @@ const COMPRESSION: usize = 3;
 /// A column with more than this share of distinct values is taken to gain values as it gains rows.
 const GROWING_SHARE: f64 = 0.1;
 
+/// The statistics by which a scan skips rows, while it runs.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) enum Belief {
+    #[default]
+    All,
+    /// Only what a file says of itself.
+    Footers,
+    Nothing,
+}
+
 /// What is known of a table besides its files.
 #[derive(Debug, Default)]
 pub(super) struct Known {
     pub(super) distinct: BTreeMap<FieldId, DistinctCount>,
     /// Set so that not even `count(*)` is answered from metadata.
     pub(super) never_exact: bool,
+    pub(super) belief: Belief,
 }
 
 pub(super) fn estimate(set: &FileSet, files: &[FileWork], wanted: &[usize]) -> Statistics {

@@ -20,7 +20,7 @@ use vatn_table::{
     Field, FieldId, Predicate, ScanPlan, ScanTask, Schema, SnapshotId, Table, TableMetadata, Type,
 };
 
-use super::statistics::{self, Known};
+use super::statistics::{self, Belief, Known};
 use super::{FileSet, FileWork, predicate};
 use crate::session::Session;
 use crate::transaction::{OpenTable, Read, Reads};
@@ -82,6 +82,7 @@ impl TableScan {
             known: Known {
                 distinct: table.metadata.distinct_counts(snapshot),
                 never_exact: !switches.allows(Optimization::Metadata),
+                ..Known::default()
             },
             storage: table.io.storage.clone(),
             table: Some((table.metadata.clone(), deletes)),
@@ -123,6 +124,14 @@ impl TableScan {
     #[must_use]
     pub(crate) fn only(self, files: Vec<FileWork>) -> Self {
         Self { chosen: Some((files, ScanPlan::default())), record: None, ..self }
+    }
+
+    /// For a new scan of files whose writer is not trusted.
+    pub(crate) fn believing(mut self, belief: Belief) -> Result<Self> {
+        let set =
+            Arc::get_mut(&mut self.set).ok_or_else(|| vatn_base::Error::internal("the scan is in use"))?;
+        (set.known.belief, set.known.never_exact) = (belief, true);
+        Ok(self)
     }
 
     /// Reads just some of the files of a plan.

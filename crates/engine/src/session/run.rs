@@ -136,7 +136,7 @@ impl Session {
         }
     }
 
-    pub(super) fn start_attempt(&mut self) -> Result<crate::Savepoint> {
+    pub(crate) fn start_attempt(&mut self) -> Result<crate::Savepoint> {
         self.monitor.report(|progress| *progress = Progress::default());
         self.state.mark_start_execution();
         let now = chrono::DateTime::from_timestamp_millis(self.lake.ambient().now_ms());

@@ -275,10 +275,23 @@ impl Transaction {
             if snapshot(&pending.object) != snapshot(base) {
                 object.properties.insert(BREAK.to_owned(), Break::Replaced.mark(self.lake.ambient().uuid()));
             }
+            if base.kind == vatn_catalog::Kind::Table
+                && pending.object.pointer != base.pointer
+                && start.is_none()
+            {
+                let (before, after) =
+                    (self.lake.load_table(&fresh).await.ok(), self.lake.load_table(&object).await?);
+                attempt.tables.push(LandingTable {
+                    object: object.clone(),
+                    before,
+                    after,
+                    changes: Vec::new(),
+                });
+            }
         }
         if let Some(start) = start.filter(|_| !pending.dropped) {
             let last_break = Break::mark_of(&object).to_owned();
-            let before = pending.base.as_ref().map(|_| start.clone());
+            let before = object.pointer.as_ref().map(|_| start.clone());
             let (after, expired) = self.store_metadata(&mut object, start, pending, &attempt.files).await?;
             let changes = pending.steps.iter().filter_map(|step| match step {
                 Step::Change(change) | Step::Rebasing(change, _) => Some(change.clone()),

@@ -1,15 +1,17 @@
 //! Commit guards: features that see each change just before it lands, and may refuse it or add to it.
 
 use std::any::Any;
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use uuid::Uuid;
 use vatn_base::Result;
-use vatn_catalog::{Edit, Object, Record};
-use vatn_table::{Change, Table};
+use vatn_catalog::{Edit, Object, ObjectId, Record};
+use vatn_table::{Change, DataFile, Table};
 
 use super::Transaction;
 use crate::syntax::Running;
+use crate::write::Screen;
 use crate::{Lake, Session};
 
 /// Something that a statement leaves for a guard. It is forgotten if the statement is undone.
@@ -18,6 +20,17 @@ pub(super) type Note = Arc<dyn Any + Send + Sync>;
 pub trait CommitGuard: Send + Sync {
     /// Runs for each attempt to commit to the lake, once its files are stored. An error refuses the commit.
     fn inspect<'a>(&'a self, landing: &'a mut Landing) -> Running<'a, ()>;
+
+    /// What is to see the new rows of a write to `main`, so that `inspect` need not read their files. Only the
+    /// first guard that gives one is heard.
+    fn screen<'a>(
+        &'a self,
+        _session: &'a mut Session,
+        _object: &'a Object,
+        _table: &'a Table,
+    ) -> Running<'a, Option<Arc<dyn Screen>>> {
+        Box::pin(async { Ok(None) })
+    }
 
     /// Runs after work that left notes and ended with no commit to the lake, such as a write to another catalog.
     /// Its records are written on their own.
@@ -52,6 +65,8 @@ pub struct Landing {
     pub records: Vec<Record>,
     /// For the user, if it lands.
     pub warnings: Vec<String>,
+    /// The new files into which vatn has only copied the rows that a change left alone.
+    pub copies: HashSet<String>,
     notes: Vec<Note>,
 }
 
@@ -75,6 +90,10 @@ impl Landing {
 }
 
 impl Transaction {
+    pub(crate) fn note_copies(&self, files: &[DataFile]) {
+        self.copies.lock().extend(files.iter().map(|file| file.path.clone()));
+    }
+
     fn landing(&self, operation: &str, edits: Vec<Edit>, tables: Vec<LandingTable>) -> Landing {
         Landing {
             lake: self.lake.clone(),
@@ -85,6 +104,7 @@ impl Transaction {
             tables,
             records: self.riders.records.clone(),
             warnings: Vec::new(),
+            copies: self.copies.lock().clone(),
             notes: self.riders.notes.clone(),
         }
     }
@@ -117,6 +137,17 @@ impl Transaction {
 }
 
 impl Session {
+    /// An object as the transaction sees it. The caller has authorized this.
+    pub fn object_by_id(&mut self, id: ObjectId) -> Running<'_, Option<Object>> {
+        Box::pin(async move {
+            let stored = match self.transaction.catalog().await? {
+                Some((catalog, at)) => catalog.object(at, id).await?,
+                None => None,
+            };
+            Ok(self.transaction.overlay(stored.into_iter().collect(), |object| object.id == id).pop())
+        })
+    }
+
     /// Writes a feature's rows when the transaction commits, even if it changes nothing else.
     pub fn stage_record(&mut self, record: Record) {
         self.transaction.riders.records.push(record);

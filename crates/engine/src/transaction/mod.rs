@@ -106,6 +106,8 @@ pub(crate) struct Transaction {
     moment: Option<Moment>,
     pending: BTreeMap<ObjectId, Pending>,
     riders: positions::Riders,
+    /// See [`guard::Landing::copies`].
+    copies: Mutex<std::collections::HashSet<String>>,
     temporary: BTreeMap<ObjectId, (Object, Option<Table>)>,
     temporary_folder: Option<tempfile::TempDir>,
     remotes: remote::Remotes,
@@ -133,6 +135,7 @@ impl Transaction {
             moment: None,
             pending: BTreeMap::new(),
             riders: Default::default(),
+            copies: Mutex::default(),
             temporary: BTreeMap::new(),
             temporary_folder: None,
             remotes: Default::default(),
@@ -185,7 +188,7 @@ impl Transaction {
         (self.explicit, self.validates_reads, self.moment, self.reads) =
             (false, false, None, Reads::default());
         self.pending.clear();
-        self.riders = Default::default();
+        (self.riders, self.copies) = Default::default();
         self.remotes.ask_again();
         [&self.statement_files, &self.kept_files, &self.scratch_files]
             .into_iter()

@@ -13,6 +13,7 @@ use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::error::Result as PlanResult;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::{EquivalenceProperties, Partitioning, PhysicalExpr};
+use datafusion::physical_plan::coalesce_partitions::CoalescePartitionsExec;
 use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType};
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{
@@ -27,7 +28,8 @@ use vatn_dialect::external;
 use vatn_table::write::TableWriter;
 use vatn_table::{Sketcher, Sketches};
 
-use super::Written;
+use super::screen::gathered;
+use super::{Screening, Written};
 use crate::Lift;
 use crate::session::Monitor;
 
@@ -51,6 +53,9 @@ pub(super) struct WriteExec {
     writer: Option<(Arc<TableWriter>, usize)>,
     marks: Option<Twice>,
     in_order: bool,
+    screening: Option<Arc<Screening>>,
+    /// Whether the screen is yet to divert rows.
+    sifts: bool,
     /// The columns to sketch, with their positions, and the sketches of the rows so far.
     sketched: Arc<[(usize, vatn_table::Field)]>,
     sketches: Arc<Mutex<Sketches>>,
@@ -82,7 +87,22 @@ impl WriteExec {
         );
         let in_order = in_order || input.output_ordering().is_some();
         let (sketched, sketches, properties) = (Arc::default(), Arc::default(), Arc::new(properties));
-        Self { input, writer: None, marks, in_order, sketched, sketches, monitor, properties }
+        let (writer, screening, sifts) = (None, None, false);
+        Self { input, writer, marks, in_order, screening, sifts, sketched, sketches, monitor, properties }
+    }
+
+    pub(super) fn screened(mut self, screening: Option<Arc<Screening>>, is_sifted: bool) -> Self {
+        self.sifts = !is_sifted && screening.as_ref().is_some_and(|screening| screening.diverts());
+        self.screening = screening;
+        if self.gathers() {
+            (self.input, self.in_order) = (Arc::new(CoalescePartitionsExec::new(self.input)), true);
+        }
+        self
+    }
+
+    /// A screen that compares rows takes them in one line.
+    fn gathers(&self) -> bool {
+        self.sifts && self.screening.as_ref().is_some_and(|screening| screening.screen.compares())
     }
 
     /// Rows that must keep their order pass through one file at a time, so there `threads` share the columns.
@@ -107,9 +127,9 @@ impl WriteExec {
         let (written, sharing) = (Arc::new(Mutex::new(Written::default())), CancellationToken::new());
         let mut tasks = JoinSet::new();
         for partition in 0..partitions {
-            let stream = Arc::new(tokio::sync::Mutex::new(
-                self.input.execute(partition, context.clone()).lift()?.fuse(),
-            ));
+            let stream = self.input.execute(partition, context.clone()).lift()?;
+            let stream = if self.gathers() { gathered(stream) } else { stream };
+            let stream = Arc::new(tokio::sync::Mutex::new(stream.fuse()));
             let workers = if partitions == 1 && !self.in_order { threads } else { 1 };
             for worker in 0..workers {
                 tasks.spawn(self.clone().consume(
@@ -148,18 +168,22 @@ impl WriteExec {
             // Giving up the lock wakes the next writer on this very thread, where no other thread may take it
             // from. Encoding never waits, so this is also where a cancellation gets in.
             tokio::task::yield_now().await;
+            let first = rows.as_ref().map_or(0, |(_, columns)| columns.len());
+            if let Some(screening) = self.screening.as_ref().filter(|_| self.sifts) {
+                batch = Box::pin(screening.pass(batch, self.marks.map(|_| first))).await?;
+            }
             seen += batch.num_rows() as u64;
             if seen > ROWS_BEFORE_SHARING {
                 sharing.cancel();
             }
             if let Some(twice) = self.marks {
-                let first = rows.as_ref().map_or(0, |(_, columns)| columns.len());
                 mark(&mut written.lock().marked, batch.column(first), batch.column(first + 1), twice)?;
                 if rows.is_some() {
                     batch = filter_record_batch(&batch, batch.column(first + 2).as_boolean()).lift()?;
                 }
             }
             if let Some((rows, columns)) = &mut rows {
+                self.screening.iter().try_for_each(|screening| screening.screen.count(&batch))?;
                 rows.write(&batch.project(columns).lift()?).await?;
                 self.monitor.report(|progress| progress.rows_written += batch.num_rows() as u64);
             }
@@ -190,7 +214,7 @@ async fn join(tasks: &mut JoinSet<Result<()>>) -> Result<()> {
     Ok(())
 }
 
-fn mark(
+pub(super) fn mark(
     marked: &mut HashMap<String, RoaringTreemap>,
     files: &ArrayRef,
     positions: &ArrayRef,

@@ -6,7 +6,7 @@ use sqlparser::tokenizer::Token;
 use vatn_base::{Error, Result, quote_name};
 use vatn_table::{Change, Check, Field, Operation, Removal, Transform};
 
-use super::{Given, Sketching, Write, align};
+use super::{Given, Leaving, Sketching, Write, align};
 use crate::counted;
 use crate::session::{Action, Outcome, Resource, Session};
 use crate::syntax::{Fragment, Rule, Running, Statement, Syntax, boxed};
@@ -76,11 +76,13 @@ impl Session {
             }
             Replace::WrittenPartitions => (Operation::Overwrite, Removal::ReplacedPartitions),
         };
+        // Which partitions a dynamic overwrite replaces is not known until the rows have gone by.
+        let leaving = Leaving { everything: operation == Operation::Overwrite, ..Leaving::default() };
         let written = match keyed {
-            true => crate::dml::write_one_per_key(self, open, plan).await?,
+            true => crate::dml::write_one_per_key(self, open, plan, leaving).await?,
             false => {
                 let sketching = write.sketching.max(Sketching::IfMany);
-                self.write(open, plan, Write { unsynced: true, sketching, ..write }).await?
+                self.write_new(open, plan, Write { unsynced: true, sketching, leaving, ..write }).await?
             }
         };
         let rows = written.rows();

@@ -5,9 +5,12 @@ mod exec;
 mod faithful;
 pub(crate) mod insert;
 mod order;
+mod quarantine;
+mod screen;
 mod values;
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::LogicalPlan;
@@ -21,6 +24,8 @@ pub(crate) use align::{Given, align, columns_of, default_value, stored_as};
 pub(crate) use exec::Twice;
 pub(crate) use faithful::{check_exact, mapped, unrounded};
 pub(crate) use order::transformed;
+pub use screen::{Fate, Leaving, Screen};
+pub(crate) use screen::{Screening, only};
 
 use crate::Lift;
 use crate::session::Session;
@@ -59,6 +64,11 @@ pub(crate) struct Write {
     pub(crate) properties: Properties,
     /// In place of the session's.
     pub(crate) state: Option<SessionState>,
+    /// The stored rows that the statement takes out, beside those that it marks.
+    pub(crate) leaving: Leaving,
+    pub(crate) screening: Option<Arc<Screening>>,
+    /// Set when the screen has diverted what it would, and is only to count the rows.
+    pub(crate) is_sifted: bool,
 }
 
 impl Write {
@@ -87,6 +97,24 @@ impl Session {
     /// Runs `plan` and writes its rows. The files belong to no snapshot until a change adds them.
     pub(crate) async fn write(&self, open: &OpenTable, plan: LogicalPlan, write: Write) -> Result<Written> {
         self.plan_write(open, plan, write).await?.await
+    }
+
+    /// Writes rows that are new to the table, which its guard sees on their way.
+    pub(crate) fn write_new<'a>(
+        &'a mut self,
+        open: &'a OpenTable,
+        plan: LogicalPlan,
+        mut write: Write,
+    ) -> Running<'a, Written> {
+        Box::pin(async move {
+            let screening = Screening::start(self, open, std::mem::take(&mut write.leaving)).await?;
+            let mut written = self.write(open, plan, Write { screening: screening.clone(), ..write }).await?;
+            if let Some(screening) = screening {
+                screening.spare(&mut written.marked);
+                screening.finish(self, &written.files).await?;
+            }
+            Ok(written)
+        })
     }
 
     /// The same write, as work that no longer needs the session.
@@ -124,6 +152,7 @@ impl Session {
         let state = write.state.as_ref().unwrap_or(&self.state);
         let input = state.create_physical_plan(&plan).await.lift()?;
         let node = exec::WriteExec::new(input, write.marks, in_order, self.monitor.clone());
+        let node = node.screened(write.screening, write.is_sifted);
         let node = node.writing(writer, state.config().target_partitions()).sketching(sketched);
         let (context, sketching) = (state.task_ctx(), write.sketching);
         Ok(Box::pin(async move {

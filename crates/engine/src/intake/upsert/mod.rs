@@ -1,6 +1,7 @@
 //! Upserts and deletes by key. Rows wait in memory, so that only each key's last one is written.
 
 mod contest;
+mod divert;
 mod stage;
 mod unchanged;
 

@@ -19,7 +19,7 @@ use crate::intake::feed::Feed;
 use crate::intake::index::{Hit, KeyIndex, Marked};
 use crate::session::Session;
 use crate::transaction::OpenTable;
-use crate::write::Written;
+use crate::write::{Leaving, Screening, Write, Written};
 
 const ROWS_PER_BATCH: usize = 8192;
 
@@ -37,6 +37,13 @@ pub(super) fn marks_of(mut hits: Vec<&Hit>) -> Vec<Marked> {
     let mut marks: Vec<_> = files.map(marked).collect();
     marks.sort_by(|a, b| a.entry.file.path.cmp(&b.entry.file.path));
     marks
+}
+
+async fn finish(feed: Option<Feed>, session: &mut Session) -> Result<Written> {
+    match feed {
+        Some(feed) => feed.finish(session).await,
+        None => Ok(Written::default()),
+    }
 }
 
 /// All that is needed to work a change's deletes out again.
@@ -77,13 +84,15 @@ impl Upserts {
         session: &Session,
         open: &OpenTable,
         winners: &[Winner],
+        screening: Option<Arc<Screening>>,
     ) -> Result<Option<Feed>> {
         let (batches, lineage) = (std::mem::take(&mut self.batches), self.reader.keying.lineage);
         if winners.is_empty() {
             return Ok(None);
         }
+        let write = Write { lineage, screening, is_sifted: true, ..Write::default() };
         let (batches, mut feed) =
-            (batches.iter().collect::<Vec<_>>(), Feed::start(session, open, lineage).await?);
+            (batches.iter().collect::<Vec<_>>(), Feed::start(session, open, write).await?);
         for winners in winners.chunks(ROWS_PER_BATCH) {
             let places: Vec<_> = winners.iter().map(|(at, _)| *at).collect();
             let rows: RecordBatch = interleave_record_batch(&batches, &places).lift()?;
@@ -106,32 +115,28 @@ impl Upserts {
     ) -> Result<()> {
         let (shared, table) = (self.shared.clone(), &open.table);
         let mut index = shared.index.lock().await;
+        let screening = Screening::start(session, open, Leaving::default()).await?;
+        if let Some(screening) = screening.as_ref().filter(|screening| screening.diverts()) {
+            Box::pin(self.divert(screening, &mut index, open)).await?;
+        }
         let (winners, marks) = self.decide(&mut index, table, &open.branch).await?;
+        if let Some(screening) = screening.as_ref().filter(|_| winners.is_empty()) {
+            screening.finish(session, &[]).await?;
+        }
         if winners.is_empty() && marks.is_empty() {
             return Ok(());
         }
         delivered.written += winners.len() as u64;
         delivered.removed += marks.iter().map(|marked| marked.positions.len()).sum::<u64>();
-        let feed = self.send(session, open, &winners).await?;
-        let written = async {
-            match feed {
-                Some(feed) => feed.finish().await,
-                None => Ok(Written::default()),
-            }
-        };
+        let feed = self.send(session, open, &winners, screening).await?;
         let touched: Vec<_> = marks.iter().map(|marked| marked.entry.clone()).collect();
         let mut checks = vec![Check::NoNewRows(Predicate::Always), Check::NoLostRows(Predicate::Always)];
         if MERGE_MODE.given(&table.metadata.properties)? == Some(RowMode::CopyOnWrite) {
             let marked = index.with_earlier_deletes(table, &self.reader, marks).await?;
-            let mut change = crate::dml::change_of(
-                session,
-                open,
-                written.await?,
-                Vec::new(),
-                marked,
-                RowMode::CopyOnWrite,
-            )
-            .await?;
+            let written = finish(feed, session).await?;
+            let mut change =
+                crate::dml::change_of(session, open, written, Vec::new(), marked, RowMode::CopyOnWrite)
+                    .await?;
             change.checks.append(&mut checks);
             change.unsynced = true;
             session.transaction.change(open, change);
@@ -142,7 +147,7 @@ impl Upserts {
         let mut change = Change::new(table, &open.branch, Operation::Append);
         self.remove(&mut index, table, marks, session.transaction.new_files(), &mut change).await?;
         drop(index);
-        let written = written.await?;
+        let written = finish(feed, session).await?;
         change.added.extend(written.files);
         (change.sketches, change.unsynced) = (written.sketches, true);
         let mut checked = change.clone();
