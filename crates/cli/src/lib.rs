@@ -40,6 +40,7 @@ pub const ADMIN: &str = "admin";
 /// Opens a lake with every feature of the product plugged in. Commands and tests all start here.
 pub async fn assemble(mut options: LakeOptions) -> Result<Lake> {
     vatn_govern::plug(&mut options.extensions);
+    vatn_connect::plug(&mut options.extensions);
     vatn_flow::plug(&mut options.extensions);
     vatn_ingest::plug(&mut options.extensions);
     Lake::open(options).await

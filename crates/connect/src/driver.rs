@@ -21,4 +21,5 @@ pub struct Driver {
 pub(crate) const DRIVERS: &[&Driver] = &[
     // One line for each kind.
     &crate::mongodb::DRIVER,
+    &crate::sqlite::DRIVER,
 ];

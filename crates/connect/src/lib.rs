@@ -6,13 +6,17 @@
 //! It never changes a database except by `INSERT`, and by what a pipe needs in order to follow its log.
 
 pub mod capture;
+mod catalog;
 mod database;
 mod driver;
 mod mongodb;
+mod pushdown;
 pub mod select;
 mod settings;
 mod sql;
+mod sqlite;
 
+pub use catalog::{Attached, attach, attach_id, plug, plug_with};
 pub use database::{
     BATCH_BYTES, BATCH_ROWS, Batches, Column, Database, Listed, SourceTable, TableName, ZONE, arrow_schema,
 };

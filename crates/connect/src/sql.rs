@@ -64,6 +64,11 @@ pub trait Dialect {
         None
     }
 
+    /// What to select for a sum, if not `sum(operand)`. Nothing is then ordered by it.
+    fn sum(&self, _operand: &str) -> Option<String> {
+        None
+    }
+
     /// An item of `ORDER BY`. `nulls_first` is `None` if there can be no nulls.
     fn sort_key(&self, operand: &str, descending: bool, nulls_first: Option<bool>) -> String {
         let nulls = nulls_first.map_or("", |first| if first { " NULLS FIRST" } else { " NULLS LAST" });
@@ -160,7 +165,10 @@ impl Writer<'_> {
             Output::CountDistinct(at) => format!("count(DISTINCT {})", self.operand(at, Purpose::Equality)?),
             Output::Min(at) => format!("min({})", self.operand(at, Purpose::Extreme)?),
             Output::Max(at) => format!("max({})", self.operand(at, Purpose::Extreme)?),
-            Output::Sum(at) => format!("sum({})", self.operand(at, Purpose::Sum)?),
+            Output::Sum(at) => {
+                let operand = self.operand(at, Purpose::Sum)?;
+                self.dialect.sum(&operand).unwrap_or_else(|| format!("sum({operand})"))
+            }
         })
     }
 
@@ -179,6 +187,7 @@ impl Writer<'_> {
             {
                 return None;
             }
+            Output::Sum(_) if self.dialect.sum("").is_some() => return None,
             aggregate => self.output(aggregate)?,
         };
         let nulls_first = self.select.result_of(key.by).nullable.then_some(key.nulls_first);

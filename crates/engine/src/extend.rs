@@ -13,6 +13,7 @@ pub use crate::procedure::upkeep::{Mandate, hold_key};
 pub use crate::procedure::{Arguments, Procedure, files_to_rewrite};
 pub use crate::provenance::{Derivation, Source, Tracer, files_at};
 pub use crate::query::{Call, TableFunction};
+pub use crate::remote::foreign::{Attachment, Federation, ForeignCatalog, ForeignKind, ForeignTable};
 pub use crate::session::access::{ADMIN, Authority, Grants, Privilege, Proof, Rights, owner_key};
 pub use crate::session::access::{
     Cover, Formula, Limits, MaskFunction, PlanGuard, Restriction, SetAside, Standing,
@@ -21,6 +22,7 @@ pub use crate::session::access::{Volume, is_volume_path, volume_name};
 pub use crate::session::{Action, Resource};
 pub use crate::syntax::{Rule, Running, Statement, Syntax, boxed, spell};
 pub use crate::transaction::Break;
+pub use crate::transaction::ForeignTarget;
 pub use crate::transaction::guard::{CommitGuard, Landing, LandingTable};
 pub use crate::write::{Fate, Leaving, Screen};
 pub use crate::{counted, ddl::check_name};

@@ -16,6 +16,7 @@ pub struct Extensions {
     pub commit_guards: Vec<std::sync::Arc<dyn crate::extend::CommitGuard>>,
     pub table_functions: Vec<&'static [crate::extend::TableFunction]>,
     pub tracer: Option<crate::extend::Tracer>,
+    pub federation: Option<std::sync::Arc<dyn crate::extend::Federation>>,
     pub row_loader: Option<crate::extend::RowLoader>,
 }
 

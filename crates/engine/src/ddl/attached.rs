@@ -4,6 +4,7 @@ use vatn_base::{Error, Result, quote_name};
 use vatn_catalog::{Kind, Object, ObjectId};
 
 use super::{catalog, check_name, storage};
+use crate::remote::catalog::Type;
 use crate::remote::options::Form;
 use crate::session::{Action, Outcome, Resource, Session};
 use crate::syntax::{Rule, Running, Statement, Syntax, boxed};
@@ -22,8 +23,11 @@ pub(crate) const GRAMMAR: &[Rule] = &[
 
 pub(super) type Options = Vec<(String, String)>;
 
-fn form(kind: Kind) -> &'static Form {
-    if kind == Kind::Storage { &crate::remote::storage::FORM } else { &crate::remote::catalog::FORM }
+fn form(session: &Session, object: &Object) -> Result<Form> {
+    match object.kind {
+        Kind::Storage => Ok(crate::remote::storage::FORM),
+        _ => Type::of_catalog(&session.lake, object).map(Type::form),
+    }
 }
 
 fn create(kind: Kind, syntax: &mut Syntax) -> Result<Box<dyn Statement>> {
@@ -85,8 +89,13 @@ impl Session {
         Ok(seen)
     }
 
-    async fn set_options(&mut self, object: &mut Object, set: &Options, unset: &[String]) -> Result<()> {
-        let form = form(object.kind);
+    async fn set_options(
+        &mut self,
+        form: &Form,
+        object: &mut Object,
+        set: &Options,
+        unset: &[String],
+    ) -> Result<()> {
         if form.reads_variables(set) && !self.is_administrator().await? {
             return Err(Error::denied(
                 "only an administrator may take a secret from an environment variable",
@@ -110,11 +119,12 @@ impl Create {
         let (id, owner) = (ObjectId(session.lake.ambient().uuid()), session.owner().await?);
         let mut object = Object::new(id, self.kind, ObjectId::ROOT, &self.name, &owner);
         if self.kind == Kind::Storage {
-            session.set_options(&mut object, &self.options, &[]).await?;
+            session.set_options(&crate::remote::storage::FORM, &mut object, &self.options, &[]).await?;
             storage::admit(session, &mut object).await?;
         } else {
-            let options = catalog::screen(session, &self.name, &self.options).await?;
-            session.set_options(&mut object, &options, &[]).await?;
+            let (kind, options) = catalog::screen(session, &self.name, &self.options).await?;
+            let options = catalog::with_password_apart(kind, &options)?;
+            session.set_options(&kind.form(), &mut object, &options, &[]).await?;
             catalog::admit(session, &mut object, true).await?;
         }
         Ok(object)
@@ -158,7 +168,11 @@ impl Statement for Alter {
             let (title, mut new) = (title(self.kind, &old.name), old.clone());
             session.refuse_in_transaction(&format!("altering the {title}"))?;
             let altered = async {
-                session.set_options(&mut new, &self.set, &self.unset).await?;
+                let set = match self.kind {
+                    Kind::Storage => self.set.clone(),
+                    _ => catalog::with_password_apart(Type::of_catalog(&session.lake, &old)?, &self.set)?,
+                };
+                session.set_options(&form(session, &old)?, &mut new, &set, &self.unset).await?;
                 match self.kind {
                     Kind::Storage => crate::remote::storage::settings(&session.lake, &new).map(drop),
                     _ => catalog::admit(session, &mut new, false).await,
@@ -194,6 +208,7 @@ impl Statement for DropOne {
                     .await
                     .map_err(|e| e.context(format!("cannot drop the {title}")))?;
             }
+            session.lake.catalogs().forget(object.id);
             session.transaction.drop_object(&object, false);
             Ok(Outcome::done(format!("Dropped {title}")))
         })
@@ -206,7 +221,7 @@ impl Statement for ShowCreate {
     fn run<'a>(&'a self, session: &'a mut Session) -> Running<'a, Outcome> {
         Box::pin(async move {
             let object = session.open_attached(self.0, &self.1, Action::Describe).await?;
-            Outcome::text("create_statement", form(self.0).create_statement(&object))
+            Outcome::text("create_statement", form(session, &object)?.create_statement(&object))
         })
     }
 }

@@ -3,11 +3,14 @@
 use arrow::array::RecordBatch;
 use vatn_base::{Error, Result, quote_name, same_name};
 use vatn_catalog::{Family, Kind, Object, ObjectId};
+use vatn_storage::Location;
 
 use super::attached::Options;
 use super::location::LOCATION;
 use crate::inspect::Columns;
-use crate::remote::catalog::{self, FORM, TRUSTED, Type, WITHOUT_EFFECT};
+use crate::lake::without_links;
+use crate::remote::catalog::{self, TRUSTED, Type, WITHOUT_EFFECT};
+use crate::remote::login::split_password;
 use crate::session::{Action, Resource, Session};
 use crate::transaction::{CATALOG, RESERVED_NAMESPACES, RemoteNamespace};
 
@@ -15,8 +18,8 @@ use crate::transaction::{CATALOG, RESERVED_NAMESPACES, RemoteNamespace};
 const DEEPEST: usize = 32;
 
 /// Checks the name and the type, which decides what the other options mean, and returns those to store.
-pub(super) async fn screen(session: &mut Session, name: &str, options: &Options) -> Result<Options> {
-    Type::of(|wanted| {
+pub(super) async fn screen(session: &mut Session, name: &str, options: &Options) -> Result<(Type, Options)> {
+    let kind = Type::of(&session.lake, |wanted| {
         options.iter().find(|(name, _)| same_name(&name.replace('_', "-"), wanted)).map(|(_, value)| value)
     })?;
     if RESERVED_NAMESPACES.iter().any(|reserved| same_name(reserved, name)) {
@@ -26,10 +29,39 @@ pub(super) async fn screen(session: &mut Session, name: &str, options: &Options)
         return Err(Error::already_exists(format!("a namespace is called {}", quote_name(name)))
             .with_hint("no catalog may share a namespace's name"));
     }
-    let (idle, kept): (Options, _) =
-        options.iter().cloned().partition(|(name, _)| WITHOUT_EFFECT.contains(&name.as_str()));
+    let (idle, kept): (Options, _) = options
+        .iter()
+        .cloned()
+        .partition(|(name, _)| matches!(kind, Type::Rest) && WITHOUT_EFFECT.contains(&name.as_str()));
     session.warnings.extend(idle.iter().map(|(name, _)| format!("the option {name} has no effect in vatn")));
-    Ok(kept)
+    Ok((kind, kept))
+}
+
+/// The options with a password that the URI holds as one of its own.
+pub(super) fn with_password_apart(kind: Type, options: &Options) -> Result<Options> {
+    let (form, mut apart) = (kind.form(), Options::new());
+    for (name, value) in options {
+        let (value, password) = match form.is_server(name) && !value.is_empty() {
+            true => split_password(value)?,
+            false => (value.clone(), None),
+        };
+        apart.push((name.clone(), value));
+        apart.extend(password.map(|password| ("password".to_owned(), password)));
+    }
+    Ok(apart)
+}
+
+/// The absolute path, without links, of a database's file that the principal may read.
+async fn admit_file(session: &mut Session, given: &str) -> Result<String> {
+    let path = given.strip_prefix("sqlite://").or(given.strip_prefix("sqlite:")).unwrap_or(given);
+    let location = without_links(&Location::parse(path)?);
+    let Some(real) = location.local_path().and_then(|real| real.to_str()).filter(|_| path != ":memory:")
+    else {
+        return Err(Error::unsupported(format!("{given} is not a file of this machine"))
+            .with_hint("copy the database to a local folder"));
+    };
+    session.authorize(Action::Read, Resource::Path(path)).await?;
+    catalog::check_path(&session.lake, real).await.map(|()| real.to_owned())
 }
 
 /// Checks a catalog's options. One that does not answer is only warned of, as it may be started later.
@@ -37,6 +69,11 @@ pub(super) async fn admit(session: &mut Session, object: &mut Object, is_new: bo
     match session.is_administrator().await? {
         true => object.properties.extend(is_new.then(|| (TRUSTED.to_owned(), "true".to_owned()))),
         false => drop(object.properties.remove(TRUSTED)),
+    }
+    if Type::of_catalog(&session.lake, object)?.is_file()
+        && let Some(path) = object.properties.get_mut("uri")
+    {
+        *path = admit_file(session, path).await?;
     }
     if let Err(e) = catalog::client(&session.lake, object)?.greet().await {
         session.warnings.push(format!("the catalog {} cannot be used yet: {e}", quote_name(&object.name)));
@@ -56,7 +93,7 @@ impl Session {
 
 /// Drops what the namespace holds one by one, keeping tables' files, and then the namespace.
 pub(super) async fn drop_namespace(namespace: RemoteNamespace, cascade: bool) -> Result<()> {
-    let (client, mut found, mut next) = (namespace.client.clone(), vec![namespace], 0);
+    let (client, mut found, mut next) = (namespace.rest()?.clone(), vec![namespace], 0);
     while cascade && let Some(namespace) = found.get(next).cloned() {
         if namespace.path.len() > DEEPEST {
             return Err(Error::limit(format!("its namespaces nest more than {DEEPEST} deep")));
@@ -77,13 +114,15 @@ pub(super) async fn drop_namespace(namespace: RemoteNamespace, cascade: bool) ->
 pub(crate) async fn table(session: &mut Session) -> Result<RecordBatch> {
     let attached = session.attached(Kind::Catalog).await?;
     let rows: Vec<_> = [None].into_iter().chain(attached.iter().map(Some)).collect();
-    let kind = |catalog: &Object| Type::of(|name| catalog.properties.get(name)).ok().map(Type::as_str);
+    let kind = |catalog: &Object| Type::of_catalog(&session.lake, catalog).ok();
     Columns::of(&rows)
         .text("name", |row| Some(row.map_or(CATALOG, |catalog| &catalog.name)))
-        .text("type", |row| row.map_or(Some(CATALOG), kind))
+        .text("type", |row| row.map_or(Some(CATALOG), |catalog| kind(catalog).map(Type::as_str)))
         .text("uri", |row| (*row)?.properties.get("uri"))
         .text("warehouse", |row| (*row)?.properties.get("warehouse"))
-        .text("credentials", |row| row.map(|catalog| FORM.source_of_secrets(catalog)))
+        .text("credentials", |row| {
+            row.and_then(|catalog| Some(kind(catalog)?.form().source_of_secrets(catalog)))
+        })
         .text("owner", |row| row.map(|catalog| crate::owner_name(&catalog.owner)))
         .text("comment", |row| (*row)?.properties.get("comment"))
         .finish()

@@ -11,6 +11,9 @@ use crate::transaction::OpenTable;
 
 /// The columns of anything that can stand in `FROM`.
 pub(super) async fn columns(session: &mut Session, name: &[String]) -> Result<Vec<Field>> {
+    if let Some(open) = session.open_foreign(name, Action::Describe).await? {
+        return Ok(open.table.fields());
+    }
     if session.find_relation(name).await?.is_some_and(|(_, object)| object.kind == Kind::Table) {
         return Ok(session.open_table(name, Action::Describe).await?.table.metadata.schema().fields.clone());
     }

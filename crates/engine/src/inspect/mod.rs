@@ -4,6 +4,7 @@ mod columns;
 pub(crate) mod definition;
 pub(crate) mod doctor;
 mod files;
+mod foreign;
 pub(crate) mod metadata;
 pub(crate) mod outline;
 pub(crate) mod paged;

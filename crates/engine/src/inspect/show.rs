@@ -12,7 +12,7 @@ use super::{Columns, definition};
 use crate::ddl::view;
 use crate::session::{Action, Outcome, Resource, Session};
 use crate::syntax::{Rule, Running, Statement, Syntax, boxed};
-use crate::transaction::{CATALOG, OpenTable, is_temporary};
+use crate::transaction::{CATALOG, OpenForeign, OpenTable, is_temporary};
 
 pub(crate) const GRAMMAR: &[Rule] = &[
     ("SHOW CATALOGS", |syntax| boxed(Show::Catalogs(pattern(syntax)?))),
@@ -199,7 +199,8 @@ impl Statement for Show {
 async fn relations(session: &mut Session, kind: Kind, scope: &Scope) -> Result<Outcome> {
     let name = scope.namespace.clone().unwrap_or_else(|| session.namespace.clone());
     let (path, namespace) = session.open_namespace(&name, Action::Read).await?;
-    if kind == Kind::View {
+    let (path, namespace) = session.or_default_schema(path, namespace).await?;
+    if kind == Kind::View && session.transaction.remote(&namespace).is_some_and(|it| it.foreign().is_none()) {
         session.transaction.refuse_remote(&namespace, "SHOW VIEWS")?;
     }
     let path =
@@ -272,7 +273,9 @@ impl Line {
 
 async fn describe_table(session: &mut Session, name: &[String], extended: bool) -> Result<Outcome> {
     let fields = definition::columns(session, name).await?;
-    let is_table = session.find_relation(name).await?.is_some_and(|(_, object)| object.kind == Kind::Table);
+    let foreign = session.open_foreign(name, Action::Describe).await?;
+    let is_table = foreign.is_none()
+        && session.find_relation(name).await?.is_some_and(|(_, object)| object.kind == Kind::Table);
     let open = if is_table { Some(session.open_table(name, Action::Describe).await?) } else { None };
     let partitioning =
         open.as_ref().map(|open| definition::partitioning(&open.table.metadata)).unwrap_or_default();
@@ -290,6 +293,10 @@ async fn describe_table(session: &mut Session, name: &[String], extended: bool) 
         }
     };
     let mut lines: Vec<_> = fields.into_iter().map(line).collect();
+    if let Some(OpenForeign { name, table, .. }) = foreign.filter(|_| extended) {
+        let facts = [("Name".to_owned(), name)].into_iter().chain(table.facts());
+        lines.extend(facts.map(|(name, value)| Line::new(&format!("# {name}"), value, None)));
+    }
     if let Some(open) = open.filter(|_| extended) {
         let metadata = &open.table.metadata;
         let current = metadata.current_snapshot_id.and_then(|id| metadata.snapshot(id).ok());

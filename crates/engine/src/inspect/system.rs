@@ -5,11 +5,12 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 use datafusion::catalog::TableProvider;
 use futures::future::BoxFuture;
-use vatn_base::{Error, Result, fold};
+use vatn_base::{Error, Result, fold, same_name};
 use vatn_catalog::{Family, Kind, Object};
 use vatn_table::{Field, Type};
 
 use super::Columns;
+use super::foreign::{Depth, survey};
 use crate::session::settings::SETTINGS;
 use crate::session::{Action, Resource, Session};
 use crate::transaction::{CATALOG, RESERVED_NAMESPACES, is_temporary};
@@ -18,9 +19,9 @@ use crate::transaction::{CATALOG, RESERVED_NAMESPACES, is_temporary};
 pub type SystemTable = (&'static str, for<'a> fn(&'a mut Session) -> BoxFuture<'a, Result<RecordBatch>>);
 
 static TABLES: &[SystemTable] = &[
-    ("information_schema.columns", |session| Box::pin(columns(session))),
-    ("information_schema.schemata", |session| Box::pin(schemata(session))),
-    ("information_schema.tables", |session| Box::pin(standard_tables(session))),
+    ("information_schema.columns", |session| Box::pin(columns(session, None))),
+    ("information_schema.schemata", |session| Box::pin(schemata(session, None))),
+    ("information_schema.tables", |session| Box::pin(standard_tables(session, None))),
     ("information_schema.views", |session| Box::pin(crate::ddl::view::inspect::standard_views(session))),
     ("system.catalogs", |session| Box::pin(crate::ddl::catalog::table(session))),
     ("system.commits", |session| Box::pin(commits(session))),
@@ -47,6 +48,14 @@ pub(crate) async fn provide(
     session: &mut Session,
     name: &[String],
 ) -> Result<Option<Arc<dyn TableProvider>>> {
+    if let [catalog, namespace, table] = name
+        && fold(namespace) == "information_schema"
+        && ["schemata", "tables", "columns"].contains(&fold(table).as_str())
+        && session.is_lake_or_database(catalog).await?
+    {
+        session.authorize(Action::Read, Resource::Lake).await?;
+        return super::columns::provider(of_one_catalog(session, catalog, table).await?).map(Some);
+    }
     let name = match Session::in_lake(name) {
         [namespace, table] if RESERVED_NAMESPACES[1..].contains(&fold(namespace).as_str()) => {
             fold(&format!("{namespace}.{table}"))
@@ -67,6 +76,23 @@ pub(crate) async fn provide(
     };
     session.authorize(Action::Read, Resource::Lake).await?;
     super::columns::provider(build(session).await?).map(Some)
+}
+
+fn of_one_catalog<'a>(
+    session: &'a mut Session,
+    catalog: &'a str,
+    table: &str,
+) -> BoxFuture<'a, Result<RecordBatch>> {
+    match fold(table).as_str() {
+        "schemata" => Box::pin(schemata(session, Some(catalog))),
+        "tables" => Box::pin(standard_tables(session, Some(catalog))),
+        _ => Box::pin(columns(session, Some(catalog))),
+    }
+}
+
+/// Whether the lake is among the catalogs that are asked for, which are all of them unless one is named.
+fn has_lake(only: Option<&str>) -> bool {
+    only.is_none_or(|name| same_name(name, CATALOG))
 }
 
 /// Every lasting table and view, with its namespace's dotted name and its full name's parts.
@@ -104,7 +130,7 @@ async fn commits(session: &mut Session) -> Result<RecordBatch> {
         None => Vec::new(),
     };
     if !session.is_administrator().await? {
-        log.retain(|commit| vatn_base::same_name(&commit.principal, &session.principal));
+        log.retain(|commit| same_name(&commit.principal, &session.principal));
     }
     Columns::of(&log)
         .long("number", |commit| Some(commit.number.0))
@@ -131,41 +157,58 @@ async fn table_properties() -> Result<RecordBatch> {
         .finish()
 }
 
-async fn schemata(session: &mut Session) -> Result<RecordBatch> {
-    let listing = session.visible().await?;
-    Columns::of(&listing.of(Family::Namespace).collect::<Vec<_>>())
-        .text("catalog_name", |_| Some(CATALOG))
-        .text("schema_name", |(path, _)| Some(path.join(".")))
-        .text("schema_owner", |(_, namespace)| Some(crate::owner_name(&namespace.owner)))
-        .text("comment", |(_, namespace)| namespace.properties.get(vatn_table::properties::COMMENT))
+async fn schemata(session: &mut Session, only: Option<&str>) -> Result<RecordBatch> {
+    let (listing, foreign) = (session.visible().await?, survey(session, only, Depth::Schemas).await?);
+    let own = listing
+        .of(Family::Namespace)
+        .filter(|_| has_lake(only))
+        .map(|(path, it)| (CATALOG, path.join("."), it));
+    let others =
+        foreign.iter().map(|schema| (schema.catalog.as_str(), schema.object.name.clone(), &schema.object));
+    Columns::of(&own.chain(others).collect::<Vec<_>>())
+        .text("catalog_name", |(catalog, ..)| Some(catalog))
+        .text("schema_name", |(_, name, _)| Some(name))
+        .text("schema_owner", |(.., namespace)| Some(crate::owner_name(&namespace.owner)))
+        .text("comment", |(.., namespace)| namespace.properties.get(vatn_table::properties::COMMENT))
         .finish()
 }
 
-async fn standard_tables(session: &mut Session) -> Result<RecordBatch> {
-    Columns::of(&relations(session).await?)
-        .text("table_catalog", |_| Some(CATALOG))
-        .text("table_schema", |(namespace, ..)| Some(namespace))
-        .text("table_name", |(_, object, _)| Some(&object.name))
-        .text("table_type", |(_, object, _)| {
+async fn standard_tables(session: &mut Session, only: Option<&str>) -> Result<RecordBatch> {
+    let (own, foreign) = (relations(session).await?, survey(session, only, Depth::Tables).await?);
+    let own =
+        own.iter().filter(|_| has_lake(only)).map(|(namespace, object, _)| (CATALOG, namespace, object));
+    let others = foreign.iter().flat_map(|schema| {
+        schema.tables.iter().map(move |(table, _)| (schema.catalog.as_str(), &schema.object.name, table))
+    });
+    Columns::of(&own.chain(others).collect::<Vec<_>>())
+        .text("table_catalog", |(catalog, ..)| Some(catalog))
+        .text("table_schema", |(_, namespace, _)| Some(namespace))
+        .text("table_name", |(.., object)| Some(&object.name))
+        .text("table_type", |(.., object)| {
             Some(if object.kind == Kind::View { "VIEW" } else { "BASE TABLE" })
         })
         .finish()
 }
 
-async fn columns(session: &mut Session) -> Result<RecordBatch> {
-    let mut rows: Vec<(String, String, i32, Field)> = Vec::new();
-    for (namespace, object, path) in relations(session).await? {
+async fn columns(session: &mut Session, only: Option<&str>) -> Result<RecordBatch> {
+    let mut rows: Vec<([String; 2], String, i32, Field)> = Vec::new();
+    for (namespace, object, path) in if has_lake(only) { relations(session).await? } else { Vec::new() } {
         // One table that cannot be read must not hide the others.
         match super::definition::columns(session, &path).await {
-            Ok(fields) => rows.extend(
-                fields
-                    .into_iter()
-                    .zip(1..)
-                    .map(|(field, position)| (namespace.clone(), object.name.clone(), position, field)),
-            ),
+            Ok(fields) => rows.extend(fields.into_iter().zip(1..).map(|(field, position)| {
+                ([CATALOG.to_owned(), namespace.clone()], object.name.clone(), position, field)
+            })),
             Err(error) => session
                 .warnings
                 .push(format!("information_schema.columns leaves out {namespace}.{}: {error}", object.name)),
+        }
+    }
+    for schema in survey(session, only, Depth::Columns).await? {
+        let place = [schema.catalog, schema.object.name];
+        for (table, fields) in schema.tables {
+            rows.extend(
+                fields.into_iter().zip(1..).map(|(field, at)| (place.clone(), table.name.clone(), at, field)),
+            );
         }
     }
     let decimal = |field: &Field| {
@@ -176,8 +219,8 @@ async fn columns(session: &mut Session) -> Result<RecordBatch> {
         }
     };
     Columns::of(&rows)
-        .text("table_catalog", |_| Some(CATALOG))
-        .text("table_schema", |(namespace, ..)| Some(namespace))
+        .text("table_catalog", |([catalog, _], ..)| Some(catalog))
+        .text("table_schema", |([_, namespace], ..)| Some(namespace))
         .text("table_name", |(_, table, ..)| Some(table))
         .text("column_name", |(.., field)| Some(&field.name))
         .int("ordinal_position", |(_, _, position, _)| Some(*position))

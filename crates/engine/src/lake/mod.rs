@@ -31,7 +31,7 @@ pub(crate) use turns::Turn;
 
 use crate::{Extensions, Principal, Session};
 
-const CATALOG_FILE: &str = "catalog.db";
+pub(crate) const CATALOG_FILE: &str = "catalog.db";
 const METADATA_CACHE_BYTES: usize = 128 << 20;
 /// How many versions of a table stay cached behind its latest, for statements that began before it.
 const VERSIONS_CACHED: usize = 16;

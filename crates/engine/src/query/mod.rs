@@ -16,7 +16,7 @@ use vatn_dialect::Relation;
 
 pub(crate) use explain::GRAMMAR;
 pub use functions::{Call, TableFunction};
-pub(crate) use planner::Planner;
+pub(crate) use planner::{Planner, Pushdown};
 pub(crate) use relation::Version;
 
 use crate::Lift;

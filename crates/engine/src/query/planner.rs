@@ -12,7 +12,9 @@ use datafusion::physical_plan::ExecutionPlan;
 use futures::future::BoxFuture;
 use futures::{FutureExt, TryFutureExt};
 use vatn_dialect::external;
+use vatn_exec::{Optimization, Switches};
 
+use crate::remote::foreign::Federation;
 use crate::scan::{TableScan, answer_from_metadata};
 
 #[derive(Debug)]
@@ -25,14 +27,26 @@ impl QueryPlanner for Planner {
         plan: &LogicalPlan,
         session: &dyn Session,
     ) -> Result<Arc<dyn ExecutionPlan>> {
-        let plan = answer_from_metadata(plan.clone(), session).await?;
+        let plan = answer_from_metadata(push_down(plan.clone(), session)?, session).await?;
         vatn_optimizer::physical_plan(&plan, estimate, session).await
+    }
+}
+
+/// A session keeps it as an extension of its configuration.
+pub(crate) struct Pushdown(pub(crate) Option<Arc<dyn Federation>>);
+
+fn push_down(plan: LogicalPlan, session: &dyn Session) -> Result<LogicalPlan> {
+    match session.config().get_extension::<Pushdown>().as_deref() {
+        Some(Pushdown(Some(to))) if Switches::of(session.config()).allows(Optimization::Pushdown) => {
+            to.push_down(plan)
+        }
+        _ => Ok(plan),
     }
 }
 
 /// The logical plan that would run, with its estimates.
 pub(super) async fn describe(plan: &LogicalPlan, state: &SessionState) -> Result<String> {
-    let plan = answer_from_metadata(state.optimize(plan)?, state).await?;
+    let plan = answer_from_metadata(push_down(state.optimize(plan)?, state)?, state).await?;
     vatn_optimizer::describe(&plan, estimate, state).await
 }
 

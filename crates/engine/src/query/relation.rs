@@ -76,6 +76,18 @@ impl Session {
         match self.find_relation(name).await? {
             Some((_, object)) if object.kind == Kind::View && version.is_some() => Err(no_history()),
             Some((_, object)) if object.kind == Kind::View => crate::ddl::view::provide(self, name).await,
+            Some((_, object)) if self.is_foreign_table(&object) => {
+                match self.open_foreign(name, Action::Query).await? {
+                    Some(open) if version.is_none() => {
+                        let source = self.source_for(&open.object, None, None);
+                        Ok(self.traced(open.table.provider(self.zone())?, source))
+                    }
+                    _ => Err(Error::unsupported(format!(
+                        "time travel is not supported on {}, which is a database's table",
+                        spell(name)
+                    ))),
+                }
+            }
             Some(_) => self.provide_snapshot(name, version).await,
             None => self.provide_part(name, version).await,
         }

@@ -4,6 +4,8 @@
 //! through `transaction::remote`, which presents them as objects like the lake's own.
 
 pub(crate) mod catalog;
+pub(crate) mod foreign;
+pub(crate) mod login;
 pub(crate) mod options;
 pub(crate) mod rest;
 pub(crate) mod storage;

@@ -1,5 +1,6 @@
 //! The options of a storage or a catalog, and how the secrets among them are kept.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 
 use vatn_base::{Error, Result, quote_name, quote_text};
@@ -22,15 +23,18 @@ pub(crate) enum Role {
     Secret,
     /// An address to which secrets, or requests signed with them, are sent.
     Address,
+    /// The same for a database, in the form that its driver reads. It may be named by a variable.
+    Server,
     /// It is set once, by `CREATE`.
     Fixed,
 }
 
 /// An option's names, of which the first is stored.
+#[derive(Clone, Copy)]
 pub(crate) struct Setting(pub(crate) &'static [&'static str], pub(crate) Role);
 
 /// All the options of one kind of object.
-pub(crate) struct Form(pub(crate) &'static [Setting]);
+pub(crate) struct Form(pub(crate) Cow<'static, [Setting]>);
 
 pub(super) fn check_address(name: &str, value: &str) -> Result<reqwest::Url> {
     let plain = |url: &reqwest::Url| {
@@ -45,12 +49,16 @@ pub(super) fn check_address(name: &str, value: &str) -> Result<reqwest::Url> {
 }
 
 impl Form {
+    pub(crate) const fn of(settings: &'static [Setting]) -> Self {
+        Self(Cow::Borrowed(settings))
+    }
+
     /// The option's first name and role, and whether its value names a variable.
     fn find(&self, given: &str) -> Result<(&'static str, Role, bool)> {
         let spelled = given.to_ascii_lowercase().replace('_', "-");
         let bare = spelled.strip_suffix(FROM_VARIABLE);
         let found = self.0.iter().find(|Setting(names, role)| {
-            names.contains(&bare.filter(|_| *role == Role::Secret).unwrap_or(&spelled))
+            names.contains(&bare.filter(|_| matches!(role, Role::Secret | Role::Server)).unwrap_or(&spelled))
         });
         found.map(|Setting(names, role)| (names[0], *role, bare.is_some())).ok_or_else(|| {
             let names: Vec<_> = self.0.iter().map(|Setting(names, _)| names[0]).collect();
@@ -70,8 +78,16 @@ impl Form {
 
     /// The object and its addresses. A secret opens for nothing else.
     fn audience(&self, object: &Object) -> String {
-        let addresses = self.names(Role::Address).filter_map(|name| object.properties.get_key_value(name));
+        let servers =
+            self.names(Role::Server).flat_map(|name| [name.to_owned(), format!("{name}{FROM_VARIABLE}")]);
+        let names = self.names(Role::Address).map(str::to_owned).chain(servers);
+        let addresses = names.filter_map(|name| object.properties.get_key_value(&name));
         addresses.fold(object.id.to_string(), |text, (name, value)| format!("{text}\n{name}={value}"))
+    }
+
+    /// Whether the option gives a database's address itself.
+    pub(crate) fn is_server(&self, given: &str) -> bool {
+        matches!(self.find(given), Ok((_, Role::Server, false)))
     }
 
     pub(crate) fn reads_variables(&self, set: &[(String, String)]) -> bool {
@@ -113,7 +129,7 @@ impl Form {
             object.properties.retain(|stored, _| stored.trim_end_matches(FROM_VARIABLE) != name);
             let stored = match role {
                 _ if value.is_empty() => continue,
-                Role::Secret if from_variable => (format!("{name}{FROM_VARIABLE}"), value.to_owned()),
+                _ if from_variable => (format!("{name}{FROM_VARIABLE}"), value.to_owned()),
                 Role::Secret => {
                     secrets.push((name, value));
                     continue;
@@ -145,12 +161,10 @@ impl Form {
             // The rest is vatn's own record of the object.
             let Ok((name, role, from_variable)) = self.find(stored) else { continue };
             let value = match role {
-                Role::Secret if from_variable => {
-                    lake.variable(value).map(str::to_owned).ok_or_else(|| {
-                        Error::invalid(format!("the environment variable that {stored} names is not set"))
-                            .with_hint("set it for every vatn process that uses this lake")
-                    })?
-                }
+                _ if from_variable => lake.variable(value).map(str::to_owned).ok_or_else(|| {
+                    Error::invalid(format!("the environment variable that {stored} names is not set"))
+                        .with_hint("set it for every vatn process that uses this lake")
+                })?,
                 Role::Secret => lake.unseal(value, &format!("{audience}\n{name}"))?,
                 _ => value.clone(),
             };
@@ -162,7 +176,7 @@ impl Form {
     /// The options that may be seen: a stored secret as stars, and another as the name of its variable.
     pub(crate) fn shown(&self, object: &Object) -> Vec<(String, String)> {
         let mut shown = Vec::new();
-        for Setting(names, role) in self.0 {
+        for Setting(names, role) in self.0.iter() {
             for name in [names[0].to_owned(), format!("{}{FROM_VARIABLE}", names[0])] {
                 let hidden = *role == Role::Secret && name == names[0];
                 let value = object.properties.get(&name).map(|value| if hidden { HIDDEN } else { value });
@@ -177,7 +191,10 @@ impl Form {
         let has = |ending: &str| {
             self.names(Role::Secret).any(|name| object.properties.contains_key(&format!("{name}{ending}")))
         };
-        match (has(""), has(FROM_VARIABLE)) {
+        let whole_uri = self
+            .names(Role::Server)
+            .any(|name| object.properties.contains_key(&format!("{name}{FROM_VARIABLE}")));
+        match (has(""), has(FROM_VARIABLE) || whole_uri) {
             (true, true) => "stored, environment",
             (true, false) => "stored",
             (false, true) => "environment",

@@ -9,7 +9,7 @@ use crate::Lake;
 
 pub(crate) const CREATED: &str = "vatn.created-ms";
 
-pub(crate) const FORM: Form = Form(&[
+pub(crate) const FORM: Form = Form::of(&[
     Setting(&["url", "location", "uri", "path"], Role::Fixed),
     Setting(&["type"], Role::Fixed),
     Setting(&["endpoint", "endpoint-url", "s3.endpoint", "aws-endpoint", "aws-endpoint-url"], Role::Address),

@@ -45,6 +45,7 @@ impl Settings {
     pub(crate) fn state(&mut self, lake: &crate::Lake) -> Result<SessionState> {
         let mut config =
             SessionConfig::new().with_target_partitions(self.threads).with_extension(Arc::new(self.switches));
+        config.set_extension(Arc::new(crate::query::Pushdown(lake.extensions().federation.clone())));
         let for_merging = &mut config.options_mut().execution.sort_spill_reservation_bytes;
         *for_merging = (self.memory_limit / 16 / self.threads).min(*for_merging);
         let (budget, folder) = (lake.activity().budget(), lake.spill_folder());
@@ -98,7 +99,7 @@ pub(crate) const SETTINGS: &[Setting] = &[
         name: "disabled_optimizations",
         aliases: &[],
         description: "all, or some of aggregates, hash_join, join_filters, join_order, metadata, pruning, \
-                      rewrites, scan_filters, shared_plans and sort_order, with commas between them",
+                      pushdown, rewrites, scan_filters, shared_plans and sort_order, with commas between them",
         get: |settings| settings.switches.to_string(),
         set: |settings, _, text| Switches::parse(text).map(|switches| settings.switches = switches),
     },

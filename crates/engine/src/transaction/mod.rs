@@ -24,7 +24,8 @@ use vatn_table::{Change, Predicate, ScanTask, SnapshotId, Table, Update};
 
 pub(crate) use names::{CATALOG, Listing, OpenTable, RESERVED_NAMESPACES};
 pub use positions::Break;
-pub(crate) use remote::{RemoteNamespace, Start};
+pub use remote::ForeignTarget;
+pub(crate) use remote::{OpenForeign, RemoteNamespace, Start};
 
 use crate::lake::{Lake, Pin, Turn};
 use crate::procedure::upkeep::{MAINTENANCE, Mandate};

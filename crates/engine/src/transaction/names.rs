@@ -134,9 +134,10 @@ impl Session {
             return Ok(Some((spell(std::slice::from_ref(&temporary.name)), temporary)));
         }
         let (namespace, last) = self.qualify(name);
-        let Some((mut path, parent)) = self.find_namespace(&namespace).await? else {
+        let Some((path, parent)) = self.find_namespace(&namespace).await? else {
             return Ok(None);
         };
+        let (mut path, parent) = self.or_default_schema(path, parent).await?;
         Ok(self.transaction.child(parent.id, Family::Relation, &last).await?.map(|object| {
             path.push(object.name.clone());
             (spell(&path), object)
@@ -146,7 +147,10 @@ impl Session {
     /// The error for a table or view that does not exist, with the nearest name that does.
     pub(crate) async fn no_relation(&mut self, name: &[String], noun: &str) -> Error {
         let (wanted, last) = self.qualify(name);
-        let namespace = self.find_namespace(&wanted).await.ok().flatten();
+        let namespace = match self.find_namespace(&wanted).await {
+            Ok(Some((path, namespace))) => self.or_default_schema(path, namespace).await.ok(),
+            _ => None,
+        };
         if let Some((path, namespace)) = &namespace
             && let Some(error) = self.no_remote_table(path, namespace, &last).await
         {
@@ -202,6 +206,7 @@ impl Session {
 
     pub(crate) async fn open_table(&mut self, name: &[String], action: Action) -> Result<OpenTable> {
         let (name, object) = self.open_relation(name, Kind::Table, action).await?;
+        self.refuse_foreign(&object)?;
         let table = self
             .transaction
             .table(&object)

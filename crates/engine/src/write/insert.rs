@@ -10,7 +10,7 @@ use super::{Given, Leaving, Sketching, Write, align};
 use crate::counted;
 use crate::session::{Action, Outcome, Resource, Session};
 use crate::syntax::{Fragment, Rule, Running, Statement, Syntax, boxed};
-use crate::transaction::OpenTable;
+use crate::transaction::{OpenForeign, OpenTable};
 
 pub(crate) const GRAMMAR: &[Rule] = &[
     ("INSERT INTO", |syntax| Insert::parse(syntax, false)),
@@ -185,16 +185,41 @@ impl Insert {
         }
     }
 
+    fn given(&self) -> Given<'_> {
+        match &self.columns {
+            Some(names) => Given::Listed(names),
+            None if self.by_name => Given::ByName,
+            None => Given::InOrder,
+        }
+    }
+
+    /// The rows for a database's table, and the positions of their columns.
+    async fn foreign_rows(
+        &self,
+        session: &mut Session,
+        OpenForeign { name, table, .. }: &OpenForeign,
+    ) -> Result<(LogicalPlan, Vec<usize>)> {
+        let clauses = [
+            (self.overwrite, "INSERT OVERWRITE"),
+            (self.replace_where.is_some(), "REPLACE WHERE"),
+            (!self.partition.is_empty(), "PARTITION"),
+        ];
+        if let Some((_, clause)) = clauses.iter().find(|(is_given, _)| *is_given) {
+            return Err(Error::unsupported(format!(
+                "{clause} is not supported on {name}, which is a database's table"
+            ))
+            .with_hint("INSERT INTO adds rows; remove the old ones in the database itself"));
+        }
+        let rows = super::foreign::rows(session, table.fields(), &self.query, self.given()).await;
+        rows.map_err(|e| e.context(format!("cannot insert into {name}")))
+    }
+
     async fn rows(&self, session: &mut Session, open: &OpenTable) -> Result<LogicalPlan> {
         let plan = match super::values::plan_values(session, &self.query, &self.targets(open)?).await? {
             Some(plan) => plan,
             None => session.plan_query(&self.query).await?,
         };
-        let given = match &self.columns {
-            Some(names) => Given::Listed(names),
-            None if self.by_name => Given::ByName,
-            None => Given::InOrder,
-        };
+        let given = self.given();
         let aligned = self.constants(session, open).and_then(|constants| {
             align(plan, open.table.metadata.schema(), &given, &constants, session.zone())
         });
@@ -226,6 +251,13 @@ impl Insert {
 impl Statement for Insert {
     fn run<'a>(&'a self, session: &'a mut Session) -> Running<'a, Outcome> {
         Box::pin(async move {
+            if let Some(open) = session.open_foreign(&self.table, Action::Insert).await? {
+                let (plan, columns) = self.foreign_rows(session, &open).await?;
+                let inserted = super::foreign::insert(session, &open, &plan, &columns).await;
+                let rows = inserted.map_err(|e| e.context(format!("cannot insert into {}", open.name)))?;
+                let message = format!("Inserted {} into {}", counted(rows, "row"), open.name);
+                return Ok(Outcome::Done { message, rows: Some(rows) });
+            }
             let open = session.open_for_writing(&self.table, Action::Insert).await?;
             let (plan, replace) = (self.rows(session, &open).await?, self.replace(session, &open)?);
             let inserted = session.insert(&open, plan, replace, Write::default()).await;
@@ -239,6 +271,9 @@ impl Statement for Insert {
 
     fn plan<'a>(&'a self, session: &'a mut Session) -> Running<'a, LogicalPlan> {
         Box::pin(async move {
+            if let Some(open) = session.open_foreign(&self.table, Action::Insert).await? {
+                return Ok(self.foreign_rows(session, &open).await?.0);
+            }
             let open = session.open_for_writing(&self.table, Action::Insert).await?;
             self.rows(session, &open).await
         })

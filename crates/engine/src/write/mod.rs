@@ -3,6 +3,7 @@
 mod align;
 mod exec;
 mod faithful;
+mod foreign;
 pub(crate) mod insert;
 mod order;
 mod quarantine;

@@ -35,6 +35,10 @@ fn kind(value: &ast::Expr) -> Option<String> {
     })
 }
 
+pub(super) fn is_default(value: &ast::Expr) -> bool {
+    matches!(value, ast::Expr::Identifier(word) if word.quote_style.is_none() && word.value.eq_ignore_ascii_case("default"))
+}
+
 /// SQL for `'{1,2}'`, which is how PostgreSQL's drivers write an array, if its column is one.
 fn array_text(value: &ast::Expr, column: &Field) -> Option<String> {
     match (value, &column.ty) {
@@ -73,8 +77,7 @@ pub(super) async fn plan_values(
     let (mut width, null) = (targets.len(), ast::Expr::value(ast::Value::Null));
     for row in &mut values.rows {
         for (own, (field, known)) in targets.iter().zip(&mut places).enumerate() {
-            if matches!(&row[own], ast::Expr::Identifier(word) if word.quote_style.is_none() && word.value.eq_ignore_ascii_case("default"))
-            {
+            if is_default(&row[own]) {
                 row[own] = parse_text(&field.default_sql(), |syntax| syntax.expr())?;
             }
             if let Some(array) = array_text(&row[own], field) {

@@ -124,7 +124,7 @@ impl Session {
                 Resource::Session => Ok(()),
                 Resource::Object(object) if is_temporary(object) => Ok(()),
                 _ if action.changes_the_lake() => {
-                    self.check_remote_change(resource)?;
+                    self.check_remote_change(action, resource)?;
                     self.check_changeable().await
                 }
                 _ => Ok(()),
@@ -184,6 +184,9 @@ impl Session {
     /// Why the principal may not, if that is so.
     async fn refusal(&mut self, action: Action, resource: Resource<'_>) -> Result<Option<Error>> {
         let (rights, catalog) = (self.rights().await?, self.governing(action, resource));
+        if self.is_granted_within(&rights, action, resource) {
+            return Ok(None);
+        }
         let (action, resource) = catalog
             .as_ref()
             .map_or((action, resource), |(action, catalog)| (*action, Resource::Object(catalog)));

@@ -60,6 +60,7 @@ impl Session {
             }
         };
         self.authorize(action, Resource::Object(&object)).await?;
+        self.refuse_foreign(&object)?;
         let whole = |e: Error| e.with_hint("privileges there are granted ON CATALOG, for all that it holds");
         self.transaction.refuse_remote(&object, "this statement").map_err(whole)?;
         if crate::transaction::is_temporary(&object) {

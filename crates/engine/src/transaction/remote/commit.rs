@@ -64,9 +64,9 @@ impl Transaction {
         }
         let table = place.identifier(&before.name);
         let landed = match &pending.start {
-            _ if pending.dropped => place.client.drop_table(&table, pending.garbage.is_some()).await,
+            _ if pending.dropped => place.rest()?.drop_table(&table, pending.garbage.is_some()).await,
             Some(start) => self.race_remotely(&place, &table, pending, start).await,
-            None => place.client.rename(table.clone(), destination.identifier(&object.name)).await,
+            None => place.rest()?.rename(table.clone(), destination.identifier(&object.name)).await,
         };
         landed.map(|()| true).map_err(|e| in_doubt(e, &table))
     }
@@ -93,7 +93,7 @@ impl Transaction {
             if request.updates.is_empty() {
                 return Ok(());
             }
-            let failure = match place.client.commit(table, &request).await {
+            let failure = match place.rest()?.commit(table, &request).await {
                 Err(e) if matches!(e.kind(), ErrorKind::Conflict | ErrorKind::CommitUnknown) => e,
                 ended => return ended,
             };
@@ -101,7 +101,7 @@ impl Transaction {
             round += 1;
 
             // Even a conflict may be a proxy's second sending of a commit that landed.
-            let now = match place.client.table(table).await {
+            let now = match place.rest()?.table(table).await {
                 Ok(Some(now)) if has_landed(&request, &now.metadata) => return Ok(()),
                 // A request that is still on its way can land after any look.
                 _ if failure.kind() == ErrorKind::CommitUnknown => return Err(failure),

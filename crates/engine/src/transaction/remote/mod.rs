@@ -4,6 +4,7 @@
 //! stages its change as usual, and [`commit`] sends it to the catalog that has the table.
 
 mod commit;
+mod foreign;
 mod names;
 
 use std::collections::{BTreeMap, HashMap};
@@ -16,10 +17,13 @@ use vatn_storage::{Location, Storage};
 use vatn_table::rest::Identifier;
 use vatn_table::{Table, TableMetadata};
 
+pub use foreign::ForeignTarget;
+pub(crate) use foreign::OpenForeign;
 pub(crate) use names::Start;
 
 use super::Transaction;
-use crate::remote::catalog;
+use crate::remote::catalog::{self, Client};
+use crate::remote::foreign::ForeignTable;
 use crate::remote::rest::{Loaded, RestCatalog};
 use crate::syntax::Running;
 
@@ -27,11 +31,21 @@ use crate::syntax::Running;
 #[derive(Clone)]
 pub(crate) struct RemoteNamespace {
     pub(crate) catalog: Arc<Object>,
-    pub(crate) client: Arc<RestCatalog>,
+    pub(crate) client: Client,
     pub(crate) path: Vec<String>,
 }
 
 impl RemoteNamespace {
+    pub(crate) fn rest(&self) -> Result<&Arc<RestCatalog>> {
+        match &self.client {
+            Client::Rest(client) => Ok(client),
+            Client::Foreign(_) => Err(Error::unsupported(format!(
+                "this statement is not supported in the catalog {}",
+                quote_name(&self.catalog.name)
+            ))),
+        }
+    }
+
     pub(crate) fn identifier(&self, name: &str) -> Identifier {
         Identifier { namespace: self.path.clone(), name: name.to_owned() }
     }
@@ -48,15 +62,26 @@ impl RemoteNamespace {
     }
 
     fn id(&self) -> ObjectId {
-        self.id_of(&format!("{:?}", self.path))
+        match self.client {
+            Client::Rest(_) => self.id_of(&format!("{:?}", self.path)),
+            Client::Foreign(_) => foreign::id_of(self.catalog.id, &self.path),
+        }
     }
 
-    async fn names(&self, family: Family) -> Result<Vec<String>> {
-        match family {
-            Family::Namespace => self.client.namespaces(&self.path).await,
-            _ if self.path.is_empty() => Ok(Vec::new()),
-            _ => self.client.tables(&self.path).await,
-        }
+    async fn names(&self, family: Family) -> Result<Vec<(String, Kind)>> {
+        let all = |kind, names: Vec<String>| names.into_iter().map(|name| (name, kind)).collect();
+        Ok(match (&self.client, family, &self.path[..]) {
+            (Client::Rest(client), Family::Namespace, path) => {
+                all(Kind::Namespace, client.namespaces(path).await?)
+            }
+            (Client::Rest(client), _, path @ [_, ..]) => all(Kind::Table, client.tables(path).await?),
+            (Client::Foreign(client), Family::Namespace, []) => all(Kind::Namespace, client.schemas().await?),
+            (Client::Foreign(client), Family::Relation, [schema]) => {
+                let tables = client.tables(schema).await?.into_iter();
+                tables.map(|(name, is_view)| (name, if is_view { Kind::View } else { Kind::Table })).collect()
+            }
+            _ => Vec::new(),
+        })
     }
 
     /// Names there match by exact spelling, so another case shows only in a listing.
@@ -65,7 +90,8 @@ impl RemoteNamespace {
             Err(e) if e.kind() != ErrorKind::Unavailable => return Ok(None),
             names => names?,
         };
-        names.retain(|other| same_name(other, name) && other != name);
+        names.retain(|(other, _)| same_name(other, name) && other != name);
+        let mut names: Vec<_> = names.into_iter().map(|(name, _)| name).collect();
         if names.len() > 1 {
             return Err(Error::invalid(format!("{} could be {}", quote_name(name), names.join(" or ")))
                 .with_hint("spell it in the same case"));
@@ -83,6 +109,7 @@ pub(super) struct Remotes {
     chosen: Option<String>,
     namespaces: BTreeMap<ObjectId, RemoteNamespace>,
     tables: BTreeMap<ObjectId, Loaded>,
+    foreign: BTreeMap<ObjectId, Arc<dyn ForeignTable>>,
     /// Each name is asked for once, so a table reads the same throughout.
     answers: HashMap<(ObjectId, bool, String), Option<Object>>,
 }
@@ -101,6 +128,9 @@ impl Remotes {
     }
 
     pub(super) fn table(&self, object: &Object) -> Option<Result<Table>> {
+        if self.foreign.contains_key(&object.id) {
+            return Some(Err(Error::unsupported("it is a database's table, with no snapshots or files")));
+        }
         self.tables.get(&object.id).map(Loaded::table)
     }
 
@@ -156,9 +186,24 @@ impl Transaction {
         name: &str,
     ) -> Result<Option<Object>> {
         let object = |id, kind| Object::new(id, kind, parent.id(), name, &parent.catalog.owner);
+        if let Some(client) = parent.foreign() {
+            let inner = parent.inner(name);
+            return Ok(match (family, &parent.path[..]) {
+                (Family::Namespace, []) if client.schemas().await?.iter().any(|schema| schema == name) => {
+                    let object = object(inner.id(), Kind::Namespace);
+                    self.remotes.namespaces.insert(object.id, inner);
+                    Some(object)
+                }
+                (Family::Relation, [schema]) => client.table(schema, name).await?.map(|table| {
+                    self.remotes.foreign.insert(inner.id(), table);
+                    object(inner.id(), Kind::Table)
+                }),
+                _ => None,
+            });
+        }
         if family == Family::Namespace {
             let inner = parent.inner(name);
-            let properties = match inner.client.namespace(&inner.path).await {
+            let properties = match inner.rest()?.namespace(&inner.path).await {
                 Ok(None) => return Ok(None),
                 // One may be allowed a table and not the namespace around it.
                 Err(e) if e.kind() == ErrorKind::Denied && inner.client.greet().await.is_ok() => {
@@ -173,7 +218,7 @@ impl Transaction {
         if parent.path.is_empty() {
             return Ok(None);
         }
-        let Some(loaded) = parent.client.table(&parent.identifier(name)).await? else { return Ok(None) };
+        let Some(loaded) = parent.rest()?.table(&parent.identifier(name)).await? else { return Ok(None) };
         let pointer = loaded.metadata_file.clone().map(|file| Pointer {
             metadata_file: file.into(),
             snapshot_id: loaded.metadata.current_snapshot_id.map(|id| id.0),
@@ -222,7 +267,7 @@ impl Transaction {
         properties: BTreeMap<String, String>,
     ) -> Result<Object> {
         let inner = parent.inner(name);
-        inner.client.create_namespace(inner.path.clone(), properties).await?;
+        inner.rest()?.create_namespace(inner.path.clone(), properties).await?;
         let object = Object::new(inner.id(), Kind::Namespace, parent.id(), name, &parent.catalog.owner);
         self.remotes.namespaces.insert(object.id, inner);
         self.remotes.ask_again();
@@ -242,7 +287,7 @@ impl Transaction {
             return Err(Error::invalid(format!("a table in the catalog {catalog} needs a namespace"))
                 .with_hint(format!("name it {catalog}.NAMESPACE.{name}")));
         }
-        let loaded = parent.client.stage(&parent.identifier(&object.name), wanted, at).await?;
+        let loaded = parent.rest()?.stage(&parent.identifier(&object.name), wanted, at).await?;
         self.remotes.tables.entry(object.id).or_insert(loaded).table()
     }
 }

@@ -3,6 +3,8 @@
 use vatn_base::{Error, Result, quote_name, same_name};
 use vatn_catalog::{Family, Kind, Object, ObjectId};
 
+use super::RemoteNamespace;
+use crate::remote::catalog::check_file;
 use crate::session::{Action, Resource, Session};
 use crate::syntax::spell;
 use crate::transaction::{CATALOG, Listing};
@@ -54,8 +56,9 @@ impl Session {
                 "as_of is not supported in the catalog {}",
                 quote_name(&catalog.name)
             ))
-            .with_hint("run RESET as_of, and read each table FOR TIMESTAMP AS OF the time"));
+            .with_hint("run RESET as_of; an Iceberg table can be read FOR TIMESTAMP AS OF the time"));
         }
+        check_file(&self.lake, &catalog).await?;
         let top = self.transaction.enter(catalog)?;
         Ok(Start { path: vec![top.name.clone()], namespace: Some(top), parts })
     }
@@ -100,7 +103,17 @@ impl Session {
     }
 
     /// Another catalog cannot commit together with the lake, or roll back.
-    pub(crate) fn check_remote_change(&self, resource: Resource<'_>) -> Result<()> {
+    pub(crate) fn check_remote_change(&self, action: Action, resource: Resource<'_>) -> Result<()> {
+        if let Resource::Object(object) = resource
+            && let Some(client) = self.transaction.remote(object).as_ref().and_then(RemoteNamespace::foreign)
+        {
+            match action {
+                // Granting changes the lake alone.
+                Action::Own => return Ok(()),
+                Action::Insert if client.takes_rows() => {}
+                _ => self.refuse_foreign(object)?,
+            }
+        }
         match self.governing(Action::Alter, resource) {
             Some((_, catalog)) => {
                 self.refuse_in_transaction(&format!("a change in the catalog {}", quote_name(&catalog.name)))
@@ -112,12 +125,24 @@ impl Session {
     /// A listing with all that the principal may see of a family directly inside the namespace.
     pub(crate) async fn visible_in(&mut self, namespace: &Object, family: Family) -> Result<Listing> {
         let Some(remote) = self.transaction.remote(namespace) else { return self.visible().await };
-        let kind = if family == Family::Namespace { Kind::Namespace } else { Kind::Table };
-        let entry = |name: String| {
-            let object = Object::new(remote.inner(&name).id(), kind, namespace.id, &name, &namespace.owner);
-            (remote.inner(&name).path, object)
-        };
-        Ok(Listing::in_order(remote.names(family).await?.into_iter().map(entry).collect()))
+        let (mut names, mut seen) = (remote.names(family).await?, Vec::new());
+        if remote.foreign().is_some() {
+            names.sort_by_cached_key(|(name, _)| (vatn_base::fold(name), name.clone()));
+        }
+        for (name, kind) in names {
+            let inner = remote.inner(&name);
+            let object = Object::new(inner.id(), kind, namespace.id, &name, &namespace.owner);
+            if remote.foreign().is_some() {
+                if kind == Kind::Namespace {
+                    self.transaction.remotes.namespaces.insert(object.id, inner.clone());
+                }
+                if !self.may(Action::Describe, Resource::Object(&object)).await? {
+                    continue;
+                }
+            }
+            seen.push((inner.path, object));
+        }
+        Ok(Listing::in_order(seen))
     }
 
     /// The error for a name that is no table, if it is in a namespace of another catalog.
@@ -129,7 +154,10 @@ impl Session {
     ) -> Option<Error> {
         let (remote, full) =
             (self.transaction.remote(namespace)?, format!("{}.{}", spell(path), quote_name(name)));
-        if !remote.path.is_empty() && remote.client.is_view(&remote.identifier(name)).await {
+        if let Ok(client) = remote.rest()
+            && !remote.path.is_empty()
+            && client.is_view(&remote.identifier(name)).await
+        {
             return Some(Error::unsupported(format!(
                 "{full} is a view, and views of another catalog are not supported"
             )));
@@ -137,6 +165,7 @@ impl Session {
         let listing = if remote.path.is_empty() { "DATABASES" } else { "TABLES" };
         let error = Error::not_found(format!("there is no table {full}"))
             .with_hint(format!("SHOW {listing} IN {} lists those that exist", spell(path)));
-        Some(error.suggest(name, remote.names(Family::Relation).await.unwrap_or_default()))
+        let Ok(seen) = self.visible_in(namespace, Family::Relation).await else { return Some(error) };
+        Some(error.suggest(name, seen.of(Family::Relation).map(|(_, table)| &table.name)))
     }
 }
