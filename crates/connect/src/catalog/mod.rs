@@ -23,9 +23,11 @@ const CONNECTIONS: usize = 16;
 const MOST_CONNECTIONS: usize = 1000;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// Lets a lake attach databases.
+/// Lets a lake attach databases, unless [`plug_with`] has.
 pub fn plug(extensions: &mut Extensions) {
-    plug_with(extensions, &[]);
+    if extensions.federation.is_none() {
+        plug_with(extensions, &[]);
+    }
 }
 
 /// The same, with more kinds of database.
