@@ -17,6 +17,7 @@ mod activity;
 mod ddl;
 mod dml;
 pub mod examine;
+pub mod erase;
 pub mod extend;
 mod extension;
 mod files;

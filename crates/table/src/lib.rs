@@ -29,7 +29,7 @@ pub mod view;
 pub mod write;
 
 pub use cache::Cache;
-pub use commit::{Change, Check, Removal, Staged};
+pub use commit::{Change, Check, FilePlace, Removal, Rewritten, Staged, StoredFile};
 pub use expire::{Checkpoint, Expiry, FileRole, Reach, Retention, SOURCE_SNAPSHOT, Thinned, Thinning};
 pub use manifest::{ColumnStats, Content, DataFile, Entry, FileKey, ManifestFile, PartitionSummary, Status};
 pub use metadata::{

@@ -28,6 +28,11 @@ impl TableIo {
         Self { storage, ambient, manifests: Arc::default(), lists: Arc::new(Cache::new(LIST_CACHE_BYTES)) }
     }
 
+    pub fn clear_caches(&self) {
+        self.manifests.clear();
+        self.lists.clear();
+    }
+
     pub async fn read_metadata(&self, file: &Location) -> Result<TableMetadata> {
         TableMetadata::parse(&self.storage.read(file).await?)
             .map_err(|e| e.context(format!("cannot read {file}")))

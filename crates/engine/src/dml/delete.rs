@@ -79,7 +79,7 @@ impl Delete {
 }
 
 /// All the conditions of a plan that only filters the rows of one table.
-fn filters_over_one_scan(mut plan: &LogicalPlan) -> Option<Vec<Expr>> {
+pub(crate) fn filters_over_one_scan(mut plan: &LogicalPlan) -> Option<Vec<Expr>> {
     let mut filters = Vec::new();
     loop {
         plan = match plan {

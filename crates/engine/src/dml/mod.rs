@@ -14,7 +14,7 @@ mod upsert;
 
 use vatn_base::{Result, quote_name};
 
-pub(crate) use delete::replace_where;
+pub(crate) use delete::{filters_over_one_scan, replace_where};
 pub(crate) use stage::change_of;
 pub(crate) use upsert::{DEDUPLICATE, upsert, write_one_per_key};
 
@@ -71,7 +71,7 @@ impl Target {
 }
 
 /// A name in quotes, so that not even a keyword can be mistaken for SQL.
-fn quoted(name: &str) -> String {
+pub(crate) fn quoted(name: &str) -> String {
     let spelled = quote_name(name);
     if spelled == name { format!("`{name}`") } else { spelled }
 }

@@ -330,6 +330,12 @@ impl Lake {
         self.0.metadata.insert(file, metadata, weight);
     }
 
+    pub(crate) fn clear_caches(&self) {
+        self.0.metadata.clear();
+        self.0.footers.clear();
+        self.0.io.clear_caches();
+    }
+
     /// The table that a catalog object points at.
     pub async fn load_table(&self, object: &Object) -> Result<Table> {
         let file = self.metadata_location(object)?;

@@ -20,7 +20,7 @@ use crate::transaction::{OpenTable, is_temporary};
 
 const ORPHAN_AGE_MS: i64 = 3 * 86_400_000;
 /// Files that no metadata names, and that lead readers to the metadata.
-const SIGNPOSTS: [&str; 2] = [POINTER_FILE, "metadata/version-hint.text"];
+pub(crate) const SIGNPOSTS: [&str; 2] = [POINTER_FILE, "metadata/version-hint.text"];
 
 pub(super) const PROCEDURES: &[Procedure] = &[
     Procedure {

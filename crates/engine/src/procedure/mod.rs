@@ -19,7 +19,7 @@ use sqlparser::tokenizer::Token;
 use vatn_base::{Error, Result, same_name};
 
 pub use arguments::Arguments;
-pub(crate) use cleanup::{check_gc_enabled, why_not_owned};
+pub(crate) use cleanup::{SIGNPOSTS, check_gc_enabled, why_not_owned};
 pub use compact::files_to_rewrite;
 
 use crate::session::{Action, Outcome, Resource, Session};

@@ -106,9 +106,9 @@ pub(crate) fn censor(sql: &str) -> Option<Censored> {
     (done > 0).then_some(censored)
 }
 
-/// Whether the text holds what looks like a password or a key.
+/// Whether the text holds what looks like a password or a key, or a value that is to be erased.
 pub fn holds_secret(sql: &str) -> bool {
-    censor(sql).is_some()
+    censor(sql).is_some() || sql.split(';').any(is_erasure)
 }
 
 /// The statement with `?` for each text and number, and without its comments.

@@ -261,7 +261,7 @@ impl Transaction {
 
     async fn prepare_object(&self, pending: &Pending, attempt: &mut Attempt) -> Result<()> {
         let (mut object, mut garbage) = (pending.object.clone(), pending.garbage.clone());
-        attempt.asked_to_delete |= garbage.is_some()
+        attempt.asked_to_delete |= garbage.is_some() && !pending.rewritten
             && matches!(object.kind, vatn_catalog::Kind::Table | vatn_catalog::Kind::Volume);
         let mut start = pending.start.clone();
         if let Some(base) = &pending.base {
@@ -353,7 +353,9 @@ impl Transaction {
             version = digits
                 .and_then(|digits| digits.parse::<u32>().ok())
                 .map_or(0, |version| u64::from(version) + 1);
-            expired = metadata.succeed(previous.as_str(), &start.metadata)?;
+            if !pending.rewritten {
+                expired = metadata.succeed(previous.as_str(), &start.metadata)?;
+            }
             let deletes = [&properties::DELETE_OLD_METADATA, &properties::GC_ENABLED]
                 .map(|flag| flag.get(&metadata.properties));
             if deletes != [Ok(true), Ok(true)] {

@@ -58,6 +58,8 @@ struct Pending {
     object: Object,
     dropped: bool,
     replaced: bool,
+    /// Whether `start` has another history than the stored table, and so cannot be replayed on a later version.
+    rewritten: bool,
     /// Paths inside its home that it gives up, or `Some(None)` for all of it.
     garbage: Option<Option<Vec<String>>>,
     /// The table before the steps.
@@ -383,6 +385,7 @@ impl Transaction {
             object: object.clone(),
             dropped: false,
             replaced: false,
+            rewritten: false,
             garbage: None,
             start: None,
             steps: Vec::new(),
@@ -410,6 +413,13 @@ impl Transaction {
     /// Notes that a table has a new definition and new rows, which nothing in its snapshots tells.
     pub(crate) fn mark_replaced(&mut self, object: &Object) {
         self.pending_for(object).replaced = true;
+    }
+
+    /// Gives a table another history. It is a conflict if anything else changes the table first.
+    pub(crate) fn rewrite(&mut self, object: &Object, rewritten: vatn_table::Rewritten) {
+        let pending = self.pending_for(object);
+        (pending.rewritten, pending.start) = (true, Some(rewritten.table));
+        pending.steps = rewritten.changes.into_iter().map(|change| Step::Change(Arc::new(change))).collect();
     }
 
     /// Lets the files of a dropped view stay.

@@ -1,17 +1,26 @@
 //! Whether what a transaction read and worked out still holds after other commits.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use vatn_base::{Error, Result};
 use vatn_catalog::{Object, ObjectId};
-use vatn_table::{Change, Check, Table};
+use vatn_table::{Change, Check, Operation, SOURCE_SNAPSHOT, Table};
 
 use super::{Pending, Step, Transaction};
 
 impl Pending {
     /// Checks the steps against what other commits have done to the table between `then` and `now`.
     pub(super) async fn check_steps(&self, base: &Object, then: &Table, now: &Table) -> Result<()> {
+        let reuses_files = |step: &Step| match step {
+            Step::Change(change) | Step::Rebasing(change, _) => {
+                change.operation != Operation::Append || change.summary.contains_key(SOURCE_SNAPSHOT)
+            }
+            Step::Edit(_) => false,
+        };
+        if self.rewritten || self.steps.iter().any(reuses_files) && has_other_history(then, now) {
+            return Err(Error::conflict(format!("an erasure and another commit met in {}", base.name)));
+        }
         let shape = |table: &Table| {
             (
                 table.metadata.schemas.len(),
@@ -51,6 +60,12 @@ impl Pending {
         };
         self.steps.iter().map(unchecked).collect()
     }
+}
+
+/// Whether an erasure has given some snapshot other files.
+fn has_other_history(then: &Table, now: &Table) -> bool {
+    let lists: HashMap<_, _> = then.metadata.snapshots.iter().map(|old| (old.snapshot_id, &old.manifest_list)).collect();
+    now.metadata.snapshots.iter().any(|new| lists.get(&new.snapshot_id).is_some_and(|old| **old != new.manifest_list))
 }
 
 fn in_table(object: &Object) -> impl Fn(Error) -> Error {

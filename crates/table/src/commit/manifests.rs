@@ -105,6 +105,9 @@ impl<'a> Manifests<'a> {
     }
 
     pub(super) fn add(&mut self, change: &Change) {
+        for entry in &change.superseded {
+            self.lines.entry((false, entry.file.spec_id)).or_default().push((Status::Deleted, entry.clone()));
+        }
         for file in &change.added {
             let kept_number = change.data_sequence_number.filter(|_| file.content == Content::Data);
             let kept_number = change.kept_sequence_numbers.get(&file.path).copied().or(kept_number);

@@ -5,6 +5,7 @@
 //! the new parent. Its data files are written only once.
 
 mod checks;
+mod history;
 mod manifests;
 mod removal;
 mod summary;
@@ -18,12 +19,13 @@ use vatn_base::{Error, Result};
 use vatn_storage::Location;
 
 pub use checks::Check;
+pub use history::{FilePlace, Rewritten, StoredFile};
 use manifests::Manifests;
 pub use removal::Removal;
 
 use crate::manifest::write_list;
 use crate::{
-    Content, DataFile, Operation, RefKind, Schema, Sketches, Snapshot, SnapshotId, SnapshotRef, Table, Update,
+    Content, DataFile, Entry, Operation, RefKind, Schema, Sketches, Snapshot, SnapshotId, SnapshotRef, Table, Update,
 };
 
 /// Files to add to a branch and to take from it, and what must still hold for that to be right.
@@ -45,6 +47,9 @@ pub struct Change {
     /// Of the rows that are new in the added files.
     pub sketches: Sketches,
     pub removed: Removal,
+    /// Files that a rewrite of history has replaced. They are listed as deleted, which is how other engines
+    /// learn that what they have worked out from them no longer holds.
+    superseded: Vec<Arc<Entry>>,
     pub checks: Vec<Check>,
     /// For a rewrite, the sequence number that it started from. Its new data files keep it, so that
     /// equality deletes made meanwhile still apply to them.
@@ -78,6 +83,7 @@ impl Change {
             unsynced: false,
             sketches: Sketches::default(),
             removed: Removal::Nothing,
+            superseded: Vec::new(),
             checks: Vec::new(),
             data_sequence_number: None,
             kept_sequence_numbers: BTreeMap::new(),

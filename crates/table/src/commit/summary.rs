@@ -57,3 +57,22 @@ pub(super) fn describe(
     let words = words.into_iter().map(|(name, word)| (name.to_owned(), word.to_owned()));
     figures.into_iter().map(|(name, figure)| (name, figure.to_string())).chain(words).collect()
 }
+
+/// Gives a snapshot whose files have been replaced the figures of those that it has now.
+pub(super) fn restate(
+    snapshot: &mut Snapshot,
+    added: &[DataFile],
+    removed: &[Arc<Entry>],
+    manifests: &[ManifestFile],
+    totals: [i64; 3],
+) {
+    let is_figure = |name: &str| {
+        ["added-", "deleted-", "removed-", "total-", "changed-partition-", "partition"].iter().any(|start| name.starts_with(start))
+    };
+    let mut figures = describe(snapshot.operation(), added, removed, None, manifests);
+    let names = ["total-files-size", "total-position-deletes", "total-equality-deletes"];
+    figures.extend(names.into_iter().zip(totals).map(|(name, total)| (name.to_owned(), total.to_string())));
+    figures.retain(|name, _| is_figure(name) || snapshot.summary.is_empty() && name == "operation");
+    snapshot.summary.retain(|name, _| !is_figure(name));
+    snapshot.summary.extend(figures);
+}

@@ -37,6 +37,13 @@ impl Default for ManifestCache {
     }
 }
 
+impl ManifestCache {
+    pub(crate) fn clear(&self) {
+        self.entries.clear();
+        self.outlines.clear();
+    }
+}
+
 async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
     tokio::task::spawn_blocking(work).await.unwrap_or_else(|e| Err(Error::internal(e.to_string())))
 }

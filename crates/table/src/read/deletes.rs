@@ -121,6 +121,12 @@ impl DeleteReader {
         Ok(filter.positions)
     }
 
+    /// All that a position delete file or a deletion vector removes, by the stored path of each data file.
+    pub async fn all_positions(&self, delete: &DeleteFile) -> Result<Arc<HashMap<String, RoaringTreemap>>> {
+        let read = self.cached_positions(delete.entry.file.only_target().unwrap_or_default(), delete).await;
+        read.map_err(|e| e.context(format!("cannot read the delete file {}", delete.location)))
+    }
+
     async fn add(&self, filter: &mut RowFilter, path: &str, delete: &DeleteFile) -> Result<()> {
         let file = &delete.entry.file;
         if file.content == Content::EqualityDeletes {

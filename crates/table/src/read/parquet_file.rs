@@ -174,6 +174,11 @@ impl Default for FooterCache {
 }
 
 impl FooterCache {
+    pub fn clear(&self) {
+        self.footers.clear();
+        self.deletes.clear();
+    }
+
     /// `version` tells apart files that have had the same name. A table's own files need none.
     pub async fn open(
         &self,

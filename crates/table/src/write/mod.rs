@@ -1,5 +1,6 @@
 //! Writing data files and delete files.
 
+mod copy;
 mod deletes;
 mod dictionary;
 mod encoder;
@@ -18,6 +19,7 @@ use parking_lot::Mutex;
 use tokio::sync::watch;
 use vatn_storage::Location;
 
+pub use copy::FileCopy;
 pub use deletes::DeleteWriter;
 pub(crate) use deletes::decode_vector;
 pub use fanout::{RowWriter, TableWriter};
