@@ -15,7 +15,11 @@ const ERRORS: [(&str, &str); 2] = [("pipe_status", "error"), ("maintenance_runs"
 const STATE: [(&str, &str, &str); 3] = [
     ("positions", "name", "what a pipe or a load remembers of files and idempotency keys"),
     ("positions", "value", "how far a pipe or a load has read"),
-    ("object_versions", "properties", "a present or past definition, such as that of a policy, check or pipe"),
+    (
+        "object_versions",
+        "properties",
+        "a present or past definition, such as that of a policy, check or pipe",
+    ),
 ];
 /// The tables from which an erasure takes text.
 const WIPED: &str = "audit_events, garbage, pipe_status, maintenance_runs";
@@ -32,7 +36,8 @@ type Holds<'a> = &'a (dyn Fn(&str) -> bool + Sync);
 
 impl Catalog {
     pub async fn readers(&self, now_ms: i64) -> Result<Vec<Reader>> {
-        let query = sqlx::query_as("SELECT id, holder, started_ms FROM pins WHERE expires_ms > $1").bind(now_ms);
+        let query =
+            sqlx::query_as("SELECT id, holder, started_ms FROM pins WHERE expires_ms > $1").bind(now_ms);
         let reader = |(id, holder, started_ms): (String, String, i64)| {
             Ok(Reader { pin: PinId(object_id(&id)?.0), holder, started_ms })
         };
@@ -87,10 +92,15 @@ impl Catalog {
     pub async fn wipe(&self) -> Result<()> {
         let mut db = self.durable.acquire().await.map_err(database_error)?;
         if self.backend == Backend::Postgres {
-            return db.execute(format!("VACUUM FULL {WIPED}").as_str()).await.map(drop).map_err(database_error);
+            return db
+                .execute(format!("VACUUM FULL {WIPED}").as_str())
+                .await
+                .map(drop)
+                .map_err(database_error);
         }
         db.execute("VACUUM").await.map_err(database_error)?;
-        let emptied = sqlx::query_scalar::<_, i64>("PRAGMA wal_checkpoint(TRUNCATE)").fetch_all(&mut *db).await;
+        let emptied =
+            sqlx::query_scalar::<_, i64>("PRAGMA wal_checkpoint(TRUNCATE)").fetch_all(&mut *db).await;
         match emptied.map_err(database_error)?[..] {
             [0] => Ok(()),
             _ => Err(Error::unavailable("another process is reading catalog.db-wal")),

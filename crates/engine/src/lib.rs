@@ -16,8 +16,8 @@
 mod activity;
 mod ddl;
 mod dml;
-pub mod examine;
 pub mod erase;
+pub mod examine;
 pub mod extend;
 mod extension;
 mod files;

@@ -45,7 +45,8 @@ impl<K: Hash + Eq, V: Clone> Cache<K, V> {
     }
 
     pub fn clear(&self) {
-        *self.generations.lock() = Generations { young: HashMap::new(), young_weight: 0, old: HashMap::new() };
+        *self.generations.lock() =
+            Generations { young: HashMap::new(), young_weight: 0, old: HashMap::new() };
     }
 
     pub fn insert(&self, key: K, value: V, weight: usize) {

@@ -64,14 +64,24 @@ impl Files {
         Self { schema: Arc::new(Schema { fields, ..Schema::default() }), open }
     }
 
-    pub(super) fn scan(&self, session: &Session, schema: Arc<Schema>, files: Vec<FileWork>) -> Result<Arc<TableScan>> {
+    pub(super) fn scan(
+        &self,
+        session: &Session,
+        schema: Arc<Schema>,
+        files: Vec<FileWork>,
+    ) -> Result<Arc<TableScan>> {
         let scan = TableScan::new(session, &self.open.name, &self.open.table, schema, None)?;
         scan.positions_of(&[FieldId::FILE, FieldId::POSITION])?;
         Ok(Arc::new(scan.only(files)))
     }
 
     /// Runs `SELECT columns` over some files. `columns` is SQL of our own.
-    pub(super) async fn select(&self, session: &mut Session, columns: &str, files: Vec<FileWork>) -> Result<Rows> {
+    pub(super) async fn select(
+        &self,
+        session: &mut Session,
+        columns: &str,
+        files: Vec<FileWork>,
+    ) -> Result<Rows> {
         let query = Fragment::of(&format!("SELECT {columns} FROM {STORED}"))?.query(&session.sql)?;
         let scan = self.scan(session, self.schema.clone(), files)?;
         let plan = session.plan_query_over(&query, &[(STORED, scan)]).await?;
@@ -79,7 +89,12 @@ impl Files {
     }
 
     /// The same, with each row's file and position first.
-    pub(super) async fn select_placed(&self, session: &mut Session, columns: &str, files: Vec<FileWork>) -> Result<Rows> {
+    pub(super) async fn select_placed(
+        &self,
+        session: &mut Session,
+        columns: &str,
+        files: Vec<FileWork>,
+    ) -> Result<Rows> {
         self.select(session, &format!("{FILE_COLUMN}, {POSITION_COLUMN}, {columns}"), files).await
     }
 
@@ -111,11 +126,17 @@ impl Files {
         let oldest = table.metadata.schema_by_id(file.schema_id)?;
         // Some writers name a schema in their snapshot that is older than their files.
         let leaves = reader.footer.metadata.file_metadata().schema_descr().columns().iter();
-        let ids = leaves.map(|leaf| leaf.self_type().get_basic_info()).filter(|leaf| leaf.has_id()).map(|leaf| FieldId(leaf.id()));
-        let is_later = |id: &FieldId| *id > oldest.highest_id() && table.metadata.schema().field(*id).is_some();
+        let ids = leaves
+            .map(|leaf| leaf.self_type().get_basic_info())
+            .filter(|leaf| leaf.has_id())
+            .map(|leaf| FieldId(leaf.id()));
+        let is_later =
+            |id: &FieldId| *id > oldest.highest_id() && table.metadata.schema().field(*id).is_some();
         let later: Vec<_> = ids.filter(is_later).collect();
         let since = table.metadata.schemas.iter().filter(|schema| schema.schema_id > oldest.schema_id);
-        let fitting = std::iter::once(oldest).chain(since).find(|schema| later.iter().all(|id| schema.field(*id).is_some()));
+        let fitting = std::iter::once(oldest)
+            .chain(since)
+            .find(|schema| later.iter().all(|id| schema.field(*id).is_some()));
         Ok(Schema::clone(fitting.unwrap_or(table.metadata.schema())))
     }
 
@@ -144,14 +165,17 @@ impl Files {
         let rows = LogicalPlanBuilder::scan(STORED, provider_as_source(scan), Some(projection)).lift()?;
         let order = columns_of(rows.plan()).pop().map(|position| position.sort(true, false));
         let plan = rows.sort(order).and_then(LogicalPlanBuilder::build).lift()?;
-        let (mut rows, mut copy) = (session.stream(&plan).await?, FileCopy::new(&self.open.table, old, schema, written.clone())?);
+        let (mut rows, mut copy) =
+            (session.stream(&plan).await?, FileCopy::new(&self.open.table, old, schema, written.clone())?);
         while let Some(batch) = rows.try_next().await? {
             session.monitor.report(|progress| progress.rows_written += batch.num_rows() as u64);
             copy.write(&batch).await?;
         }
         match copy.finish().await? {
             Some(new) if new.rows == left => Ok(Some(new)),
-            _ => Err(Error::corrupt(format!("{} does not have the rows that its manifest says", file.place.0))),
+            _ => {
+                Err(Error::corrupt(format!("{} does not have the rows that its manifest says", file.place.0)))
+            }
         }
     }
 }

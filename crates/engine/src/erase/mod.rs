@@ -96,7 +96,9 @@ impl Eraser {
     async fn examine(&mut self, session: &mut Session) -> Result<(Files, Vec<StoredFile>)> {
         let files = Files::new(self.open(session).await?);
         let stored = files.open.table.stored_files().await?;
-        let is_new = |file: &&StoredFile| file.entry.file.content == Content::Data && !self.examined.contains(&file.place);
+        let is_new = |file: &&StoredFile| {
+            file.entry.file.content == Content::Data && !self.examined.contains(&file.place)
+        };
         let new: Vec<_> = stored.iter().filter(is_new).collect();
         let found = select::pick(session, &files, &self.selectors, &new).await?;
         self.examined.extend(new.iter().map(|file| file.place.clone()));
@@ -114,7 +116,8 @@ impl Eraser {
     ) -> Running<'a, ()> {
         Box::pin(async move {
             let (files, stored) = self.examine(session).await?;
-            let marked = stored.iter().filter_map(|file| Some(files::work(file).only(self.marked.get(&file.place)?)));
+            let marked =
+                stored.iter().filter_map(|file| Some(files::work(file).only(self.marked.get(&file.place)?)));
             let mut rows = files.select(session, "*", marked.collect()).await?;
             while let Some(batch) = rows.try_next().await? {
                 each(&batch)?;
@@ -138,7 +141,9 @@ impl Eraser {
                         round += 1;
                     }
                     Err(e) if e.kind() == ErrorKind::Conflict => {
-                        break Err(e.with_kind(ErrorKind::Busy).with_hint("pause the table's writers, and run it again"));
+                        break Err(e
+                            .with_kind(ErrorKind::Busy)
+                            .with_hint("pause the table's writers, and run it again"));
                     }
                     ended => break ended,
                 }
@@ -156,7 +161,9 @@ impl Eraser {
     async fn prepare(&mut self, session: &mut Session) -> Result<(Files, Vec<StoredFile>)> {
         let (files, stored) = Box::pin(self.examine(session)).await?;
         for file in &stored {
-            if let Some(gone) = self.marked.get(&file.place).filter(|_| !self.copies.contains_key(&file.place)) {
+            if let Some(gone) =
+                self.marked.get(&file.place).filter(|_| !self.copies.contains_key(&file.place))
+            {
                 let schema = files.schema_of(session, file).await?;
                 let copy = Box::pin(files.copy(session, file, schema, gone, &self.written)).await?;
                 self.copies.insert(file.place.clone(), Vec::from_iter(copy));
@@ -176,9 +183,12 @@ impl Eraser {
         let (files, stored) = self.prepare(session).await?;
 
         let (open, pruner) = (&files.open, Pruner::new(&self.predicate, &files.open.table.metadata));
-        let copied = stored.iter().filter_map(|file| Some((file.place.clone(), self.copies.get(&file.place)?.clone())));
+        let copied = stored
+            .iter()
+            .filter_map(|file| Some((file.place.clone(), self.copies.get(&file.place)?.clone())));
         let mut replacements: HashMap<_, _> = copied.collect();
-        let rows = replacements.keys().filter_map(|place| self.marked.get(place)).map(RoaringTreemap::len).sum();
+        let rows =
+            replacements.keys().filter_map(|place| self.marked.get(place)).map(RoaringTreemap::len).sum();
         replacements.extend(Box::pin(self.position_deletes(session, &files, &stored, &pruner)).await?);
         replacements.extend(Box::pin(self.equality_deletes(session, &files, &stored)).await?);
         let rewritten = open.table.rewrite_history(&stored, &replacements, &pruner, &self.written).await?;

@@ -60,7 +60,9 @@ impl Session {
         let (reach, current) = (table.reach().await?, self.lake.metadata_location(&object)?);
         let garbage = catalog.garbage(now).await?.into_iter().filter(|garbage| garbage.object == id);
         let mut known: HashSet<_> = garbage.flat_map(|garbage| garbage.files).flatten().collect();
-        known.extend(SIGNPOSTS.map(str::to_owned).into_iter().chain([format!("metadata/{}", current.file_name())]));
+        known.extend(
+            SIGNPOSTS.map(str::to_owned).into_iter().chain([format!("metadata/{}", current.file_name())]),
+        );
         let is_drafted = !catalog.positions_named(&format!("vatn.draft {id}")).await?.is_empty();
         let (mut orphans, mut spared) = (Vec::new(), 0);
         for (location, modified_ms) in listed.iter().filter(|(location, _)| *location != current) {
@@ -74,7 +76,8 @@ impl Session {
         }
         let count = orphans.len() as u64;
         if count > 0 {
-            self.transaction.update(&object, |object| drop(object.properties.insert(SWEPT.to_owned(), now.to_string())));
+            self.transaction
+                .update(&object, |object| drop(object.properties.insert(SWEPT.to_owned(), now.to_string())));
             self.transaction.give_up(&object, orphans);
         }
         self.transaction.commit("ERASE").await.map(|_| (count, spared))
@@ -88,12 +91,19 @@ impl Session {
             // As for any orphans: files, then pins, then metadata.
             for id in tables {
                 let home = catalog.object(CommitNumber::LATEST, *id).await?.and_then(|table| table.home);
-                let home = lake.locate(&home.ok_or_else(|| Error::not_found("a table was dropped meanwhile"))?)?;
-                let listed = lake.storage().list(&home).await?.into_iter().map(|file| (file.location, file.modified_ms));
+                let home =
+                    lake.locate(&home.ok_or_else(|| Error::not_found("a table was dropped meanwhile"))?)?;
+                let listed = lake
+                    .storage()
+                    .list(&home)
+                    .await?
+                    .into_iter()
+                    .map(|file| (file.location, file.modified_ms));
                 folders.push((*id, Vec::from_iter(listed), home));
             }
             let mut readers = outlasting(self, catalog, PATIENCE).await?;
-            let settled_ms = readers.iter().map(|reader| reader.started_ms - CLOCK_SLACK_MS).min().unwrap_or(i64::MAX);
+            let settled_ms =
+                readers.iter().map(|reader| reader.started_ms - CLOCK_SLACK_MS).min().unwrap_or(i64::MAX);
             let mut swept = Vec::new();
             for (id, listed, home) in &folders {
                 let mut attempt = 0;
@@ -113,8 +123,11 @@ impl Session {
                 for garbage in garbage.iter().filter(|garbage| garbage.object == *id) {
                     // What was given up after the wait began has been read from the new history.
                     if garbage.pinned {
-                        swept.waiting += garbage.files.iter().flatten().filter(|_| !readers.is_empty()).count() as u64;
-                    } else if let Err(error) = lake.delete_garbage(&Garbage { delayed: false, ..garbage.clone() }).await {
+                        swept.waiting +=
+                            garbage.files.iter().flatten().filter(|_| !readers.is_empty()).count() as u64;
+                    } else if let Err(error) =
+                        lake.delete_garbage(&Garbage { delayed: false, ..garbage.clone() }).await
+                    {
                         swept.error = Some(error);
                     }
                 }
@@ -137,14 +150,20 @@ impl CommitGuard for SweptFiles {
             let now = landing.lake.ambient().now_ms();
             for table in landing.tables.iter().filter(|table| table.changes.is_empty()) {
                 let swept_ms = table.object.properties.get(SWEPT).and_then(|time| time.parse::<i64>().ok());
-                let Some(before) = table.before.as_ref().filter(|_| swept_ms.is_some_and(|swept| now - swept < WATCHED_MS)) else {
+                let Some(before) =
+                    table.before.as_ref().filter(|_| swept_ms.is_some_and(|swept| now - swept < WATCHED_MS))
+                else {
                     continue;
                 };
                 let after = &table.after;
-                let known: HashSet<_> = before.metadata.snapshots.iter().map(|snapshot| snapshot.snapshot_id).collect();
+                let known: HashSet<_> =
+                    before.metadata.snapshots.iter().map(|snapshot| snapshot.snapshot_id).collect();
                 let checked = async {
-                    for snapshot in after.metadata.snapshots.iter().filter(|new| !known.contains(&new.snapshot_id)) {
-                        for entry in after.changes_in(snapshot).await?.iter().filter(|entry| entry.is_live()) {
+                    for snapshot in
+                        after.metadata.snapshots.iter().filter(|new| !known.contains(&new.snapshot_id))
+                    {
+                        for entry in after.changes_in(snapshot).await?.iter().filter(|entry| entry.is_live())
+                        {
                             after.io.storage.head(&after.locate(&entry.file.path)?).await?;
                         }
                     }
@@ -153,7 +172,10 @@ impl CommitGuard for SweptFiles {
                 checked.await.map_err(|e: Error| match e.kind() {
                     ErrorKind::NotFound => e
                         .with_kind(ErrorKind::Invalid)
-                        .context(format!("ERASE has deleted files of {} that were not yet committed", table.object.name))
+                        .context(format!(
+                            "ERASE has deleted files of {} that were not yet committed",
+                            table.object.name
+                        ))
                         .with_hint("run the write again"),
                     _ => e,
                 })?;

@@ -261,7 +261,8 @@ impl Transaction {
 
     async fn prepare_object(&self, pending: &Pending, attempt: &mut Attempt) -> Result<()> {
         let (mut object, mut garbage) = (pending.object.clone(), pending.garbage.clone());
-        attempt.asked_to_delete |= garbage.is_some() && !pending.rewritten
+        attempt.asked_to_delete |= garbage.is_some()
+            && !pending.rewritten
             && matches!(object.kind, vatn_catalog::Kind::Table | vatn_catalog::Kind::Volume);
         let mut start = pending.start.clone();
         if let Some(base) = &pending.base {

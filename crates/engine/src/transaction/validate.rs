@@ -64,8 +64,12 @@ impl Pending {
 
 /// Whether an erasure has given some snapshot other files.
 fn has_other_history(then: &Table, now: &Table) -> bool {
-    let lists: HashMap<_, _> = then.metadata.snapshots.iter().map(|old| (old.snapshot_id, &old.manifest_list)).collect();
-    now.metadata.snapshots.iter().any(|new| lists.get(&new.snapshot_id).is_some_and(|old| **old != new.manifest_list))
+    let lists: HashMap<_, _> =
+        then.metadata.snapshots.iter().map(|old| (old.snapshot_id, &old.manifest_list)).collect();
+    now.metadata
+        .snapshots
+        .iter()
+        .any(|new| lists.get(&new.snapshot_id).is_some_and(|old| **old != new.manifest_list))
 }
 
 fn in_table(object: &Object) -> impl Fn(Error) -> Error {

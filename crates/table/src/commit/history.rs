@@ -13,7 +13,8 @@ use super::summary;
 use crate::manifest::{ManifestWriter, write_list};
 use crate::write::NewFiles;
 use crate::{
-    Change, Content, DataFile, Entry, ManifestFile, Operation, Pruner, RefKind, Snapshot, SnapshotId, Status, Table,
+    Change, Content, DataFile, Entry, ManifestFile, Operation, Pruner, RefKind, Snapshot, SnapshotId, Status,
+    Table,
 };
 
 /// Where a file is today, and where in it a deletion vector is.
@@ -130,8 +131,10 @@ impl Table {
         let table = Self { metadata: Arc::new(metadata), ..self.clone() };
         let is_left = |file: &&StoredFile| replacements.get(&file.place).is_none_or(|new| !new.is_empty());
         let left = stored.iter().filter(is_left).map(|file| &file.entry.file);
-        let partitions: HashSet<_> =
-            left.filter(|file| file.content == Content::Data).map(|file| (file.spec_id, &file.partition)).collect();
+        let partitions: HashSet<_> = left
+            .filter(|file| file.content == Content::Data)
+            .map(|file| (file.spec_id, &file.partition))
+            .collect();
         let mut changes = Vec::new();
         for (name, branch) in &self.metadata.refs {
             if branch.kind == RefKind::Branch && changed.contains(&branch.snapshot_id) {
@@ -141,7 +144,10 @@ impl Table {
                     let Some(new) = replacements.get(&self.place_of(file)?) else { continue };
                     // Neither a partition that has gone nor a stranger's name for a file may be kept.
                     let tells_nothing = !new.is_empty() || self.path_inside(&file.path).is_some();
-                    if file.content == Content::Data && tells_nothing && partitions.contains(&(file.spec_id, &file.partition)) {
+                    if file.content == Content::Data
+                        && tells_nothing
+                        && partitions.contains(&(file.spec_id, &file.partition))
+                    {
                         let file = DataFile { columns: Vec::new(), ..file.clone() };
                         change.superseded.push(Arc::new(Entry { file, ..Entry::clone(&entry) }));
                     }
@@ -166,7 +172,10 @@ impl Rewriter<'_> {
             if let Some(files) = self.replacements.get(&place) {
                 // Row ids are inherited by counting rows, so a file that has lost some must state its own.
                 let first_row_id = entry.file.first_row_id;
-                let line = |file: &DataFile| Entry { file: DataFile { first_row_id, ..file.clone() }, ..Entry::clone(entry) };
+                let line = |file: &DataFile| Entry {
+                    file: DataFile { first_row_id, ..file.clone() },
+                    ..Entry::clone(entry)
+                };
                 lines.extend(files.iter().map(|file| Arc::new(line(file))));
                 self.unneeded.insert(entry.file.path.clone());
                 is_new = true;
@@ -194,7 +203,8 @@ impl Rewriter<'_> {
         }
         let location = table.new_metadata_location("", "-m0.avro");
         location.as_str().clone_into(&mut manifest.path);
-        let mut writer = ManifestWriter::new(&table.metadata, manifest, table.io.ambient.uuid().into_bytes())?;
+        let mut writer =
+            ManifestWriter::new(&table.metadata, manifest, table.io.ambient.uuid().into_bytes())?;
         lines.into_iter().try_for_each(|line| writer.add(line.status, line))?;
         let (manifest, bytes) = writer.finish()?;
         self.store(&location, bytes).await?;
@@ -219,7 +229,8 @@ impl Rewriter<'_> {
             return Ok(None);
         }
         let list = table.new_metadata_location(&format!("snap-{}-1-", old.snapshot_id), ".avro");
-        let mut new = Snapshot { manifest_list: Some(list.as_str().to_owned()), manifests: None, ..old.clone() };
+        let mut new =
+            Snapshot { manifest_list: Some(list.as_str().to_owned()), manifests: None, ..old.clone() };
         let (added, removed) = self.changes_of(old.snapshot_id, &manifests).await?;
         summary::restate(&mut new, &added, &removed, &manifests, totals);
         let sync = table.io.ambient.uuid().into_bytes();
@@ -228,7 +239,11 @@ impl Rewriter<'_> {
         Ok(Some(new))
     }
 
-    async fn changes_of(&self, id: SnapshotId, manifests: &[ManifestFile]) -> Result<(Vec<DataFile>, Vec<Arc<Entry>>)> {
+    async fn changes_of(
+        &self,
+        id: SnapshotId,
+        manifests: &[ManifestFile],
+    ) -> Result<(Vec<DataFile>, Vec<Arc<Entry>>)> {
         let (mut added, mut removed) = (Vec::new(), Vec::new());
         for manifest in manifests.iter().filter(|manifest| manifest.added_snapshot_id == id) {
             for entry in self.table.entries(manifest).await?.iter().filter(|entry| entry.snapshot_id == id) {

@@ -25,7 +25,8 @@ pub use removal::Removal;
 
 use crate::manifest::write_list;
 use crate::{
-    Content, DataFile, Entry, Operation, RefKind, Schema, Sketches, Snapshot, SnapshotId, SnapshotRef, Table, Update,
+    Content, DataFile, Entry, Operation, RefKind, Schema, Sketches, Snapshot, SnapshotId, SnapshotRef, Table,
+    Update,
 };
 
 /// Files to add to a branch and to take from it, and what must still hold for that to be right.

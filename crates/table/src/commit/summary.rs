@@ -67,7 +67,9 @@ pub(super) fn restate(
     totals: [i64; 3],
 ) {
     let is_figure = |name: &str| {
-        ["added-", "deleted-", "removed-", "total-", "changed-partition-", "partition"].iter().any(|start| name.starts_with(start))
+        ["added-", "deleted-", "removed-", "total-", "changed-partition-", "partition"]
+            .iter()
+            .any(|start| name.starts_with(start))
     };
     let mut figures = describe(snapshot.operation(), added, removed, None, manifests);
     let names = ["total-files-size", "total-position-deletes", "total-equality-deletes"];

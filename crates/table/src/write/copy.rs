@@ -27,7 +27,8 @@ impl FileCopy {
             sort_order_id: old.sort_order_id,
             ..DataFile::default()
         };
-        let (layout, suffix) = (Arc::new(layout), if old.content == Content::Data { ".parquet" } else { "-deletes.parquet" });
+        let (layout, suffix) =
+            (Arc::new(layout), if old.content == Content::Data { ".parquet" } else { "-deletes.parquet" });
         Ok(Self { file: RollingFile::new(layout.clone(), template, suffix), layout })
     }
 
