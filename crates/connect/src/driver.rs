@@ -21,5 +21,6 @@ pub struct Driver {
 pub(crate) const DRIVERS: &[&Driver] = &[
     // One line for each kind.
     &crate::mongodb::DRIVER,
+    &crate::postgres::DRIVER,
     &crate::sqlite::DRIVER,
 ];
