@@ -5,6 +5,8 @@ use std::fmt;
 
 use uuid::Uuid;
 
+use crate::Record;
+
 /// A place in the commit log.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct CommitNumber(pub i64);
@@ -75,10 +77,12 @@ pub enum Kind {
     Catalog,
     Pipe,
     Volume,
+    /// The row policies and classifications of one table.
+    Protection,
 }
 
 impl Kind {
-    pub(crate) const ALL: [Self; 11] = [
+    pub(crate) const ALL: [Self; 12] = [
         Self::Namespace,
         Self::Table,
         Self::View,
@@ -90,6 +94,7 @@ impl Kind {
         Self::Catalog,
         Self::Pipe,
         Self::Volume,
+        Self::Protection,
     ];
 
     pub fn as_str(self) -> &'static str {
@@ -105,6 +110,7 @@ impl Kind {
             Self::Catalog => "catalog",
             Self::Pipe => "pipe",
             Self::Volume => "volume",
+            Self::Protection => "protection",
         }
     }
 
@@ -114,7 +120,7 @@ impl Kind {
             Self::Table | Self::View => Family::Relation,
             Self::User | Self::Role => Family::Principal,
             Self::Token => Family::Token,
-            Self::Grant => Family::Grant,
+            Self::Grant | Self::Protection => Family::Grant,
             Self::Storage => Family::Storage,
             Self::Catalog => Family::Catalog,
             Self::Pipe => Family::Pipe,
@@ -145,6 +151,14 @@ pub struct Object {
     pub name: String,
     pub properties: BTreeMap<String, String>,
     pub pointer: Option<Pointer>,
+}
+
+impl Record {
+    /// Gives an object another owner, in all its states.
+    pub fn of_owner(object: ObjectId, owner: &str) -> Self {
+        let cells = vec![owner.into(), object.to_string().as_str().into()];
+        Self::new("UPDATE objects SET owner = $1 WHERE id = $2", cells)
+    }
 }
 
 impl Object {

@@ -16,7 +16,7 @@ pub use crate::query::{Call, TableFunction};
 pub use crate::remote::foreign::{Attachment, Federation, ForeignCatalog, ForeignKind, ForeignTable};
 pub use crate::session::access::{ADMIN, Authority, Grants, Privilege, Proof, Rights, owner_key};
 pub use crate::session::access::{
-    Cover, Formula, Limits, MaskFunction, PlanGuard, Restriction, SetAside, Standing,
+    Cover, Formula, Limits, Lookup, MaskFunction, PlanGuard, Restriction, SetAside, Standing,
 };
 pub use crate::session::access::{Volume, is_volume_path, volume_name};
 pub use crate::session::{Action, Resource};

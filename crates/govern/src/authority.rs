@@ -4,11 +4,12 @@ use std::fmt;
 use std::sync::Arc;
 
 use vatn_base::{Error, Result};
-use vatn_catalog::{CommitNumber, Family, Object};
+use vatn_catalog::{CommitNumber, Family, Kind, Object};
 use vatn_engine::extend::{Authority, Proof, Rights, Running};
 use vatn_engine::{Lake, Principal};
 
 use crate::directory::{ADMIN_ID, Directory, owner_of, property, stored};
+use crate::policy::Reader;
 
 pub(crate) const FAMILIES: [Family; 3] = [Family::Principal, Family::Token, Family::Grant];
 
@@ -71,18 +72,38 @@ pub(crate) fn groups_of(principal: &Principal) -> &[String] {
     principal.proof().map_or(&[], |proof| &proof.groups)
 }
 
+/// The directory at the latest commit, which costs one look-up unless it has changed.
+pub(crate) async fn latest(lake: &Lake) -> Result<Arc<Directory>> {
+    lake.authority::<Latest>()
+        .ok_or_else(|| Error::internal("the lake has no directory"))?
+        .directory(lake)
+        .await
+}
+
+/// Who a principal is to policies.
+pub(crate) async fn reader(lake: &Lake, principal: &Principal) -> Result<Reader> {
+    let (directory, now_ms) = (latest(lake).await?, lake.ambient().now_ms());
+    let user = identify(&directory, principal, now_ms)?.map(|user| user.id);
+    let grantees = directory.acting_as(user, groups_of(principal));
+    Ok(Reader::new(directory, grantees, now_ms))
+}
+
 impl Authority for Latest {
     fn rights<'a>(&'a self, lake: &'a Lake, principal: &'a Principal) -> Running<'a, Rights> {
         Box::pin(async move {
-            let directory = self.directory(lake).await?;
-            let user = identify(&directory, principal, lake.ambient().now_ms())?;
+            let (directory, now_ms) = (self.directory(lake).await?, lake.ambient().now_ms());
+            let user = identify(&directory, principal, now_ms)?;
             let grantees = directory.acting_as(user.map(|user| user.id), groups_of(principal));
+            let roles = grantees.iter().filter_map(|id| directory.principals.get(id));
+            let administrator = grantees.contains(&ADMIN_ID);
+            let has_policies = !directory.protections.is_empty() || !directory.column_grants.is_empty();
             Ok(Rights {
                 owner: user.map_or_else(|| principal.name().to_owned(), owner_of),
-                roles: Vec::new(),
-                guard: None,
-                administrator: grantees.contains(&ADMIN_ID),
-                grants: grantees.into_iter().filter_map(|grantee| directory.privileges_of(grantee)).collect(),
+                roles: roles.filter(|role| role.kind == Kind::Role).map(owner_of).collect(),
+                administrator,
+                grants: directory.privileges_of(&grantees, now_ms),
+                guard: (has_policies && !administrator)
+                    .then(|| Arc::new(Reader::new(directory.clone(), grantees, now_ms)) as _),
             })
         })
     }

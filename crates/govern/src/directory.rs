@@ -10,7 +10,9 @@ use uuid::Uuid;
 use vatn_base::{Error, Result, fold};
 use vatn_catalog::{Kind, Object, ObjectId};
 use vatn_engine::extend::{ADMIN, Grants, Privilege, owner_key};
+use vatn_table::FieldId;
 
+use crate::policy::{Level, Protection};
 use crate::secret::{self, Key, Salt, Verifier};
 
 /// A user, and the role of administrators.
@@ -34,6 +36,7 @@ pub(crate) mod stored {
     pub(crate) const HASH: &str = "sha256";
     pub(crate) const EXPIRES: &str = "expires-ms";
     pub(crate) const COMMENT: &str = "comment";
+    pub(crate) const CLEARANCE: &str = "clearance";
     pub(crate) const GRANTED_BY: &str = "granted-by";
 }
 
@@ -113,6 +116,8 @@ pub(crate) struct Grant {
     pub(crate) on: ObjectId,
     /// `None` makes the grantee a member of the role `on`.
     pub(crate) privilege: Option<Privilege>,
+    /// The one top-level column that a `SELECT` is on, unless it is on all.
+    pub(crate) column: Option<FieldId>,
 }
 
 impl Grant {
@@ -122,17 +127,25 @@ impl Grant {
 
     /// Its object's name, which the catalog keeps unique.
     pub(crate) fn name(&self) -> String {
-        format!("{}/{}/{}", self.grantee, self.on, self.privilege_name())
+        let column = self.column.map(|column| format!("/{}", column.0)).unwrap_or_default();
+        format!("{}/{}/{}{column}", self.grantee, self.on, self.privilege_name())
+    }
+
+    /// What the engine learns of it, unless it is of a role.
+    fn held(&self) -> Option<(ObjectId, Privilege)> {
+        Some((self.on, if self.column.is_some() { Privilege::SelectColumns } else { self.privilege? }))
     }
 
     fn parse(name: &str) -> Option<Self> {
         let mut parts = name.split('/');
         let (grantee, on, word) = (id(parts.next()?)?, id(parts.next()?)?, parts.next()?);
         let privilege = PRIVILEGES.into_iter().find(|known| known.as_str() == word);
+        let column = parts.next().map(|column| column.parse().map(FieldId)).transpose().ok()?;
         (parts.next().is_none() && (privilege.is_some() || word == MEMBER)).then_some(Self {
             grantee,
             on,
             privilege,
+            column,
         })
     }
 }
@@ -144,6 +157,11 @@ pub(crate) struct Directory {
     pub(crate) tokens: Vec<Object>,
     pub(crate) grants: HashMap<Grant, Object>,
     pub(crate) credentials: HashMap<String, Credential>,
+    /// Both by table.
+    pub(crate) protections: HashMap<ObjectId, Protection>,
+    pub(crate) column_grants: HashMap<ObjectId, Vec<Grant>>,
+    /// The grants that end by themselves, and when. `privileges` has the others.
+    lapsing: HashMap<Grant, i64>,
     by_name: HashMap<String, ObjectId>,
     roles: HashMap<ObjectId, Vec<ObjectId>>,
     privileges: HashMap<ObjectId, Grants>,
@@ -163,6 +181,7 @@ impl Directory {
                     all.tokens.push(object);
                 }
                 Kind::Grant => all.grants.extend(Grant::parse(&object.name).map(|grant| (grant, object))),
+                Kind::Protection => all.protections.extend(Protection::of_record(&object)),
                 _ => {
                     credential = Credential::of_user(&object);
                     all.by_name.insert(fold(&object.name), object.id);
@@ -171,11 +190,16 @@ impl Directory {
             }
             all.credentials.extend(credential.map(|credential| (credential.id.clone(), credential)));
         }
-        for Grant { grantee, on, privilege } in all.grants.keys().copied() {
-            if let Some(privilege) = privilege {
-                Arc::make_mut(all.privileges.entry(grantee).or_default()).insert((on, privilege));
+        for (grant, record) in &all.grants {
+            if grant.column.is_some() {
+                all.column_grants.entry(grant.on).or_default().push(*grant);
+            }
+            if let Some(until) = property(record, stored::EXPIRES) {
+                all.lapsing.insert(*grant, until.parse().unwrap_or(0));
+            } else if let Some(held) = grant.held() {
+                Arc::make_mut(all.privileges.entry(grant.grantee).or_default()).insert(held);
             } else {
-                all.roles.entry(grantee).or_default().push(on);
+                all.roles.entry(grant.grantee).or_default().push(grant.on);
             }
         }
         all
@@ -235,8 +259,31 @@ impl Directory {
         self.with_roles(roles.map(|role| role.id).chain(user).chain([PUBLIC_ID]))
     }
 
-    pub(crate) fn privileges_of(&self, grantee: ObjectId) -> Option<Grants> {
-        self.privileges.get(&grantee).cloned()
+    pub(crate) fn privileges_of(&self, grantees: &BTreeSet<ObjectId>, now_ms: i64) -> Vec<Grants> {
+        let lasting = grantees.iter().filter_map(|grantee| self.privileges.get(grantee).cloned());
+        let live = self
+            .lapsing
+            .iter()
+            .filter(|(grant, until)| now_ms < **until && grantees.contains(&grant.grantee));
+        lasting.chain([Arc::new(live.filter_map(|(grant, _)| grant.held()).collect())]).collect()
+    }
+
+    pub(crate) fn lapse_of(&self, grant: &Grant) -> Option<i64> {
+        self.lapsing.get(grant).copied()
+    }
+
+    /// Whether it has been granted, and has not lapsed.
+    pub(crate) fn holds(&self, grant: &Grant, now_ms: i64) -> bool {
+        self.grants.contains_key(grant) && self.lapse_of(grant).is_none_or(|until| now_ms < until)
+    }
+
+    /// The highest that any of them has.
+    pub(crate) fn clearance_of(&self, grantees: &BTreeSet<ObjectId>) -> Level {
+        let own = |id: &ObjectId| match *id {
+            ADMIN_ID => Some(Level::L5),
+            _ => Level::named(property(self.principals.get(id)?, stored::CLEARANCE)?),
+        };
+        grantees.iter().filter_map(own).max().unwrap_or_default()
     }
 
     /// The user or role with a name that a statement gives.

@@ -7,6 +7,8 @@
 
 mod authority;
 mod directory;
+mod mask;
+mod policy;
 mod secret;
 mod sign_in;
 mod sql;
@@ -22,6 +24,7 @@ pub use sign_in::{Authenticator, Issued, SCRAM_MECHANISM, Scram};
 pub fn plug(extensions: &mut Extensions) {
     extensions.grammar.extend(sql::GRAMMAR);
     extensions.system_tables.push(sql::TABLES);
+    policy::plug(extensions);
     extensions.authority = Some(Arc::new(authority::Latest::default()));
 }
 

@@ -57,7 +57,7 @@ pub(crate) async fn table_changes(session: &mut Session, call: Call) -> Result<A
         _ => return Err(Error::invalid("table_changes has the wrong number of arguments").with_hint(USAGE)),
     };
     let name = parse_text(name, |syntax| syntax.name())?;
-    let open = session.open_table(&name, Action::Read).await?;
+    let open = session.open_table(&name, Action::Query).await?;
     let metadata = &open.table.metadata;
     let ((from, _), (to, schema)) =
         (Version::Named(from.clone()).find(metadata)?, Version::Named(to.to_owned()).find(metadata)?);
@@ -75,12 +75,16 @@ pub(crate) async fn table_changes(session: &mut Session, call: Call) -> Result<A
             .map(|column| Ok(schema.resolve(column)?.id))
             .collect::<Result<_>>()?;
     }
-    let by_row_id = key.is_empty() && metadata.format_version >= 3;
     let scan = TableScan::new(session, &open.name, &open.table, schema.clone(), to)?;
+    let guarded = session.guarded(&open, &scan, None).await?;
+    let by_row_id = key.is_empty() && metadata.format_version >= 3 && guarded.is_none();
     let ids: Vec<_> =
         schema.fields.iter().map(|field| field.id).chain(by_row_id.then_some(FieldId::ROW_ID)).collect();
     let part = |files, sign: i64, step: usize, snapshot: i64| -> Result<Arc<LogicalPlan>> {
-        let source = provider_as_source(Arc::new(scan.clone().only(files)));
+        let source = provider_as_source(match &guarded {
+            Some(guarded) => Arc::new(guarded.only(files)),
+            None => Arc::new(scan.clone().only(files)),
+        });
         let rows = LogicalPlanBuilder::scan("files", source, Some(scan.positions_of(&ids)?)).lift()?;
         let own = columns_of(rows.plan())
             .into_iter()

@@ -33,16 +33,19 @@ struct Delete {
 
 impl Delete {
     async fn matching(&self, session: &mut Session, open: &OpenTable) -> Result<LogicalPlan> {
-        let select = format!("SELECT {} FROM {} WHERE", self.target.place(open), self.target.source(open));
+        let target = self.target.under_policies(session, open).await?;
+        let select = format!("SELECT {} FROM {} WHERE", target.place(open), target.source(open));
         let query = Fragment::of(&select)?.group(&self.condition).query(&session.sql)?;
-        session.plan_query(&query).await
+        target.plan(session, &query).await
     }
 
     /// The positions that match, and the files that match as a whole and so are never opened.
     async fn mark(&self, session: &mut Session, open: &OpenTable) -> Result<(Written, Vec<ScanTask>)> {
         let (mut plan, mut whole) = (self.matching(session, open).await?, Vec::new());
         let optimised = session.state.optimize(&plan).lift()?;
-        if let Some(filters) = filters_over_one_scan(&optimised) {
+        // The one scan of a restricted principal is not the table's own.
+        let is_restricted = session.transaction.learnt.is_restricted;
+        if let Some(filters) = filters_over_one_scan(&optimised).filter(|_| !is_restricted) {
             let predicate = predicate::translate(&filters, open.table.metadata.schema(), session.zone());
             let (pruner, tasks) = (
                 Pruner::new(&predicate, &open.table.metadata),
@@ -98,7 +101,7 @@ pub(crate) fn filters_over_one_scan(mut plan: &LogicalPlan) -> Option<Vec<Expr>>
 impl Statement for Delete {
     fn run<'a>(&'a self, session: &'a mut Session) -> Running<'a, Outcome> {
         Box::pin(async move {
-            let open = session.open_for_writing(&self.target.name, Action::Delete).await?;
+            let open = session.open_for_writing(&self.target.name, Action::DeleteSeen).await?;
             let (marked, whole) = self.mark(session, &open).await?;
             let rows = marked.touched + whole.iter().map(|task| task.entry.file.rows as u64).sum::<u64>();
             stage(session, &open, marked, whole, &DELETE).await?;
@@ -108,7 +111,7 @@ impl Statement for Delete {
 
     fn plan<'a>(&'a self, session: &'a mut Session) -> Running<'a, LogicalPlan> {
         Box::pin(async move {
-            let open = session.open_for_writing(&self.target.name, Action::Delete).await?;
+            let open = session.open_for_writing(&self.target.name, Action::DeleteSeen).await?;
             self.matching(session, &open).await
         })
     }

@@ -26,6 +26,7 @@ enum Side {
     TargetOnly,
 }
 
+#[derive(Clone)]
 enum Values {
     /// `*`: each column from the source's column of the same name.
     FromSource,
@@ -34,6 +35,7 @@ enum Values {
     Assigned(Vec<Assignment>),
 }
 
+#[derive(Clone)]
 struct Clause {
     side: Side,
     condition: Option<Fragment>,
@@ -118,6 +120,7 @@ pub(super) fn parse(syntax: &mut Syntax) -> Result<Box<dyn Statement>> {
     boxed(Merge { target, source, source_name: quoted(&source_name), on, clauses })
 }
 
+#[derive(Clone)]
 struct Merge {
     target: Target,
     source: Fragment,
@@ -146,7 +149,7 @@ impl Merge {
 
     /// The number of the clause that applies to a joined row, or NULL.
     fn decision(&self, open: &OpenTable) -> Result<Fragment> {
-        let in_target = format!("{}.{POSITION_COLUMN} IS NOT NULL", self.target.qualifier(open));
+        let in_target = format!("{} IS NOT NULL", self.target.stored(POSITION_COLUMN, open));
         let in_source = if self.has(Side::TargetOnly) {
             format!("{}.{FROM_SOURCE} IS NOT NULL", self.source_name)
         } else {
@@ -180,14 +183,17 @@ impl Merge {
     /// What a clause gives each column; `None` leaves an inserted row's column to its default.
     fn values(&self, clause: &Clause, values: &Values, open: &OpenTable) -> Result<Vec<Option<Fragment>>> {
         let fields = &open.table.metadata.schema().fields;
-        let from = |table: &str| {
-            fields
-                .iter()
-                .map(|field| Fragment::of(&format!("{table}.{}", quoted(&field.name))).map(Some))
-                .collect::<Result<Vec<_>>>()
+        let each = |sql: &dyn Fn(&str) -> String| {
+            fields.iter().map(|field| Fragment::of(&sql(&field.name)).map(Some)).collect::<Result<Vec<_>>>()
         };
         match values {
-            Values::FromSource => from(&self.source_name),
+            Values::FromSource => {
+                let values = each(&|column| format!("{}.{}", self.source_name, quoted(column)))?;
+                if clause.side != Side::SourceOnly {
+                    self.target.check_assignable(&values, open)?;
+                }
+                Ok(values)
+            }
             Values::InOrder(values) if values.len() == fields.len() => Ok(values.clone()),
             Values::InOrder(values) => Err(Error::invalid(format!(
                 "INSERT gives {} values, and the table has {} columns",
@@ -199,9 +205,10 @@ impl Merge {
             }
             Values::Assigned(assignments) => {
                 let assigned = new_values(assignments, &self.target, open)?;
+                self.target.check_assignable(&assigned, open)?;
                 Ok(assigned
                     .into_iter()
-                    .zip(from(&self.target.qualifier(open))?)
+                    .zip(each(&|column| self.target.stored(column, open))?)
                     .map(|(new, old)| new.or(old))
                     .collect())
             }
@@ -230,11 +237,7 @@ impl Merge {
 
     async fn rows(&self, session: &mut Session, open: &OpenTable) -> Result<LogicalPlan> {
         let (fields, decision) = (&open.table.metadata.schema().fields, self.decision(open)?);
-        let row_id = if has_lineage(open) {
-            format!("{}._row_id", self.target.qualifier(open))
-        } else {
-            "NULL".to_owned()
-        };
+        let row_id = if has_lineage(open) { self.target.stored("_row_id", open) } else { "NULL".to_owned() };
         let mut select =
             Fragment::of(&format!("SELECT {}, {row_id}, ", self.target.place(open)))?.group(&decision);
         // For each clause that writes a row, the place of each column's value in the select list.
@@ -265,7 +268,7 @@ impl Merge {
             select = select.sql(",")?.group(value);
         }
         let query = self.join(select, open)?.query(&session.sql)?;
-        let joined = session.plan_query(&query).await?;
+        let joined = self.target.plan(session, &query).await?;
         let columns = columns_of(&joined);
         let plan = LogicalPlanBuilder::from(joined)
             .filter(columns[3].clone().is_not_null())
@@ -304,26 +307,36 @@ impl Merge {
 }
 
 impl Merge {
-    /// Opens the target for all that the clauses may do.
-    async fn open(&self, session: &mut Session) -> Result<OpenTable> {
+    /// Opens the target for all that the clauses may do, and plans the rows.
+    async fn open(&self, session: &mut Session) -> Result<(OpenTable, LogicalPlan)> {
         let action = |clause: &Clause| match (clause.side, &clause.values) {
-            (_, None) => Action::Delete,
+            (_, None) => Action::DeleteSeen,
             (Side::SourceOnly, _) => Action::Insert,
-            _ => Action::Update,
+            _ => Action::UpdateSeen,
         };
-        let open = session.open_for_writing(&self.target.name, Action::Read).await?;
+        let open = session.open_for_writing(&self.target.name, Action::Query).await?;
         for action in self.clauses.iter().map(action) {
             session.authorize(action, Resource::Object(&open.object)).await?;
         }
-        Ok(open)
+        let has_key = !open.table.metadata.schema().identifier_field_ids.is_empty();
+        if has_key && self.has(Side::SourceOnly) && session.limits_on(&open.object).await?.rows {
+            return Err(Error::denied(format!(
+                "a row policy keeps {} from inserting into {}",
+                session.principal, open.name
+            ))
+            .because("a new row could have the primary key of a hidden one")
+            .with_hint("leave out WHEN NOT MATCHED"));
+        }
+        let merge = Self { target: self.target.under_policies(session, &open).await?, ..self.clone() };
+        let plan = merge.rows(session, &open).await?;
+        Ok((open, plan))
     }
 }
 
 impl Statement for Merge {
     fn run<'a>(&'a self, session: &'a mut Session) -> Running<'a, Outcome> {
         Box::pin(async move {
-            let open = self.open(session).await?;
-            let plan = self.rows(session, &open).await?;
+            let (open, plan) = self.open(session).await?;
             session.derive_table(&open, &plan).await?;
             // Two source rows that both delete a row do not disagree.
             let only_deletes =
@@ -344,9 +357,6 @@ impl Statement for Merge {
     }
 
     fn plan<'a>(&'a self, session: &'a mut Session) -> Running<'a, LogicalPlan> {
-        Box::pin(async move {
-            let open = self.open(session).await?;
-            self.rows(session, &open).await
-        })
+        Box::pin(async move { Ok(self.open(session).await?.1) })
     }
 }

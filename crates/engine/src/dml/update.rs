@@ -40,7 +40,7 @@ pub(super) fn new_values(
     target: &Target,
     open: &OpenTable,
 ) -> Result<Vec<Option<Fragment>>> {
-    let (schema, qualifier) = (open.table.metadata.schema(), target.qualifier(open));
+    let schema = open.table.metadata.schema();
     let mut assigned = Vec::new();
     for Assignment { path, value } in assignments {
         let own_name = target.alias.as_ref().unwrap_or(&open.object.name);
@@ -64,7 +64,7 @@ pub(super) fn new_values(
         assigned.push((lineage, value.clone().map_or_else(|| Fragment::of(&field.default_sql()), Ok)?));
     }
     let value = |(position, field): (usize, &Field)| {
-        rebuilt(field, &[position], &format!("{qualifier}.{}", quoted(&field.name)), &assigned)
+        rebuilt(field, &[position], &target.stored(&field.name, open), &assigned)
     };
     schema.fields.iter().enumerate().map(value).collect()
 }
@@ -143,8 +143,10 @@ struct Update {
 
 impl Update {
     async fn rows(&self, session: &mut Session, open: &OpenTable) -> Result<LogicalPlan> {
-        let (fields, qualifier) = (&open.table.metadata.schema().fields, self.target.qualifier(open));
-        let values = new_values(&self.assignments, &self.target, open)?;
+        let target = self.target.under_policies(session, open).await?;
+        let (fields, values) =
+            (&open.table.metadata.schema().fields, new_values(&self.assignments, &target, open)?);
+        target.check_assignable(&values, open)?;
         refuse_key_change(open, &values)?;
         for (field, value) in fields.iter().zip(&values) {
             if let Some(parameter) = value.as_ref().and_then(Fragment::as_parameter) {
@@ -152,18 +154,19 @@ impl Update {
                     .want(&parameter, &field.ty.query_type(session.zone())?);
             }
         }
-        let mut select = Fragment::of(&format!("SELECT {}", self.target.place(open)))?;
+        let mut select = Fragment::of(&format!("SELECT {}", target.place(open)))?;
         for (field, value) in fields.iter().zip(values) {
-            select = select.sql(",")?.group(
-                &value.map_or_else(|| Fragment::of(&format!("{qualifier}.{}", quoted(&field.name))), Ok)?,
-            );
+            select = select
+                .sql(",")?
+                .group(&value.map_or_else(|| Fragment::of(&target.stored(&field.name, open)), Ok)?);
         }
-        let row_id = if has_lineage(open) { format!(", {qualifier}._row_id") } else { String::new() };
+        let row_id =
+            if has_lineage(open) { format!(", {}", target.stored("_row_id", open)) } else { String::new() };
         let query = select
-            .sql(&format!("{row_id} FROM {} WHERE", self.target.source(open)))?
+            .sql(&format!("{row_id} FROM {} WHERE", target.source(open)))?
             .group(&self.condition)
             .query(&session.sql)?;
-        let plan = session.plan_query(&query).await?;
+        let plan = target.plan(session, &query).await?;
         let columns = columns_of(&plan);
         let values = fields
             .iter()
@@ -182,7 +185,7 @@ impl Update {
 impl Statement for Update {
     fn run<'a>(&'a self, session: &'a mut Session) -> Running<'a, Outcome> {
         Box::pin(async move {
-            let open = session.open_for_writing(&self.target.name, Action::Update).await?;
+            let open = session.open_for_writing(&self.target.name, Action::UpdateSeen).await?;
             let plan = self.rows(session, &open).await?;
             session.derive_table(&open, &plan).await?;
             let write =
@@ -199,7 +202,7 @@ impl Statement for Update {
 
     fn plan<'a>(&'a self, session: &'a mut Session) -> Running<'a, LogicalPlan> {
         Box::pin(async move {
-            let open = session.open_for_writing(&self.target.name, Action::Update).await?;
+            let open = session.open_for_writing(&self.target.name, Action::UpdateSeen).await?;
             self.rows(session, &open).await
         })
     }

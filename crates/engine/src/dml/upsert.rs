@@ -139,6 +139,7 @@ pub(crate) async fn upsert(
     key: &[FieldId],
 ) -> Result<u64> {
     session.authorize(Action::Delete, Resource::Object(&open.object)).await?;
+    session.refuse_under_masks(&open.object, "upserting into").await?;
     let written = write_over(session, open, rows, key, true, Leaving::default()).await?;
     let count = written.rows();
     stage(session, open, written, Vec::new(), &MERGE).await.map(|()| count)
@@ -166,6 +167,7 @@ fn columns_in(value: Option<&ScalarValue>, schema: &Schema) -> Result<Vec<FieldI
 
 async fn deduplicate(session: &mut Session, arguments: Arguments) -> Result<Outcome> {
     let open = session.open_for_writing(&arguments.table_name()?, Action::Delete).await?;
+    session.authorize(Action::Read, Resource::Object(&open.object)).await?;
     let schema = open.table.metadata.schema();
     let choices = [
         columns_in(arguments.values.get("key"), schema)?,

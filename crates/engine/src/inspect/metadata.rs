@@ -15,7 +15,7 @@ use super::Columns;
 use super::columns::provider;
 use super::files::FileTables;
 use crate::query::Version;
-use crate::session::Session;
+use crate::session::{Action, Session};
 use crate::transaction::OpenTable;
 
 const NAMES: [&str; 11] = [
@@ -32,12 +32,18 @@ const NAMES: [&str; 11] = [
     "statistics",
 ];
 
+/// Those that only name versions tell nothing of any row, and time travel needs them.
+pub(crate) fn action_for(name: &str) -> Action {
+    if NAMES[..3].contains(&name.to_lowercase().as_str()) { Action::Query } else { Action::Read }
+}
+
 pub(crate) async fn provide(
     session: &mut Session,
     open: &OpenTable,
     name: &str,
     version: Option<Version>,
 ) -> Result<Arc<dyn TableProvider>> {
+    let is_restricted = session.limits_on(&open.object).await?.any();
     let (table, zone, name) = (&open.table, session.zone(), name.to_lowercase());
     if version.is_some() && NAMES[..4].contains(&name.as_str()) {
         return Err(Error::unsupported(format!(
@@ -52,7 +58,7 @@ pub(crate) async fn provide(
     };
     let files = FileTables { table, zone };
     provider(match name.as_str() {
-        "snapshots" => snapshots(table, zone)?,
+        "snapshots" => snapshots(table, zone, is_restricted)?,
         "history" => history(&table.metadata, zone)?,
         "refs" => refs(&table.metadata)?,
         "metadata_log_entries" => metadata_log(session, open)?,
@@ -94,10 +100,13 @@ fn statistics(table: &Table, snapshot: Option<SnapshotId>) -> Result<RecordBatch
         .finish()
 }
 
-fn snapshots(table: &Table, zone: &str) -> Result<RecordBatch> {
+/// A summary counts rows, and may name partitions, so a restricted reader gets none.
+fn snapshots(table: &Table, zone: &str, is_restricted: bool) -> Result<RecordBatch> {
     let without_operation = |snapshot: &Arc<Snapshot>| {
         let mut summary = snapshot.summary.clone();
-        (summary.remove("operation"), summary, snapshot.clone())
+        let operation = summary.remove("operation");
+        summary.retain(|_, _| !is_restricted);
+        (operation, summary, snapshot.clone())
     };
     let rows: Vec<_> = table.metadata.snapshots.iter().map(without_operation).collect();
     Columns::of(&rows)
@@ -105,7 +114,9 @@ fn snapshots(table: &Table, zone: &str) -> Result<RecordBatch> {
         .long("snapshot_id", |(.., snapshot)| Some(snapshot.snapshot_id.0))
         .long("parent_id", |(.., snapshot)| Some(snapshot.parent_snapshot_id?.0))
         .text("operation", |(operation, ..)| operation.as_ref())
-        .text("manifest_list", |(.., snapshot)| Some(located(table, snapshot.manifest_list.as_ref()?)))
+        .text("manifest_list", |(.., snapshot)| {
+            Some(located(table, snapshot.manifest_list.as_ref().filter(|_| !is_restricted)?))
+        })
         .text_map("summary", |(_, summary, _)| summary)
         .finish()
 }

@@ -298,7 +298,7 @@ async fn describe_table(session: &mut Session, name: &[String], extended: bool) 
         lines.extend(facts.map(|(name, value)| Line::new(&format!("# {name}"), value, None)));
     }
     if let Some(open) = open.filter(|_| extended) {
-        let metadata = &open.table.metadata;
+        let (metadata, is_restricted) = (&open.table.metadata, session.limits_on(&open.object).await?.any());
         let current = metadata.current_snapshot_id.and_then(|id| metadata.snapshot(id).ok());
         let facts = [
             ("Name", open.name.clone()),
@@ -308,7 +308,10 @@ async fn describe_table(session: &mut Session, name: &[String], extended: bool) 
             ("Snapshot", current.map(|snapshot| snapshot.snapshot_id.to_string()).unwrap_or_default()),
         ];
         let totals = ["total-records", "total-data-files", "total-delete-files", "total-files-size"];
-        let totals = totals.into_iter().filter_map(|name| Some((name, current?.summary.get(name)?.clone())));
+        let totals = totals
+            .into_iter()
+            .filter(|_| !is_restricted)
+            .filter_map(|name| Some((name, current?.summary.get(name)?.clone())));
         let properties = definition::properties(metadata);
         let all = facts
             .into_iter()

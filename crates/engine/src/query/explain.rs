@@ -47,6 +47,18 @@ impl Statement for Explain {
             let logical = self.statement.plan(session).await?;
             let physical = session.state.create_physical_plan(&logical).await.lift()?;
             let mut text = String::new();
+            if session.transaction.learnt.is_restricted {
+                // Estimates, files and counts, and what was chosen by them, all tell of hidden values.
+                let plan = session.state.optimize(&logical).lift()?;
+                text += &format!(
+                    "Logical plan, since policies hide the physical one:\n{}",
+                    plan.display_indent()
+                );
+                if self.analyze {
+                    text += &format!("\n{}", counted(count_rows(&physical, session).await?, "row"));
+                }
+                return Outcome::text("plan", text);
+            }
             if self.verbose {
                 let described = describe(&logical, &session.state).await.lift()?;
                 text += &format!("Logical plan:\n{described}\n\nPhysical plan:\n");
@@ -57,11 +69,7 @@ impl Statement for Explain {
                 });
                 return Outcome::text("plan", text.trim_end().to_owned());
             }
-            let batches = execute_stream(physical.clone(), session.state.task_ctx()).lift()?;
-            let rows = batches
-                .try_fold(0, |rows, batch| async move { Ok(rows + batch.num_rows() as u64) })
-                .await
-                .lift()?;
+            let rows = count_rows(&physical, session).await?;
             text +=
                 &with_shared_plans(&physical, |plan| match DisplayableExecutionPlan::with_metrics(plan) {
                     all if self.verbose => all,
@@ -70,6 +78,11 @@ impl Statement for Explain {
             Outcome::text("plan", text + &counted(rows, "row"))
         })
     }
+}
+
+async fn count_rows(plan: &Arc<dyn ExecutionPlan>, session: &Session) -> vatn_base::Result<u64> {
+    let batches = execute_stream(plan.clone(), session.state.task_ctx()).lift()?;
+    batches.try_fold(0, |rows, batch| async move { Ok(rows + batch.num_rows() as u64) }).await.lift()
 }
 
 /// The text of a plan, and then of each plan that it shares.

@@ -3,6 +3,7 @@
 mod explain;
 mod functions;
 mod planner;
+mod policy;
 mod relation;
 
 use std::sync::Arc;

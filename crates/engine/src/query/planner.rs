@@ -15,7 +15,7 @@ use vatn_dialect::external;
 use vatn_exec::{Optimization, Switches};
 
 use crate::remote::foreign::Federation;
-use crate::scan::{TableScan, answer_from_metadata};
+use crate::scan::{Guarded, TableScan, answer_from_metadata};
 
 #[derive(Debug)]
 pub(crate) struct Planner;
@@ -54,5 +54,8 @@ fn estimate<'a>(
     table: &'a dyn TableProvider,
     filters: &'a [Expr],
 ) -> Option<BoxFuture<'a, Result<Statistics>>> {
+    if let Some(guarded) = table.downcast_ref::<Guarded>() {
+        return Some(guarded.estimate(filters).map_err(external).boxed());
+    }
     Some(table.downcast_ref::<TableScan>()?.estimate(filters).map_err(external).boxed())
 }

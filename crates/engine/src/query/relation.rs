@@ -98,10 +98,12 @@ impl Session {
         name: &[String],
         version: Option<Version>,
     ) -> Result<Arc<dyn TableProvider>> {
-        let open = self.open_table(name, Action::Read).await?;
+        let open = self.open_table(name, Action::Query).await?;
         let Some(version) = version else {
             let source = self.source_for(&open.object, Some(open.table.metadata.schema()), open.head());
-            return Ok(self.traced(Arc::new(TableScan::of(self, &open)?), source));
+            let scan = TableScan::of(self, &open)?;
+            let provider = self.under_policies(&open, scan).await?;
+            return Ok(self.traced(provider, source));
         };
         let metadata = &open.table.metadata;
         let version = self.past_thinning(&open, version).await?;
@@ -110,7 +112,9 @@ impl Session {
             .map_err(|e| e.context(format!("cannot read {} at that point", open.name)))?;
         let source = self.source_for(&open.object, Some(&schema), snapshot);
         let scan = TableScan::new(self, &open.name, &open.table, schema, snapshot)?;
-        Ok(self.traced(Arc::new(scan.recorded(self, &open, version.branch(metadata))), source))
+        let scan = scan.recorded(self, &open, version.branch(metadata));
+        let provider = self.under_policies(&open, scan).await?;
+        Ok(self.traced(provider, source))
     }
 
     /// A table's own log ends at its newest gap. The lake's still knows which snapshot was current before it.
@@ -157,7 +161,7 @@ impl Session {
                 self.provide_snapshot(table, Some(Version::Named(reference.to_owned()))).await
             }
             (None, version) => {
-                let open = self.open_table(table, Action::Read).await?;
+                let open = self.open_table(table, inspect::metadata::action_for(part)).await?;
                 let provider = inspect::metadata::provide(self, &open, part, version).await?;
                 // None of its columns is one of the table's.
                 let source = self.source_for(&open.object, Some(&Arc::default()), open.head());

@@ -116,10 +116,14 @@ impl Condition {
         }
         let optional =
             source.optional.iter().filter(|_| !limited && source.switches.allows(Optimization::ScanFilters));
-        let optional = optional.filter_map(|expr| match expr.downcast_ref::<KeyFilter>() {
-            Some(_) => Some((Kind::Keys, expr.clone())),
-            None => (source.top_ranking().is_some() && expr.is::<DynamicFilterPhysicalExpr>())
-                .then(|| (Kind::Rising, expr.clone())),
+        let is_plain =
+            |expr: &PhysicalExprRef| expr.children().into_iter().all(|key| cannot_fail(key, schema));
+        let optional = optional.filter(|expr| !source.hides_rows || is_plain(expr)).filter_map(|expr| {
+            match expr.downcast_ref::<KeyFilter>() {
+                Some(_) => Some((Kind::Keys, expr.clone())),
+                None => (source.top_ranking().is_some() && expr.is::<DynamicFilterPhysicalExpr>())
+                    .then(|| (Kind::Rising, expr.clone())),
+            }
         });
         let safe = together.into_iter().map(|(_, exprs)| (Kind::Safe, conjunction(exprs)));
         let all = safe.chain(optional).chain(fallible.into_iter().map(|expr| (Kind::Fallible, expr)));

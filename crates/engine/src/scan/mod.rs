@@ -3,6 +3,7 @@
 mod bare;
 mod conditions;
 mod file;
+mod guarded;
 mod knowledge;
 mod opener;
 mod order;
@@ -18,6 +19,7 @@ mod summary;
 mod table;
 
 pub(crate) use bare::{ParquetScan, UnitedColumns};
+pub(crate) use guarded::{Guarded, Shown};
 pub(crate) use rules::install;
 pub(crate) use source::{FileSet, FileWork, InOrder};
 pub(crate) use statistics::Belief;

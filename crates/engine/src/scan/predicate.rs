@@ -21,7 +21,7 @@ fn is_text(ty: &DataType) -> bool {
 }
 
 /// Whether a value of type `to` is the same [`Value`] as it was in type `from`.
-fn keeps_value(from: &DataType, to: &DataType) -> bool {
+pub(crate) fn keeps_value(from: &DataType, to: &DataType) -> bool {
     match (from, to) {
         (DataType::Int32, DataType::Int64) | (DataType::Float32, DataType::Float64) => true,
         (DataType::Decimal128(p, s), DataType::Decimal128(wider, scale)) => p <= wider && s == scale,

@@ -87,7 +87,7 @@ fn as_scan(plan: &Plan) -> Option<(&FileScanConfig, &Source)> {
     scan.filter(|(config, _)| config.limit.is_none())
 }
 
-fn with_source(config: &FileScanConfig, source: Source) -> Plan {
+pub(super) fn with_source(config: &FileScanConfig, source: Source) -> Plan {
     let mut config = config.clone();
     config.file_source = Arc::new(source);
     DataSourceExec::from_data_source(config)

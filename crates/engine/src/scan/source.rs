@@ -133,6 +133,7 @@ impl FileSet {
             table_schema: TableSchema::from(self.schema.clone()),
             projection: ProjectionExprs::from_indices(&wanted, &self.schema),
             exact: Vec::new(),
+            hides_rows: false,
             optional: Vec::new(),
             ranking: None,
             order: Vec::new(),
@@ -159,6 +160,8 @@ pub(super) struct Source {
     pub(super) projection: ProjectionExprs,
     /// Conditions that every row of the output meets. Those that can fail are tried in this order.
     pub(super) exact: Vec<Arc<dyn PhysicalExpr>>,
+    /// Whether the first of those are a row policy, so that nothing that can fail may meet other rows.
+    pub(super) hides_rows: bool,
     /// Conditions that the plan above sees to in any case.
     pub(super) optional: Vec<Arc<dyn PhysicalExpr>>,
     /// What a sort above goes by first.

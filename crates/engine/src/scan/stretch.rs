@@ -181,7 +181,9 @@ impl Stretch {
             return Ok(false);
         };
         let Made::Bound(bound) = &self.planned.file.columns[&column] else { return Ok(false) };
-        let open = condition.kind != Kind::Rising && !matches!(answers, Answers::Failed);
+        // A dictionary has the values of hidden rows too.
+        let is_barred = condition.kind == Kind::Fallible && self.scan.source.hides_rows;
+        let open = !is_barred && condition.kind != Kind::Rising && !matches!(answers, Answers::Failed);
         let Some((root, _)) = bound.stored().filter(|_| open) else { return Ok(false) };
         let Some(dictionary) = self.reader.dictionary(root, rows)? else { return Ok(false) };
         if matches!(answers, Answers::NotAsked) {

@@ -27,6 +27,8 @@ use crate::transaction::{OpenTable, Read, Reads};
 
 pub(crate) const FILE_COLUMN: &str = "_file";
 pub(crate) const POSITION_COLUMN: &str = "_pos";
+/// Field metadata that keeps a column out of `*`.
+pub(super) const HIDDEN: &str = "vatn.hidden";
 /// How many of a scan's plans are kept, so that one made for an estimate serves again.
 const KEPT_PLANS: usize = 16;
 
@@ -67,7 +69,7 @@ impl TableScan {
         ];
         hidden.extend(Field::lineage().into_iter().filter(|_| table.metadata.format_version >= 3));
         hidden.retain(|field| Field::position(&schema.fields, &field.name).is_none());
-        let marked = HashMap::from([("vatn.hidden".to_owned(), "true".to_owned())]);
+        let marked = HashMap::from([(HIDDEN.to_owned(), "true".to_owned())]);
         let shown = schema.fields.iter().map(|field| field.query_field(session.zone()));
         let unshown =
             hidden.iter().map(|field| Ok(field.query_field(session.zone())?.with_metadata(marked.clone())));
@@ -118,6 +120,11 @@ impl TableScan {
         let positions = ids.iter().map(|id| self.set.fields.iter().position(|field| field.id == *id));
         let hidden = || vatn_base::Error::unsupported("a column has a name that Iceberg reserves");
         positions.collect::<Option<_>>().ok_or_else(hidden)
+    }
+
+    /// The table's own columns, which come first.
+    pub(crate) fn stored_schema(&self) -> &Schema {
+        &self.schema
     }
 
     /// Reads just these files.

@@ -66,14 +66,16 @@ impl Session {
         let parameters = Arc::new(Parameters::stand_ins(parsed.parameters, declared)?);
         let verb = parsed.operation.split(' ').next().unwrap_or_default();
         let mut result = match verb {
-            "EXPLAIN" => Shape::Rows(Schema::new(vec![Field::new("plan", DataType::Utf8, true)]).into()),
+            "EXPLAIN" if parsed.operation == verb => {
+                Shape::Rows(Schema::new(vec![Field::new("plan", DataType::Utf8, true)]).into())
+            }
             _ if parsed.operation == "CREATE TOKEN" => Shape::Unknown,
             "INSERT" | "UPDATE" | "DELETE" | "MERGE" | "TRUNCATE" | "CREATE" | "REPLACE" | "ALTER"
             | "DROP" | "COMMENT" | "GRANT" | "REVOKE" | "BEGIN" | "START" | "COMMIT" | "ROLLBACK" | "USE"
             | "RESET" => Shape::NoRows,
             _ => Shape::Unknown,
         };
-        let runs = matches!(verb, "SHOW" | "DESCRIBE" | "DESC");
+        let runs = matches!(verb, "SHOW" | "DESCRIBE" | "DESC") || parsed.operation == "EXPLAIN ACCESS";
         let changes_rows = matches!(verb, "INSERT" | "UPDATE" | "DELETE" | "MERGE");
         if runs || verb == "SELECT" || changes_rows && parameters.types().contains(&None) {
             let probe = Probe { statement: parsed.statement.as_ref(), runs, columns: Default::default() };

@@ -5,7 +5,7 @@
 use std::ops::ControlFlow;
 
 use sqlparser::ast;
-use sqlparser::tokenizer::{Span, Token, TokenWithSpan};
+use sqlparser::tokenizer::{Location, Span, Token, TokenWithSpan};
 use vatn_base::Result;
 
 use super::Syntax;
@@ -128,13 +128,29 @@ impl Syntax<'_> {
         Ok(self.captured(Self::expr)?.1)
     }
 
-    /// The statement's text from the next token to its end.
-    pub fn remaining_text(&self) -> String {
-        let start = self.peek(0).span.start;
+    fn text_from(&self, start: Location) -> &str {
         let line_start: usize =
             self.sql.split_inclusive('\n').take(start.line.saturating_sub(1) as usize).map(str::len).sum();
-        let rest: String =
-            self.sql[line_start..].chars().skip(start.column.saturating_sub(1) as usize).collect();
+        let line = &self.sql[line_start..];
+        line.char_indices().nth(start.column.saturating_sub(1) as usize).map_or("", |(at, _)| &line[at..])
+    }
+
+    /// An expression as it was typed, to be kept.
+    pub fn text_of_expr(&mut self) -> Result<String> {
+        let start = self.peek(0).span.start;
+        let Fragment(mut tokens) = self.expr_fragment()?;
+        tokens.retain(|token| !matches!(token.token, Token::Whitespace(_)));
+        if tokens.iter().any(|token| matches!(token.token, Token::Placeholder(_))) {
+            return Err(vatn_base::Error::invalid("an expression that is kept cannot have parameters"));
+        }
+        let (text, rest) =
+            (self.text_from(start), self.text_from(tokens.last().map_or(start, |last| last.span.end)));
+        Ok(text[..text.len() - rest.len()].to_owned())
+    }
+
+    /// The statement's text from the next token to its end.
+    pub fn remaining_text(&self) -> String {
+        let rest = self.text_from(self.peek(0).span.start);
         rest.trim_end_matches(|c: char| c == ';' || c.is_whitespace()).to_owned()
     }
 }

@@ -39,7 +39,8 @@ const GRAMMAR: &[&[Rule]] = &[
     crate::write::insert::GRAMMAR,
 ];
 
-/// The words that start a statement, and the parser of the rest.
+/// The words that start a statement, and the parser of the rest. `…` stands for a name, and the parser then
+/// starts at the first of those.
 pub type Rule = (&'static str, fn(&mut Syntax) -> Result<Box<dyn Statement>>);
 
 /// A statement's work. It is spelled out, because under `async_trait`'s lifetime bounds the compiler proves
@@ -117,11 +118,10 @@ impl<'a> Syntax<'a> {
         }
         let added = self.added;
         let rules = || GRAMMAR.iter().chain(added).copied().flatten();
-        if let Some((words, parse)) =
-            rules().filter(|(words, _)| self.sees(words)).max_by_key(|(words, _)| words.len())
-        {
-            self.eat(words);
-            return Ok((words, parse(self)?));
+        let matching = rules().filter_map(|rule| Some((self.matches(rule.0)?, rule)));
+        if let Some((start, (_, parse))) = matching.max_by_key(|(_, (words, _))| words.len()) {
+            self.eat(start);
+            return Ok((start, parse(self)?));
         }
         let typed = |count: usize| {
             (0..count)
@@ -132,7 +132,8 @@ impl<'a> Syntax<'a> {
         };
         let known_verb =
             rules().any(|(words, _)| words.split(' ').next().is_some_and(|verb| self.sees(verb)));
-        let starts = rules().map(|(words, _)| *words).chain(["SELECT", "WITH", "VALUES"]);
+        let starts =
+            rules().filter_map(|(words, _)| words.split(" …").next()).chain(["SELECT", "WITH", "VALUES"]);
         let (typed, starts): (_, Vec<_>) = match known_verb {
             true => (typed(2), starts.collect()),
             false => (typed(1), starts.filter_map(|words| words.split(' ').next()).collect()),
@@ -144,6 +145,22 @@ impl<'a> Syntax<'a> {
                 .with_hint(format!("did you mean {near}?")),
             None => self.unsupported(&format!("the statement {typed}")),
         })
+    }
+
+    /// The words that a rule starts with, if the statement goes on as the rule's do.
+    fn matches(&self, rule: &'static str) -> Option<&'static str> {
+        let (mut ahead, start) = (0, rule.split(" …").next()?);
+        for word in rule.split(' ') {
+            let is_name = word == "…" && matches!(self.peek(ahead).token, Token::Word(_));
+            if !is_name && !self.is_word(ahead, word) {
+                return None;
+            }
+            ahead += 1;
+            while is_name && self.sees_token(ahead, &Token::Period) {
+                ahead += 2;
+            }
+        }
+        Some(start)
     }
 
     fn peek(&self, ahead: usize) -> &TokenWithSpan {

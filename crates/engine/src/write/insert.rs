@@ -49,6 +49,7 @@ impl Session {
         let keyed = !metadata.schema().identifier_field_ids.is_empty();
         if !matches!(replace, Replace::Nothing) {
             self.authorize(Action::Delete, Resource::Object(&open.object)).await?;
+            self.refuse_under_masks(&open.object, "overwriting").await?;
         }
         self.derive_table(open, &plan).await?;
         let (operation, removed) = match replace {

@@ -6,22 +6,25 @@ use vatn_base::{Error, Result};
 use vatn_catalog::{Family, Kind, Object, ObjectId};
 use vatn_engine::extend::{Action, Privilege, Resource, Rule, Running, Statement, Syntax, Token, boxed};
 use vatn_engine::{Outcome, Session};
+use vatn_table::FieldId;
 
-use super::target::Target;
+use super::target::{Found, Target};
 use super::{create, created_now, read_to_change};
 use crate::directory::{ADMIN_ID, Directory, Grant, PRIVILEGES, PUBLIC_ID, stored};
 
 pub(super) const GRAMMAR: &[Rule] =
     &[("GRANT", |syntax| Change::parse(syntax, true)), ("REVOKE", |syntax| Change::parse(syntax, false))];
 
-/// Grants on dropped objects wait for `RESTORE` to bring those back, until there are more than this.
+/// Grants on dropped objects wait for `RESTORE` to bring those back, until they and the lapsed ones are more than this.
 const MOST_DORMANT: usize = 1000;
 
 enum What {
     Roles(Vec<String>),
-    /// `None` stands for `ALL`.
-    Privileges(Vec<Option<Privilege>>, Target),
+    Privileges(Vec<Given>, Target),
 }
+
+/// A privilege, or `None` for `ALL`, and the columns that it is on, unless it is on all.
+type Given = (Option<Privilege>, Vec<String>);
 
 struct Change {
     grants: bool,
@@ -29,19 +32,51 @@ struct Change {
     grantees: Vec<(Option<Kind>, String)>,
 }
 
-fn privilege(syntax: &mut Syntax) -> Result<Option<Privilege>> {
+fn privilege(syntax: &mut Syntax) -> Result<Given> {
     if syntax.eat_any(&["ALL PRIVILEGES", "ALL"]).is_some() {
-        return Ok(None);
+        return Ok((None, Vec::new()));
     }
     let Some(found) = PRIVILEGES.into_iter().find(|known| syntax.eat(known.as_str())) else {
         return Err(no_privilege(&syntax.word()?));
     };
-    if syntax.sees_token(0, &Token::LParen) {
-        return Err(syntax
-            .unsupported("a grant on some columns")
-            .with_hint("a grant covers the whole table"));
+    if !syntax.sees_token(0, &Token::LParen) {
+        return Ok((Some(found), Vec::new()));
     }
-    Ok(Some(found))
+    if found != Privilege::Select {
+        let what = format!("{} on some columns", found.as_str());
+        return Err(syntax.unsupported(&what).with_hint("only SELECT is granted by the column"));
+    }
+    syntax.expect_token(&Token::LParen)?;
+    let columns = syntax.list(Syntax::word)?;
+    syntax.expect_token(&Token::RParen).map(|()| (Some(found), columns))
+}
+
+/// The ids of the columns that a grant names.
+async fn column_ids(session: &mut Session, found: &Found, names: &[String]) -> Result<Vec<FieldId>> {
+    let Some(table) = found.object.as_ref().filter(|object| object.kind == Kind::Table) else {
+        return Err(Error::unsupported(format!(
+            "a grant on some columns of {} is not supported",
+            found.described
+        ))
+        .with_hint("only a table's columns are granted one by one"));
+    };
+    let metadata = session.table_of(table).await?.metadata;
+    names.iter().map(|name| Ok(metadata.schema().resolve(std::slice::from_ref(name))?.id)).collect()
+}
+
+/// Stages a grant, which lapses at `until_ms` if that is given. One that is there can only come to last longer.
+/// The directory must have been read to be changed, and the caller has authorized this.
+pub(crate) fn stage(session: &mut Session, directory: &Directory, grant: Grant, until_ms: Option<i64>) {
+    let mut properties = created_now(session);
+    properties.insert(stored::GRANTED_BY.to_owned(), session.acts_for().name().to_owned());
+    properties.extend(until_ms.map(|until| (stored::EXPIRES.to_owned(), until.to_string())));
+    match (directory.grants.get(&grant), directory.lapse_of(&grant)) {
+        (None, _) => create(session, Kind::Grant, &grant.name(), properties),
+        (Some(record), Some(old)) if until_ms.is_none_or(|new| new > old) => {
+            session.stage_properties(record, properties)
+        }
+        (Some(_), _) => {}
+    }
 }
 
 fn no_privilege(word: &str) -> Error {
@@ -51,7 +86,7 @@ fn no_privilege(word: &str) -> Error {
         .suggest(word, names)
 }
 
-pub(super) fn grantee(syntax: &mut Syntax) -> Result<(Option<Kind>, String)> {
+pub(crate) fn grantee(syntax: &mut Syntax) -> Result<(Option<Kind>, String)> {
     let alone = [Token::EOF, Token::SemiColon, Token::Comma].iter().any(|next| syntax.sees_token(1, next));
     let kinds = [("USER", Kind::User), ("ROLE", Kind::Role)];
     let kind = kinds.into_iter().find(|(word, _)| !alone && syntax.eat(word)).map(|(_, kind)| kind);
@@ -94,15 +129,22 @@ impl Change {
         &self,
         session: &mut Session,
         directory: &Directory,
-        given: &[Option<Privilege>],
+        given: &[Given],
         target: &Target,
     ) -> Result<(Vec<Grant>, String)> {
         let found = target.open(session, Action::Own).await?;
         let (grantable, mut privileges) = (found.grantable(), Vec::new());
-        for privilege in given {
+        for (privilege, columns) in given {
             match privilege {
-                None => privileges.extend(if self.grants { found.all() } else { &grantable }),
-                Some(privilege) if grantable.contains(privilege) => privileges.push(*privilege),
+                None => {
+                    let all = if self.grants { found.all() } else { &grantable };
+                    privileges.extend(all.iter().map(|privilege| (*privilege, None)));
+                }
+                Some(privilege) if !columns.is_empty() => {
+                    let ids = column_ids(session, &found, columns).await?;
+                    privileges.extend(ids.into_iter().map(|id| (*privilege, Some(id))));
+                }
+                Some(privilege) if grantable.contains(privilege) => privileges.push((*privilege, None)),
                 Some(other) => {
                     let known = listed(grantable.iter().map(|privilege| privilege.as_str()));
                     return Err(Error::invalid(format!(
@@ -114,16 +156,25 @@ impl Change {
                 }
             }
         }
+        if !self.grants && privileges.contains(&(Privilege::Select, None)) {
+            let on_columns = directory.column_grants.get(&found.id).into_iter().flatten();
+            privileges.extend(on_columns.map(|grant| (Privilege::Select, grant.column)));
+        }
         let mut meant = Vec::new();
         for grantee in self.grantees(directory)? {
-            let grant = |privilege: &Privilege| Grant {
+            let grant = |(privilege, column): &(Privilege, Option<FieldId>)| Grant {
                 grantee: grantee.id,
                 on: found.id,
                 privilege: Some(*privilege),
+                column: *column,
             };
             meant.extend(privileges.iter().map(grant));
         }
-        let names = listed(given.iter().map(|privilege| privilege.map_or("ALL", Privilege::as_str)));
+        let name = |(privilege, columns): &Given| match privilege.map_or("ALL", Privilege::as_str) {
+            name if columns.is_empty() => name.to_owned(),
+            name => format!("{name} ({})", columns.join(", ")),
+        };
+        let names = Vec::from_iter(given.iter().map(name)).join(", ");
         Ok((meant, format!("{names} on {}", found.described)))
     }
 
@@ -144,24 +195,32 @@ impl Change {
                     return Err(Error::invalid(format!("cannot grant {} to {}", role.name, grantee.name))
                         .because("a role cannot be a member of itself, at any depth"));
                 }
-                meant.push(Grant { grantee: grantee.id, on: role.id, privilege: None });
+                meant.push(Grant { grantee: grantee.id, on: role.id, privilege: None, column: None });
             }
         }
         Ok((meant, listed(names.iter().map(String::as_str))))
     }
 }
 
-async fn forget_dormant(session: &mut Session, directory: &Directory) -> Result<()> {
+async fn forget_dormant(
+    session: &mut Session,
+    directory: &Directory,
+    renewed: &HashSet<Grant>,
+) -> Result<()> {
     if directory.grants.len() <= MOST_DORMANT {
         return Ok(());
     }
+    let now_ms = session.lake().ambient().now_ms();
     let mut living = HashSet::from([ObjectId::ROOT, Object::default_namespace().id]);
     for family in
         [Family::Namespace, Family::Relation, Family::Storage, Family::Catalog, Family::Pipe, Family::Volume]
     {
         living.extend(session.objects_of(family).await?.iter().map(|object| object.id));
     }
-    let is_dormant = |grant: &Grant| grant.privilege.is_some() && !living.contains(&grant.on);
+    let is_dormant = |grant: &Grant| {
+        !renewed.contains(grant)
+            && (grant.privilege.is_some() && !living.contains(&grant.on) || !directory.holds(grant, now_ms))
+    };
     let mut dormant: Vec<_> =
         directory.grants.iter().filter(|(grant, _)| is_dormant(grant)).map(|(_, object)| object).collect();
     dormant.sort_by_key(|object| std::cmp::Reverse(object.version));
@@ -194,14 +253,10 @@ impl Statement for Change {
                 return Ok(Outcome::done(format!("Revoked {what} from {whom}")));
             }
             let mut seen = HashSet::new();
-            for grant in
-                meant.iter().filter(|grant| !directory.grants.contains_key(grant) && seen.insert(**grant))
-            {
-                let mut properties = created_now(session);
-                properties.insert(stored::GRANTED_BY.to_owned(), session.acts_for().name().to_owned());
-                create(session, Kind::Grant, &grant.name(), properties);
+            for grant in meant.into_iter().filter(|grant| seen.insert(*grant)) {
+                stage(session, &directory, grant, None);
             }
-            forget_dormant(session, &directory).await?;
+            forget_dormant(session, &directory, &seen).await?;
             Ok(Outcome::done(format!("Granted {what} to {whom}")))
         })
     }

@@ -1,8 +1,9 @@
 //! The statements and system tables of access.
 
-mod grants;
+pub(crate) mod grants;
+mod owners;
 mod tables;
-mod target;
+pub(crate) mod target;
 mod tokens;
 mod users;
 
@@ -19,12 +20,13 @@ use crate::authority::FAMILIES;
 use crate::directory::{ADMIN_ID, Directory, owner_of, property, stored};
 use crate::secret::{self, Salt};
 
-pub(crate) const GRAMMAR: [&[Rule]; 4] = [grants::GRAMMAR, tables::GRAMMAR, tokens::GRAMMAR, users::GRAMMAR];
+pub(crate) const GRAMMAR: [&[Rule]; 5] =
+    [grants::GRAMMAR, owners::GRAMMAR, tables::GRAMMAR, tokens::GRAMMAR, users::GRAMMAR];
 
 type Properties = BTreeMap<String, String>;
 
 /// The directory as the transaction sees it, with its own changes.
-async fn read(session: &mut Session) -> Result<Directory> {
+pub(crate) async fn read(session: &mut Session) -> Result<Directory> {
     session.authorize(Action::Describe, Resource::Lake).await?;
     let mut objects = Vec::new();
     for family in FAMILIES {
@@ -35,7 +37,7 @@ async fn read(session: &mut Session) -> Result<Directory> {
 
 /// The directory, for a statement that may change it. The commit conflicts with any other such change, so
 /// what the statement checks still holds when it lands.
-async fn read_to_change(session: &mut Session) -> Result<Directory> {
+pub(crate) async fn read_to_change(session: &mut Session) -> Result<Directory> {
     let mut directory = read(session).await?;
     session.check_changeable().await?;
     let mut admin = directory.admin().clone();
@@ -61,7 +63,7 @@ fn new_user(session: &Session) -> Result<Properties> {
     Ok(properties)
 }
 
-fn create(session: &mut Session, kind: Kind, name: &str, properties: Properties) {
+pub(crate) fn create(session: &mut Session, kind: Kind, name: &str, properties: Properties) {
     let id = ObjectId(session.lake().ambient().uuid());
     session.stage_create(&Object { properties, ..Object::new(id, kind, ObjectId::ROOT, name, ADMIN) });
 }

@@ -67,7 +67,12 @@ async fn principals(session: &mut Session, kind: Kind) -> Result<RecordBatch> {
     if kind == Kind::User {
         columns = columns.flag("has_password", |user| Some(directory.password_of(user).is_some()));
     }
-    columns.time("created_at", session.zone(), |principal| time(principal, stored::CREATED)).finish()
+    let clearance =
+        |principal: &Object| directory.clearance_of(&directory.acting_as(Some(principal.id), &[]));
+    columns
+        .time("created_at", session.zone(), |principal| time(principal, stored::CREATED))
+        .text("clearance", |principal| Some(clearance(principal).to_string()))
+        .finish()
 }
 
 async fn tokens(session: &mut Session) -> Result<RecordBatch> {
@@ -140,9 +145,10 @@ impl ShowGrants {
             ),
             None => None,
         };
-        let mut rows = Vec::new();
+        let (mut rows, now_ms) = (Vec::new(), session.lake().ambient().now_ms());
         for (grant, record) in &directory.grants {
-            if grantees.as_ref().is_some_and(|wanted| !wanted.contains(&grant.grantee))
+            if !directory.holds(grant, now_ms)
+                || grantees.as_ref().is_some_and(|wanted| !wanted.contains(&grant.grantee))
                 || reaching.as_ref().is_some_and(|wanted| !wanted.contains(&grant.on))
             {
                 continue;
@@ -155,16 +161,28 @@ impl ShowGrants {
             };
             let on = object.map_or(Resource::Lake, Resource::Object);
             if known.contains(&grant.grantee) || session.may(Action::Own, on).await? {
-                rows.push((directory.name_of(grant.grantee), kind, name, grant, record));
+                let mut privilege = grant.privilege_name().to_owned();
+                if let Some((column, table)) = grant.column.zip(object) {
+                    let metadata = session.table_of(table).await?.metadata;
+                    let column = [metadata.schema()]
+                        .into_iter()
+                        .chain(metadata.schemas.iter().rev())
+                        .find_map(|schema| schema.sql_name_of(column));
+                    privilege += &format!(" ({})", column.unwrap_or_default());
+                }
+                rows.push((directory.name_of(grant.grantee), kind, name, privilege, grant, record));
             }
         }
-        rows.sort_by_key(|(grantee, kind, name, grant, _)| (*grantee, *kind, *name, grant.privilege));
+        rows.sort_by_key(|(grantee, kind, name, _, grant, _)| {
+            (*grantee, *kind, *name, grant.privilege, grant.column)
+        });
         Columns::of(&rows)
             .text("grantee", |(grantee, ..)| *grantee)
-            .text("privilege", |(.., grant, _)| Some(grant.privilege_name()))
+            .text("privilege", |(.., privilege, _, _)| Some(privilege))
             .text("object_type", |(_, kind, ..)| Some(kind))
             .text("object_name", |(_, _, name, ..)| *name)
             .text("granted_by", |(.., record)| property(record, stored::GRANTED_BY))
+            .time("expires_at", session.zone(), |(.., grant, _)| directory.lapse_of(grant))
             .finish()
     }
 }

@@ -1,7 +1,7 @@
 //! What follows `ON`, and the privileges that each kind of object has.
 
 use vatn_base::{ErrorKind, Result};
-use vatn_catalog::{Family, Kind, ObjectId};
+use vatn_catalog::{Family, Kind, Object, ObjectId};
 use vatn_engine::Session;
 use vatn_engine::extend::{Action, Privilege, Resource, Syntax, Token, spell};
 
@@ -19,22 +19,22 @@ const KINDS: [(&str, Family); 9] = [
     ("VOLUME", Family::Volume),
 ];
 
-pub(super) enum Target {
+pub(crate) enum Target {
     Lake,
     Object(Family, Vec<String>),
 }
 
 /// A target that exists.
-pub(super) struct Found {
-    pub(super) id: ObjectId,
+pub(crate) struct Found {
+    pub(crate) id: ObjectId,
     /// `None` for the lake.
-    kind: Option<Kind>,
+    pub(crate) object: Option<Object>,
     /// As in `the table demo.orders`.
-    pub(super) described: String,
+    pub(crate) described: String,
 }
 
 impl Target {
-    pub(super) fn parse(syntax: &mut Syntax) -> Result<Self> {
+    pub(crate) fn parse(syntax: &mut Syntax) -> Result<Self> {
         syntax.refuse(&[(
             "ALL TABLES",
             "grant on the DATABASE, which covers its tables, present and future",
@@ -50,15 +50,15 @@ impl Target {
     }
 
     /// Finds the target, to own it or to describe it.
-    pub(super) async fn open(&self, session: &mut Session, action: Action) -> Result<Found> {
+    pub(crate) async fn open(&self, session: &mut Session, action: Action) -> Result<Found> {
         let Self::Object(family, name) = self else {
             session.authorize(action, Resource::Lake).await?;
-            return Ok(Found { id: ObjectId::ROOT, kind: None, described: "the lake".to_owned() });
+            return Ok(Found { id: ObjectId::ROOT, object: None, described: "the lake".to_owned() });
         };
         match session.open_object(*family, name, action).await {
             Ok((name, object)) => {
                 let described = format!("the {} {name}", object.kind.as_str());
-                Ok(Found { id: object.id, kind: Some(object.kind), described })
+                Ok(Found { id: object.id, object: Some(object), described })
             }
             Err(e) if e.kind() == ErrorKind::NotFound && *family == Family::Relation => {
                 let is_namespace =
@@ -71,10 +71,14 @@ impl Target {
 }
 
 impl Found {
+    fn kind(&self) -> Option<Kind> {
+        self.object.as_ref().map(|object| object.kind)
+    }
+
     /// What `GRANT ALL` gives. The privileges that reach beyond the lake's tables must each be named.
-    pub(super) fn all(&self) -> &'static [Privilege] {
+    pub(crate) fn all(&self) -> &'static [Privilege] {
         use Privilege::{Alter, Create, Delete, Drop, Insert, Select, Update, Usage};
-        match self.kind {
+        match self.kind() {
             Some(Kind::Table) => &[Select, Insert, Update, Delete, Alter, Drop],
             Some(Kind::View) => &[Select, Alter, Drop],
             Some(Kind::Storage) => &[Usage],
@@ -84,8 +88,8 @@ impl Found {
         }
     }
 
-    pub(super) fn grantable(&self) -> Vec<Privilege> {
-        match self.kind {
+    pub(crate) fn grantable(&self) -> Vec<Privilege> {
+        match self.kind() {
             None => PRIVILEGES.into_iter().filter(|privilege| *privilege != Privilege::Usage).collect(),
             Some(Kind::Namespace) => [self.all(), &[Privilege::ReadVolume, Privilege::WriteVolume]].concat(),
             Some(_) => self.all().to_vec(),

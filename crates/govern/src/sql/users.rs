@@ -8,17 +8,16 @@ use vatn_engine::{Outcome, Session};
 use super::{Properties, create, created_now, manageable, new_user, read_to_change};
 use crate::authority::is_by_password;
 use crate::directory::{ADMIN_ID, PUBLIC_ID, property, stored};
+use crate::policy::Level;
 use crate::secret::{self, LONGEST_PASSWORD, Salt};
 
 pub(super) const GRAMMAR: &[Rule] = &[
     ("CREATE USER", |syntax| Create::parse(syntax, Kind::User)),
     ("CREATE ROLE", |syntax| Create::parse(syntax, Kind::Role)),
-    ("ALTER USER", Alter::parse),
+    ("ALTER USER", |syntax| Alter::parse(syntax, Kind::User)),
+    ("ALTER ROLE", |syntax| Alter::parse(syntax, Kind::Role)),
     ("DROP USER", |syntax| Remove::parse(syntax, Kind::User)),
     ("DROP ROLE", |syntax| Remove::parse(syntax, Kind::Role)),
-    ("CREATE ROW POLICY", |syntax| {
-        Err(syntax.unsupported("CREATE ROW POLICY").with_hint("a grant covers all of a table's rows"))
-    }),
 ];
 
 /// PostgreSQL's limit, to which its clients may cut a name.
@@ -34,22 +33,34 @@ fn check_name(name: &str) -> Result<()> {
     Ok(())
 }
 
-/// `[WITH] PASSWORD 'text'` or `PASSWORD NULL`, which must end the statement, if that is next.
+/// What may follow a user's or role's name.
+struct Clauses {
+    password: Option<Option<String>>,
+    clearance: Option<Level>,
+}
+
+/// `[WITH] PASSWORD 'text'` or `PASSWORD NULL`, and `CLEARANCE level`, which must end the statement.
 ///
 /// A password may be anywhere in a statement that is wrong, so these errors quote none of it.
-fn password_clause(syntax: &mut Syntax) -> Result<Option<Option<String>>> {
+fn clauses(syntax: &mut Syntax, kind: Kind) -> Result<Clauses> {
+    let cleared = |syntax: &mut Syntax| syntax.eat("CLEARANCE").then(|| Level::parse(syntax)).transpose();
     let wrong = || {
         Error::syntax("syntax error: expected PASSWORD, text in single quotes, and the end of the statement")
             .with_hint("write PASSWORD '…', or PASSWORD NULL for none")
     };
     let mut password = None;
     syntax.eat_any(&["WITH", "SET"]);
+    let first = cleared(syntax)?;
+    if kind == Kind::Role && !syntax.at_end() {
+        return Err(Error::syntax("syntax error: a role has a name and a CLEARANCE, and nothing else")
+            .with_hint("CREATE USER makes one who can sign in"));
+    }
     if syntax.eat_any(&["PASSWORD", "ENCRYPTED PASSWORD", "IDENTIFIED BY"]).is_some() {
         syntax.eat_token(&Token::Eq);
         password = Some(if syntax.eat("NULL") { None } else { Some(syntax.text().map_err(|_| wrong())?) });
     }
+    let clearance = if first.is_some() { first } else { cleared(syntax)? };
     let unsupported = [
-        ("CLEARANCE", "access goes by grants alone"),
         ("RENAME", "create another user, and drop this one"),
         ("SUPERUSER", "GRANT admin TO the user"),
         ("VALID UNTIL", "give the user a token that expires"),
@@ -57,7 +68,7 @@ fn password_clause(syntax: &mut Syntax) -> Result<Option<Option<String>>> {
     if let Some((words, hint)) = unsupported.into_iter().find(|(words, _)| syntax.sees(words)) {
         return Err(Error::unsupported(format!("{words} is not supported")).with_hint(hint));
     }
-    if syntax.at_end() { Ok(password) } else { Err(wrong()) }
+    if syntax.at_end() { Ok(Clauses { password, clearance }) } else { Err(wrong()) }
 }
 
 async fn set_password(user: &mut Properties, password: Option<&str>) -> Result<()> {
@@ -84,17 +95,13 @@ struct Create {
     kind: Kind,
     if_not_exists: bool,
     name: String,
-    password: Option<String>,
+    clauses: Clauses,
 }
 
 impl Create {
     fn parse(syntax: &mut Syntax, kind: Kind) -> Result<Box<dyn Statement>> {
         let (if_not_exists, name) = (syntax.eat("IF NOT EXISTS"), syntax.word()?);
-        if kind == Kind::Role && !syntax.at_end() {
-            return Err(Error::syntax("syntax error: a role has a name, and nothing else")
-                .with_hint("CREATE USER makes one who can sign in"));
-        }
-        boxed(Self { kind, if_not_exists, name, password: password_clause(syntax)?.flatten() })
+        boxed(Self { kind, if_not_exists, name, clauses: clauses(syntax, kind)? })
     }
 }
 
@@ -114,7 +121,10 @@ impl Statement for Create {
             }
             let mut properties =
                 if self.kind == Kind::User { new_user(session)? } else { created_now(session) };
-            set_password(&mut properties, self.password.as_deref()).await?;
+            set_password(&mut properties, self.clauses.password.clone().flatten().as_deref()).await?;
+            properties.extend(
+                self.clauses.clearance.map(|level| (stored::CLEARANCE.to_owned(), level.to_string())),
+            );
             create(session, self.kind, &self.name, properties);
             Ok(Outcome::done(format!("Created {} {}", self.kind.as_str(), self.name)))
         })
@@ -122,14 +132,22 @@ impl Statement for Create {
 }
 
 struct Alter {
+    kind: Kind,
     name: String,
-    password: Option<String>,
+    clauses: Clauses,
 }
 
 impl Alter {
-    fn parse(syntax: &mut Syntax) -> Result<Box<dyn Statement>> {
-        let name = syntax.word()?;
-        boxed(Self { name, password: password_clause(syntax)?.ok_or_else(|| syntax.expected("PASSWORD"))? })
+    fn parse(syntax: &mut Syntax, kind: Kind) -> Result<Box<dyn Statement>> {
+        let (name, clauses) = (syntax.word()?, clauses(syntax, kind)?);
+        if clauses.password.is_none() && clauses.clearance.is_none() {
+            return Err(syntax.expected(if kind == Kind::User {
+                "PASSWORD or CLEARANCE"
+            } else {
+                "CLEARANCE"
+            }));
+        }
+        boxed(Self { kind, name, clauses })
     }
 }
 
@@ -137,14 +155,28 @@ impl Statement for Alter {
     fn run<'a>(&'a self, session: &'a mut Session) -> Running<'a, Outcome> {
         Box::pin(async move {
             let directory = read_to_change(session).await?;
-            let user = manageable(session, &directory, &self.name).await?;
+            let user = match self.clauses.clearance {
+                Some(_) => {
+                    session.authorize(Action::Administer, Resource::Lake).await?;
+                    directory.find(&self.name, Some(self.kind))?
+                }
+                None => manageable(session, &directory, &self.name).await?,
+            };
             let mut properties = user.properties.clone();
-            set_password(&mut properties, self.password.as_deref()).await?;
-            if let Some(proof) = session.acts_for().proof().filter(|proof| is_by_password(user, proof)) {
-                properties.insert(stored::PASSWORD_SET_BY.to_owned(), proof.sign_in.to_string());
+            if let Some(level) = self.clauses.clearance {
+                if [ADMIN_ID, PUBLIC_ID].contains(&user.id) {
+                    return Err(Error::invalid("admin always has the clearance L5, and public L0"));
+                }
+                properties.insert(stored::CLEARANCE.to_owned(), level.to_string());
+            }
+            if let Some(password) = &self.clauses.password {
+                set_password(&mut properties, password.as_deref()).await?;
+                if let Some(proof) = session.acts_for().proof().filter(|proof| is_by_password(user, proof)) {
+                    properties.insert(stored::PASSWORD_SET_BY.to_owned(), proof.sign_in.to_string());
+                }
             }
             session.stage_properties(user, properties);
-            Ok(Outcome::done(format!("Altered user {}", user.name)))
+            Ok(Outcome::done(format!("Altered {} {}", self.kind.as_str(), user.name)))
         })
     }
 }

@@ -93,7 +93,9 @@ pub(crate) async fn loaded_files(session: &mut Session) -> Result<RecordBatch> {
     }
     for (namespace, table, _) in relations(session).await? {
         let resource = Resource::Object(&table);
+        // A file's name, rows and error tell of hidden values.
         if table.kind != Kind::Table
+            || session.limits_on(&table).await?.any()
             || !session.may(Action::Read, resource).await? && !session.may(Action::Insert, resource).await?
         {
             continue;

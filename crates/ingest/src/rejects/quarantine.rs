@@ -131,6 +131,12 @@ impl Quarantine {
         Box::pin(async move {
             let Some(open) = self.open else { return Ok(0) };
             open.writer.finish(session).await?;
+            let rejects = session.find_table(&self.policy.table_for(&self.target), Action::Insert).await?;
+            if let Some((rejects, target)) =
+                rejects.zip(session.find_table(&self.target, Action::Insert).await?)
+            {
+                session.mark_copy_of(&rejects, target.id);
+            }
             if let Some(key) = self.load.position
                 && let Some(target) = session.find_table(&self.target, Action::Insert).await?
             {

@@ -80,8 +80,6 @@ pub(super) fn alter(syntax: &mut Syntax, table: Vec<String>) -> Result<Box<dyn S
     syntax.eat("COLUMN");
     let columns = syntax.list(|syntax| {
         let (path, mut steps) = (syntax.name()?, Vec::new());
-        let whole = "a grant covers all of a table's columns";
-        syntax.refuse(&[("SET CLASSIFICATION", whole), ("SET MASK", whole), ("MASK", whole)])?;
         while let Some(step) = alteration(syntax, &path)? {
             steps.push(step);
         }

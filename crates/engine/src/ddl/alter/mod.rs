@@ -59,7 +59,6 @@ fn parse(syntax: &mut Syntax) -> Result<Box<dyn Statement>> {
     let hidden = "Iceberg keeps partitions itself: use ADD or DROP PARTITION FIELD, or DELETE FROM";
     let key = "the one constraint is the key: use SET or DROP IDENTIFIER FIELDS";
     syntax.refuse(&[
-        ("OWNER TO", "an object stays its creator's: GRANT ALL on it instead"),
         ("ADD PARTITION", hidden),
         ("DROP PARTITION", hidden),
         ("RECOVER PARTITIONS", hidden),

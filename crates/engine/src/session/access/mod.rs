@@ -3,6 +3,7 @@
 //! Nothing is allowed unless the principal is an administrator, owns the object or a namespace above it,
 //! or holds the privilege on one of those. All of that is judged at the latest commit.
 
+mod copies;
 mod files;
 mod lineage;
 mod objects;
@@ -11,13 +12,15 @@ mod rights;
 mod used;
 mod volumes;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use vatn_base::{Error, ErrorKind, Result};
 use vatn_catalog::{Kind, Object, ObjectId};
 
-pub use restriction::{Cover, Formula, Limits, MaskFunction, PlanGuard, Restriction, SetAside, Standing};
+pub use restriction::{
+    Cover, Formula, Limits, Lookup, MaskFunction, PlanGuard, Restriction, SetAside, Standing,
+};
 pub use rights::{ADMIN, Authority, Grants, Principal, Privilege, Proof, Rights, owner_key, owner_name};
 pub use volumes::{Volume, is_volume_path, volume_name};
 
@@ -104,6 +107,9 @@ pub enum Resource<'a> {
 pub(crate) struct Learnt {
     rights: Option<Arc<Rights>>,
     standings: HashMap<ObjectId, Standing>,
+    /// Whether it reads a table through policies.
+    pub(crate) is_restricted: bool,
+    pub(crate) masked: HashSet<(ObjectId, vatn_table::FieldId)>,
     /// The namespaces through which it has resolved names.
     pub(crate) namespaces: HashMap<ObjectId, Object>,
     pub(crate) sources: crate::provenance::Sources,
@@ -170,19 +176,22 @@ impl Session {
         if let Some(rights) = &self.transaction.learnt.rights {
             return Ok(rights.clone());
         }
-        let rights = match &self.lake.extensions().authority {
-            _ if self.acts_for.is_local_admin() => Rights::of_admin(),
-            Some(authority) => authority.rights(&self.lake, &self.acts_for).await?,
-            None => {
-                let unknown = format!("there is no user {}", self.principal);
-                return Err(Error::new(ErrorKind::Unauthenticated, unknown));
-            }
-        };
+        let rights = self.rights_of(&self.acts_for).await?;
         Ok(self.transaction.learnt.rights.insert(Arc::new(rights)).clone())
     }
 
+    async fn rights_of(&self, principal: &Principal) -> Result<Rights> {
+        match &self.lake.extensions().authority {
+            _ if principal.is_local_admin() => Ok(Rights::of_admin()),
+            Some(authority) => authority.rights(&self.lake, principal).await,
+            None => {
+                Err(Error::new(ErrorKind::Unauthenticated, format!("there is no user {}", principal.name())))
+            }
+        }
+    }
+
     /// Why the principal may not, if that is so.
-    async fn refusal(&mut self, action: Action, resource: Resource<'_>) -> Result<Option<Error>> {
+    pub async fn refusal(&mut self, action: Action, resource: Resource<'_>) -> Result<Option<Error>> {
         let (rights, catalog) = (self.rights().await?, self.governing(action, resource));
         if self.is_granted_within(&rights, action, resource) {
             return Ok(None);

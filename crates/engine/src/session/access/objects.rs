@@ -78,6 +78,12 @@ impl Session {
         self.transaction.update(object, |object| object.properties = properties);
     }
 
+    /// Gives an object another owner. The commit conflicts if another has changed the object since it was read.
+    pub fn stage_owner(&mut self, object: &Object, owner: &str) {
+        self.transaction.update(object, |object| owner.clone_into(&mut object.owner));
+        self.stage_record(vatn_catalog::Record::of_owner(object.id, owner));
+    }
+
     /// Drops an object, and deletes the files in its home once no statement needs them.
     pub fn stage_purge(&mut self, object: &Object) {
         self.transaction.drop_object(object, true);

@@ -8,11 +8,12 @@ use std::fmt;
 use std::sync::Arc;
 
 use arrow::array::ArrayRef;
+use serde::{Deserialize, Serialize};
 use vatn_base::{Error, Result};
-use vatn_catalog::{Kind, Object, ObjectId};
+use vatn_catalog::{Kind, Object};
 use vatn_table::{FieldId, TableMetadata};
 
-use super::{Action, Privilege, Rights};
+use super::{Action, Principal, Privilege, Rights};
 use crate::session::Session;
 use crate::transaction::is_temporary;
 
@@ -33,6 +34,8 @@ pub struct Limits {
     pub masks: bool,
     /// Grants on some columns alone.
     pub columns: bool,
+    /// Any of these on another table whose rows it holds whole, as a rejects table does.
+    pub copies: bool,
 }
 
 impl Limits {
@@ -41,16 +44,27 @@ impl Limits {
     }
 }
 
-/// An expression over a table's row, whose names keep their meaning through renames.
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
+/// An expression over a table's row, whose names keep their meaning through renames. It is stored as JSON.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Formula {
     pub sql: String,
+    /// The name that it has for the table.
+    pub alias: String,
     /// The top-level columns that it reads, by the names that it has for them.
     pub columns: BTreeMap<String, FieldId>,
-    /// The tables that its subqueries read, likewise.
-    pub tables: BTreeMap<String, ObjectId>,
+    pub tables: Vec<Lookup>,
     /// The time zone in which it was written, since a reader can choose their own.
     pub zone: String,
+    /// The user with whose rights its subqueries run.
+    pub author: String,
+}
+
+/// A table that a formula's subquery reads.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Lookup {
+    pub name: Vec<String>,
+    pub id: String,
+    pub columns: BTreeMap<String, FieldId>,
 }
 
 pub type MaskFunction = Arc<dyn Fn(&ArrayRef) -> Result<ArrayRef> + Send + Sync>;
@@ -104,7 +118,11 @@ impl Session {
     pub async fn limits_on(&mut self, table: &Object) -> Result<Limits> {
         match self.rights().await?.guard.clone() {
             Some(guard) if table.kind == Kind::Table && !is_temporary(table) => {
-                Ok(guard.limits(table, self.standing(table).await?))
+                let mut limits = guard.limits(table, self.standing(table).await?);
+                for original in self.originals_of(table).await? {
+                    limits.copies |= guard.limits(&original, self.standing(&original).await?).any();
+                }
+                Ok(limits)
             }
             _ => Ok(Limits::default()),
         }
@@ -136,6 +154,23 @@ impl Session {
         Ok(self.read_as(SetAside(Some(Arc::new(rights)))))
     }
 
+    /// Has the rest of the statement judged by another user's rights. The caller has authorized that.
+    pub async fn act_as(&mut self, user: &str) -> Result<SetAside> {
+        let rights = self.rights_of(&Principal::named(user)).await?;
+        Ok(self.read_as(SetAside(Some(Arc::new(rights)))))
+    }
+
+    /// Refuses work that puts whole rows in the place of others, if some of their values may be masks.
+    pub(crate) async fn refuse_under_masks(&mut self, table: &Object, work: &str) -> Result<()> {
+        if !self.limits_on(table).await?.masks {
+            return Ok(());
+        }
+        let (who, name) = (&self.principal, self.full_name(table));
+        Err(Error::denied(format!("a column's classification keeps {who} from {work} the table {name}"))
+            .because("it could put masks in the place of values")
+            .with_hint("UPDATE or MERGE the columns that you see as they are"))
+    }
+
     pub fn read_as(&mut self, rights: SetAside) -> SetAside {
         self.transaction.learnt.standings.clear();
         SetAside(std::mem::replace(&mut self.transaction.learnt.rights, rights.0))
@@ -150,25 +185,29 @@ impl Session {
         let limits = self.limits_on(table).await?;
         let (what, hint) = match action {
             _ if !limits.any() => return Ok(None),
+            Action::Read | Action::Query | Action::Delete | Action::Update if limits.copies => {
+                ("the rows of", "they are those of a table on which you are restricted, whole")
+            }
             Action::Read => (
                 "the files, metadata or statistics of",
                 "query it with SQL or Flight SQL, which apply the policies",
             ),
             Action::Delete | Action::Update if limits.rows => (
-                "the replacing or removing of unseen rows of",
+                "emptying, overwriting or upserting into",
                 "use DELETE, UPDATE or MERGE in SQL or Flight SQL, which touch only the rows that you see",
             ),
             Action::Write => ("the files or history of", "change its rows with SQL or Flight SQL"),
             // An owner can lift the restriction in any case.
             Action::Alter | Action::Drop if !self.standing(table).await?.owns => {
-                ("changes to the definition of", "its owner or an administrator can make them")
+                ("altering or dropping", "its owner or an administrator can make them")
             }
             _ => return Ok(None),
         };
         let why = match limits {
             Limits { rows: true, .. } => "a row policy",
             Limits { masks: true, .. } => "a column's classification",
-            _ => "a grant on some columns",
+            Limits { columns: true, .. } => "a grant on some columns",
+            _ => "another table's protection",
         };
         let (who, name) = (&self.principal, self.full_name(table));
         let refusal = format!("{why} keeps {who} from {what} the table {name}; {hint}");

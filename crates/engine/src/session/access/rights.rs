@@ -166,8 +166,15 @@ pub fn owner_name(owner: &str) -> &str {
     keyed.map_or(owner, |(name, _)| name)
 }
 
+impl Lake {
+    /// The lake's authority, for the crate that plugged it in.
+    pub fn authority<T: Authority>(&self) -> Option<&T> {
+        (self.extensions().authority.as_deref()? as &dyn std::any::Any).downcast_ref()
+    }
+}
+
 /// Knows the lake's users. Without one, `admin` is the only user.
-pub trait Authority: fmt::Debug + Send + Sync {
+pub trait Authority: std::any::Any + fmt::Debug + Send + Sync {
     /// What the principal holds now. Fails if the user is gone, or its proof no longer holds.
     fn rights<'a>(&'a self, lake: &'a Lake, principal: &'a Principal) -> Running<'a, Rights>;
 }
