@@ -21,6 +21,7 @@ pub struct Driver {
 pub(crate) const DRIVERS: &[&Driver] = &[
     // One line for each kind.
     &crate::mongodb::DRIVER,
+    &crate::mysql::DRIVER,
     &crate::postgres::DRIVER,
     &crate::sqlite::DRIVER,
 ];

@@ -10,6 +10,7 @@ mod catalog;
 mod database;
 mod driver;
 mod mongodb;
+mod mysql;
 mod postgres;
 mod pushdown;
 pub mod select;

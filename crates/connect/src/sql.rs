@@ -54,6 +54,11 @@ pub trait Dialect {
         None
     }
 
+    /// The same for `<`, `>` and their like.
+    fn index_bound(&self, _column: &Column, _value: &ScalarValue) -> Option<String> {
+        None
+    }
+
     /// The same for a join: whether the bare `left = right` may be sent beside the exact comparison.
     fn index_join(&self, _left: &Column, _right: &Column) -> bool {
         false
@@ -202,6 +207,10 @@ impl Writer<'_> {
                 .dialect
                 .index_literal(column(at), value)
                 .map(|value| format!("{} = {value}", self.name(*at))),
+            Condition::Compare(at, comparison, value) => self
+                .dialect
+                .index_bound(column(at), value)
+                .map(|value| format!("{} {} {value}", self.name(*at), comparison.symbol_and_purpose().0)),
             Condition::In(at, values) => {
                 listed(values, ", ", |value| self.dialect.index_literal(column(at), value))
                     .map(|values| format!("{} IN ({values})", self.name(*at)))
