@@ -29,6 +29,7 @@ mod output;
 mod ownership;
 mod parameters;
 mod pipes;
+mod policies;
 mod processes;
 mod pruning;
 mod random_queries;

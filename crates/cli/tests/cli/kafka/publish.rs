@@ -65,3 +65,16 @@ async fn debezium_events_rebuild_the_table_elsewhere() {
         "{messages:#?}"
     );
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_pipe_publishes_nothing_more_once_a_policy_restricts_its_owner() {
+    let mut rig = Rig::new(1).await;
+    rig.sql(
+        "CREATE TABLE t AS SELECT 1 AS id; CREATE USER ana; GRANT SELECT, ALTER ON t TO ana;
+         CREATE PIPE p INTO KAFKA FROM TABLE t WITH ($KAFKA); ALTER PIPE p OWNER TO ana; RUN PIPE p;
+         ALTER TABLE t ALTER COLUMN id SET CLASSIFICATION L1 MASK WITH mask_null; INSERT INTO t VALUES (2)",
+    )
+    .await;
+    rig.fails("RUN PIPE p", &["classification keeps ana from"]).await;
+    assert_eq!(rig.messages().len(), 1);
+}
