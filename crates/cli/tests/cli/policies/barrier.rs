@@ -58,7 +58,8 @@ fn no_expression_meets_a_hidden_row_or_a_stored_value_whatever_the_plan() {
                 let sql = shape.replace("$1", dice.pick(&CONDITIONS)).replace("$2", dice.pick(&CONDITIONS));
                 let switches = dice.pick(&SWITCHES);
                 run(&mut ana, &format!("SET disabled_optimizations = '{switches}'")).await;
-                let expected = try_rows(&mut admin, &sql.replace("$T", "seen")).await.map_err(|e| e.to_string());
+                let expected =
+                    try_rows(&mut admin, &sql.replace("$T", "seen")).await.map_err(|e| e.to_string());
                 let found = try_rows(&mut ana, &sql.replace("$T", "t")).await.map_err(|e| e.to_string());
                 assert_eq!(found, expected, "{sql}\nunder {policy}, without {switches}");
             }

@@ -106,8 +106,14 @@ const OTHERS: &[(&str, &str)] = &[
     ("ALTER TABLE t SET TBLPROPERTIES ('write.data.path' = '$FOLDER/out')", "keeps ana from"),
     ("CREATE OR REPLACE TABLE copied AS SELECT id, city, note, phone FROM t", ANSWER),
     ("MERGE INTO mine USING v ON false WHEN NOT MATCHED THEN INSERT VALUES (id, note || phone)", ANSWER),
-    ("MERGE INTO t USING (VALUES (1), (2)) s(id) ON t.id = s.id WHEN MATCHED THEN UPDATE SET note = t.diary", NO_COLUMN),
-    ("MERGE INTO t USING (SELECT 2 AS id) s ON t.id = s.id WHEN MATCHED THEN UPDATE SET city = 'Oslo'", ANSWER),
+    (
+        "MERGE INTO t USING (VALUES (1), (2)) s(id) ON t.id = s.id WHEN MATCHED THEN UPDATE SET note = t.diary",
+        NO_COLUMN,
+    ),
+    (
+        "MERGE INTO t USING (SELECT 2 AS id) s ON t.id = s.id WHEN MATCHED THEN UPDATE SET city = 'Oslo'",
+        ANSWER,
+    ),
     ("UPDATE t SET city = 'Oslo', note = CAST(length(phone) AS STRING)", ANSWER),
     ("COPY (SELECT * FROM v) TO '$FOLDER/out/$DOOR.csv'", ANSWER),
     ("SELECT * FROM copied, mine, v", ANSWER),
@@ -146,7 +152,8 @@ impl Door {
                 Ok([rows, session.take_warnings()].concat().join("\n"))
             }
             Self::Http(client, url, token) => {
-                let reply = client.post(&*url).bearer_auth(token).json(&json!({"sql": sql})).send().await.unwrap();
+                let reply =
+                    client.post(&*url).bearer_auth(token).json(&json!({"sql": sql})).send().await.unwrap();
                 let (status, text) = (reply.status(), reply.text().await.unwrap());
                 if status.is_success() { Ok(text) } else { Err(text) }
             }
@@ -163,7 +170,9 @@ impl Door {
                 let fetched = async {
                     let mut batches = Vec::new();
                     for endpoint in client.execute(sql.to_owned(), None).await?.endpoint {
-                        batches.extend(client.do_get(endpoint.ticket.unwrap()).await?.try_collect::<Vec<_>>().await?);
+                        batches.extend(
+                            client.do_get(endpoint.ticket.unwrap()).await?.try_collect::<Vec<_>>().await?,
+                        );
                     }
                     Ok::<_, FlightError>(pretty_format_batches(&batches)?.to_string())
                 };
@@ -184,7 +193,8 @@ fn no_way_to_data_shows_a_restricted_user_a_hidden_value() {
         served.admin(&lake).await;
         served.admin("DELETE FROM plain; ALTER TABLE plain CREATE TAG empty").await;
         served.admin("INSERT INTO plain SELECT id, city, note, phone FROM t").await;
-        let places = served.admin("SELECT location, metadata_location FROM system.tables WHERE name = 't'").await;
+        let places =
+            served.admin("SELECT location, metadata_location FROM system.tables WHERE name = 't'").await;
         let (home, metadata) = places[0].split_once(' ').unwrap();
         let filled = |sql: &str, door: usize| {
             let sql = sql.replace("$FOLDER", folder.to_str().unwrap()).replace("$DOOR", &door.to_string());
@@ -192,7 +202,8 @@ fn no_way_to_data_shows_a_restricted_user_a_hidden_value() {
         };
 
         // The administrator goes first, so that each cache is full of what is hidden.
-        let (mut admin, mut faults) = (Door::Local(Box::new(served.lake.session(ADMIN).unwrap())), Vec::new());
+        let (mut admin, mut faults) =
+            (Door::Local(Box::new(served.lake.session(ADMIN).unwrap())), Vec::new());
         for (sql, _) in REVEALING {
             let (Ok(text) | Err(text)) = admin.ask(&filled(sql, 0)).await;
             faults.extend((!reveals(&text)).then(|| format!("{sql} tests nothing: {text}")));
@@ -211,11 +222,15 @@ fn no_way_to_data_shows_a_restricted_user_a_hidden_value() {
         let written = files_under(&folder.join("out"));
         let written = Vec::from_iter(written.iter().map(|file| std::fs::read_to_string(file).unwrap()));
         assert!(written.len() == 4 && written.iter().all(|text| text.contains("****01") && !reveals(text)));
-        assert_eq!(served.admin("SELECT id, city, phone, diary FROM t").await, ["1 Oslo zq7-01 zq7", "2 zq7 zq7-02 zq7"]);
+        assert_eq!(
+            served.admin("SELECT id, city, phone, diary FROM t").await,
+            ["1 Oslo zq7-01 zq7", "2 zq7 zq7-02 zq7"]
+        );
 
         // The past is read under today's policies.
         let mut past = served.lake.session("ana").unwrap();
-        let before = "SELECT CAST(max(committed_at) AS STRING) FROM system.commits WHERE operation = 'CREATE VIEW'";
+        let before =
+            "SELECT CAST(max(committed_at) AS STRING) FROM system.commits WHERE operation = 'CREATE VIEW'";
         let script = format!("SET as_of = '{}'; SELECT note, phone FROM v", served.admin(before).await[0]);
         assert_eq!(super::run(&mut past, &script).await, ["10 ****01"]);
 
