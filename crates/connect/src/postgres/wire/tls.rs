@@ -5,7 +5,9 @@ use std::sync::Arc;
 use ring::digest;
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::client::{verify_server_cert_signed_by_trust_anchor, verify_server_name};
-use rustls::crypto::{WebPkiSupportedAlgorithms, verify_tls12_signature, verify_tls13_signature};
+use rustls::crypto::{
+    WebPkiSupportedAlgorithms, verify_tls12_signature, verify_tls13_signature_with_raw_key,
+};
 use rustls::pki_types::pem::{self, PemObject};
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
 use rustls::server::ParsedCertificate;
@@ -25,6 +27,8 @@ pub(super) struct Tls {
 struct Verifier {
     /// With none, any certificate will do.
     roots: Option<RootCertStore>,
+    /// The roots themselves. A server that signed its own certificate shows one of these.
+    known: Vec<CertificateDer<'static>>,
     checks_name: bool,
     algorithms: WebPkiSupportedAlgorithms,
 }
@@ -57,6 +61,7 @@ impl Tls {
         )]
         let provider = rustls::crypto::ring::default_provider();
         let verifier = Verifier {
+            known: roots.clone().unwrap_or_default(),
             roots: roots.map(|roots| {
                 let mut store = RootCertStore::empty();
                 store.add_parsable_certificates(roots);
@@ -137,6 +142,15 @@ fn element(der: &[u8]) -> Option<(&[u8], &[u8])> {
     rest.split_at_checked(length.iter().fold(0, |sum, byte| sum << 8 | usize::from(*byte)))
 }
 
+/// A certificate's `SubjectPublicKeyInfo`.
+fn public_key(certificate: &[u8]) -> Option<&[u8]> {
+    let fields = element(element(certificate)?.0)?.0;
+    // The version if it is given, then the serial number, algorithm, issuer, validity and subject.
+    let before = if fields.first() == Some(&0xa0) { 6 } else { 5 };
+    let key = (0..before).try_fold(fields, |rest, _| Some(element(rest)?.1))?;
+    Some(&key[..key.len() - element(key)?.1.len()])
+}
+
 /// RFC 5929's `tls-server-end-point`: the hash that signed the certificate, with SHA-256 in place of weaker ones.
 fn end_point_hash(certificate: &[u8]) -> Option<Vec<u8>> {
     let (_, after_subject) = element(element(certificate)?.0)?;
@@ -167,13 +181,15 @@ impl ServerCertVerifier for Verifier {
     ) -> Result<ServerCertVerified, rustls::Error> {
         if let Some(roots) = &self.roots {
             let parsed = ParsedCertificate::try_from(certificate)?;
-            verify_server_cert_signed_by_trust_anchor(
-                &parsed,
-                roots,
-                intermediates,
-                now,
-                self.algorithms.all,
-            )?;
+            if !self.known.contains(certificate) {
+                verify_server_cert_signed_by_trust_anchor(
+                    &parsed,
+                    roots,
+                    intermediates,
+                    now,
+                    self.algorithms.all,
+                )?;
+            }
             if self.checks_name {
                 verify_server_name(&parsed, name)?;
             }
@@ -196,7 +212,9 @@ impl ServerCertVerifier for Verifier {
         certificate: &CertificateDer<'_>,
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        verify_tls13_signature(message, certificate, signature, &self.algorithms)
+        // The library reads no certificate of X.509's first version, which many servers still have.
+        let key = public_key(certificate).ok_or(rustls::CertificateError::BadEncoding)?;
+        verify_tls13_signature_with_raw_key(message, &key.into(), signature, &self.algorithms)
     }
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
