@@ -136,6 +136,11 @@ pub trait Journal: Send + Sync {
     /// Those of `tables` that exist. It is asked every few seconds, so it should be one query.
     fn track<'a>(&'a self, slot: &'a Slot, tables: &'a [TableName]) -> Running<'a, Vec<Tracked>>;
 
+    /// The table as it is now and as the log would describe it, if that is not how the database does.
+    fn describe<'a>(&'a self, _table: &'a TableName) -> Running<'a, Option<SourceTable>> {
+        Box::pin(async { Ok(None) })
+    }
+
     /// Makes the log hold the changes of exactly these tables from now on. It does nothing if that is so already.
     fn watch<'a>(&'a self, slot: &'a Slot, tables: &'a [Watched]) -> Running<'a, ()>;
 

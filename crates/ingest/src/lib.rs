@@ -1,4 +1,4 @@
-//! Getting data in, exactly once: `COPY INTO`, volumes, and pipes from files, Kafka and HTTP.
+//! Getting data in, exactly once: `COPY INTO`, volumes, and pipes from files, Kafka, HTTP and databases.
 
 mod copy;
 mod events;
@@ -11,7 +11,7 @@ pub mod volume;
 
 /// Every kind of source.
 const CONNECTORS: &[&dyn pipe::Connector] =
-    &[&files::Files, &push::Http, &kafka::FromKafka, &kafka::IntoKafka];
+    &[&files::Files, &push::Http, &kafka::FromKafka, &kafka::IntoKafka, &pipe::FromCatalog];
 
 pub fn plug(extensions: &mut vatn_engine::Extensions) {
     volume::plug(extensions);

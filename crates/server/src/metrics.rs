@@ -88,12 +88,15 @@ impl Page {
     fn pipes(&mut self, pipes: &[Overview]) {
         type Value = fn(&Overview) -> Option<f64>;
         let label = |pipe: &Overview| pipe.object.name.replace('\\', "\\\\").replace('"', "\\\"");
-        let families: [(&str, &str, &str, Value); 6] = [
+        let families: [(&str, &str, &str, Value); 7] = [
             ("rows_total", "counter", "Rows that a pipe has landed.", |pipe| Some(pipe.status.rows as f64)),
             ("rejects_total", "counter", "Bad rows set aside.", |pipe| Some(pipe.status.rejects as f64)),
             ("commits_total", "counter", "Commits with rows.", |pipe| Some(pipe.status.commits as f64)),
             ("lag", "gauge", "Messages or bytes yet to be read.", |pipe| {
                 Some(pipe.status.report.lag? as f64)
+            }),
+            ("retained_log_bytes", "gauge", "The log that its source holds for it.", |pipe| {
+                Some(pipe.retained_bytes? as f64)
             }),
             ("rows_per_second", "gauge", "The recent rate.", |pipe| Some(pipe.rows_per_second)),
             ("last_commit_timestamp_seconds", "gauge", "When rows last landed.", |pipe| {

@@ -34,6 +34,8 @@ pub(crate) struct TableDefinition {
     pub(crate) key: Vec<Vec<String>>,
     pub(crate) partition_by: Vec<TransformOf>,
     pub(crate) properties: Properties,
+    /// The id and the home that were chosen when files were written for it ahead of time.
+    pub(crate) identity: Option<(vatn_catalog::ObjectId, Location)>,
 }
 
 /// The format version that a table's properties ask for.
@@ -165,7 +167,11 @@ impl Session {
         definition: &TableDefinition,
     ) -> Result<OpenTable> {
         let at = definition.location.as_ref();
-        let (name, object, home) = self.place_relation(name, Kind::Table, definition.temporary, at).await?;
+        let (name, mut object, mut home) =
+            self.place_relation(name, Kind::Table, definition.temporary, at).await?;
+        if let Some((id, folder)) = &definition.identity {
+            (object.id, object.home, home) = (*id, Some(self.lake.stored_path(folder)), folder.clone());
+        }
         let metadata = definition.schema(self, FieldId(0)).and_then(|schema| {
             let (spec, properties, now) = (
                 definition.spec(&schema)?,

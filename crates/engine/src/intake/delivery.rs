@@ -9,6 +9,7 @@ use vatn_table::evolve::change_columns;
 use vatn_table::{Change, Field, Operation, Removal, Schema};
 
 use super::conform::{Faults, Traced};
+use super::equal::Unwanted;
 use super::feed::Feed;
 use super::index::keys::Keying;
 use super::target::{Masks, Target};
@@ -29,6 +30,7 @@ pub struct Delivery {
     appending: Option<Feed>,
     appended: Written,
     upserts: Option<Upserts>,
+    unwanted: Option<Unwanted>,
     delivered: Delivered,
     /// The arriving columns and the table's, when lineage last heard of them.
     derived: Option<(SchemaRef, Arc<Schema>)>,
@@ -69,7 +71,17 @@ impl Delivery {
     pub(super) fn new(shared: Arc<Shared>) -> Self {
         let delivered = Delivered { table: spell(&shared.destination.table), ..Delivered::default() };
         let (target, program, appending, appended, upserts) = Default::default();
-        Self { shared, target, program, appending, appended, upserts, delivered, derived: None }
+        Self {
+            shared,
+            target,
+            program,
+            appending,
+            appended,
+            upserts,
+            unwanted: None,
+            delivered,
+            derived: None,
+        }
     }
 
     fn explain(&self, error: Error) -> Error {
@@ -124,12 +136,25 @@ impl Delivery {
         let writes = target.conform(writes, &masks, shared.conversion(), faults)?;
 
         let Some(keying) = &target.keying else {
-            if let Some(deletes) = deletes {
-                faults.add_all(
-                    &deletes.origins,
-                    None,
-                    &Error::data("the row is a delete, and there is no key"),
-                );
+            match deletes {
+                Some(deletes) if shared.destination.deletes_equal_rows => {
+                    let rows = target
+                        .conform(deletes, &Masks::new(), shared.conversion(), faults)?
+                        .without(faults)?
+                        .rows;
+                    match &mut self.unwanted {
+                        Some(unwanted) => unwanted.add(&rows)?,
+                        none => none.insert(Unwanted::new(&rows)?).add(&rows)?,
+                    }
+                }
+                Some(deletes) => {
+                    faults.add_all(
+                        &deletes.origins,
+                        None,
+                        &Error::data("the row is a delete, and there is no key"),
+                    );
+                }
+                None => {}
             }
             for (root, mask) in &masks {
                 let origins: Vec<_> = mask.set_indices().map(|row| writes.origins[row]).collect();
@@ -167,7 +192,7 @@ impl Delivery {
         if !masks.is_empty() {
             for row in upserts.fill_unchanged(&target.open, &masks).await? {
                 let root = masks.iter().find(|(_, mask)| mask.value(row)).map(|(root, _)| *root);
-                let error = Error::data("the value was not sent, and the table has no row to take it from");
+                let error = Error::data(super::NO_ROW);
                 faults.add(origins[row], root.map(|root| target.fields()[root].name.as_str()), &error);
             }
         }
@@ -296,6 +321,12 @@ impl Delivery {
         self.end_writing(session).await?;
         if let Some(target) = self.target.take() {
             self.stage_appended(session, &target.open);
+            // After the appended rows, which may be among them.
+            if let Some(unwanted) = self.unwanted.take() {
+                let open =
+                    OpenTable { table: session.transaction.table(&target.open.object).await?, ..target.open };
+                self.delivered.removed += Box::pin(unwanted.stage(session, &open)).await?;
+            }
         }
         Ok(())
     }

@@ -33,6 +33,8 @@ pub struct Destination {
     /// Where the arriving rows come from, and the pipe that brings them, for lineage.
     pub origin: Option<vatn_catalog::Dataset>,
     pub pipe: Option<String>,
+    /// Whether, with no key, a delete is a whole row, and takes out one that equals it.
+    pub deletes_equal_rows: bool,
     mode: Option<Mode>,
     key: Vec<Vec<String>>,
     partition_by: Vec<TransformOf>,
@@ -171,7 +173,7 @@ impl Destination {
         session.open_for_writing(&self.table, Action::Insert).await.map(Some)
     }
 
-    fn definition(&self, knows: &[String]) -> TableDefinition {
+    pub(super) fn definition(&self, knows: &[String]) -> TableDefinition {
         TableDefinition {
             key: self.named_key(knows),
             partition_by: self.partition_by.clone(),

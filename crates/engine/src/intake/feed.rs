@@ -61,7 +61,7 @@ impl Feed {
     /// For rows that are only added.
     pub(super) async fn appending(session: &mut Session, open: &OpenTable) -> Result<Self> {
         let screening = Screening::start(session, open, Leaving::default()).await?;
-        Self::start(session, open, Write { screening, ..Write::default() }).await
+        Self::start(session, open, Write { screening, ..Write::sketching(Sketching::IfMany) }).await
     }
 
     pub(super) async fn start(session: &Session, open: &OpenTable, write: Write) -> Result<Self> {
@@ -76,7 +76,7 @@ impl Feed {
             LogicalPlanBuilder::scan("rows", source, None).and_then(LogicalPlanBuilder::build).lift()?;
         let mut state = session.state.clone();
         state.config_mut().options_mut().optimizer.enable_round_robin_repartition = false;
-        let write = Write { unsynced: true, state: Some(state), sketching: Sketching::IfMany, ..write };
+        let write = Write { unsynced: true, state: Some(state), ..write };
         let task = SpawnedTask::spawn(session.plan_write(open, plan, write).await?);
         Ok(Self { task, rows: Some(rows), schema, screening })
     }

@@ -10,6 +10,8 @@
 mod conform;
 mod delivery;
 mod destination;
+mod draft;
+mod equal;
 mod evolve;
 mod feed;
 mod index;
@@ -18,20 +20,24 @@ mod transform;
 mod upsert;
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use arrow::array::RecordBatch;
 use arrow::buffer::BooleanBuffer;
 use arrow::compute::concat_batches;
 use arrow::datatypes::SchemaRef;
-use vatn_base::Result;
+use vatn_base::{Error, Result};
+use vatn_table::evolve::{ColumnChange, change_columns};
 use vatn_table::{Field, Type};
 
 use self::conform::{Conversion, Faults, Traced};
 pub use self::delivery::Delivery;
 pub use self::destination::Destination;
+pub use self::draft::{Draft, Drafting, Outline, Part, PartWriter};
 use self::index::KeyIndex;
 use self::index::keys::Keying;
 use self::target::Target;
+pub use self::transform::RowMap;
 use self::transform::Transform;
 use crate::Lift;
 use crate::session::{Action, Resource, Session};
@@ -69,6 +75,21 @@ pub struct Refusal {
     pub reason: String,
 }
 
+const NO_ROW: &str = "the value was not sent, and the table has no row to take it from";
+
+impl Refusal {
+    /// Whether it keeps a value of a row that is not there.
+    pub fn lacks_row(&self) -> bool {
+        self.reason == NO_ROW
+    }
+
+    pub fn into_error(self) -> Error {
+        Error::data(
+            self.column.map_or(self.reason.clone(), |column| format!("column {column}: {}", self.reason)),
+        )
+    }
+}
+
 /// What a delivery has staged.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Delivered {
@@ -83,9 +104,15 @@ struct Shared {
     destination: Destination,
     transform: Option<Transform>,
     index: tokio::sync::Mutex<KeyIndex>,
+    /// What other tables' indexes take of the same limit.
+    taken: AtomicUsize,
 }
 
 impl Shared {
+    fn index_room(&self, limit: usize) -> usize {
+        limit.saturating_sub(self.taken.load(Ordering::Relaxed))
+    }
+
     fn conversion(&self) -> Conversion {
         Conversion { rounds: self.transform.is_some(), adds_columns: self.destination.add_columns }
     }
@@ -127,6 +154,7 @@ impl Intake {
             transform: transform.transpose()?,
             destination,
             index: Default::default(),
+            taken: AtomicUsize::new(0),
         })))
     }
 
@@ -237,6 +265,67 @@ impl Intake {
                 RecordBatch::try_from_iter_with_nullable(columns.map(|(leaf, own)| (&leaf.name, own, true)));
             let origins = parts.iter().flat_map(|part| &part.origins).map(|origin| *origin as usize);
             Ok(Some((keys.lift()?, origins.collect())))
+        })
+    }
+
+    /// The bytes that its key index takes, between deliveries.
+    pub fn index_size(&self) -> usize {
+        self.0.index.try_lock().map_or(0, |index| index.size())
+    }
+
+    /// Says how much of the limit on its key index is `taken` by those of other tables.
+    pub fn share_index_memory(&self, taken: usize) {
+        self.0.taken.store(taken, Ordering::Relaxed);
+    }
+
+    /// Stages the new and wider columns that `fields` call for, and drops those named. Tells whether that changes
+    /// anything. No delivery may be open.
+    pub fn reshape<'a>(
+        &'a self,
+        session: &'a mut Session,
+        fields: Vec<Field>,
+        dropped: Vec<String>,
+    ) -> Running<'a, bool> {
+        Box::pin(async move {
+            let mut destination = self.destination().clone();
+            (destination.add_columns, destination.widen_types) = (true, true);
+            let open = session.open_for_writing(&destination.table, Action::Insert).await?;
+            let schema = open.table.metadata.schema();
+            let mut changes = evolve::changes(&destination, schema, &fields);
+            for field in fields.into_iter().filter(|field| field.doc.is_some()) {
+                if Field::position(&schema.fields, &field.name)
+                    .is_some_and(|own| schema.fields[own].doc.is_none())
+                {
+                    changes.push((vec![field.name], ColumnChange::Comment(field.doc)));
+                }
+            }
+            changes
+                .extend(dropped.into_iter().map(|name| (vec![name], ColumnChange::Drop { if_exists: true })));
+            if changes.is_empty() {
+                return Ok(false);
+            }
+            session.authorize(Action::Alter, Resource::Object(&open.object)).await?;
+            let edit = move |table: &vatn_table::Table| change_columns(&table.metadata, &changes);
+            session.transaction.edit(&open, edit).await.map(|_| true)
+        })
+    }
+
+    /// Tells lineage that the table's columns are those of `query`, whose source is `origin` with these columns.
+    pub fn derive<'a>(
+        &'a self,
+        session: &'a mut Session,
+        origin: vatn_catalog::Dataset,
+        pipe: &'a str,
+        query: &'a str,
+        columns: SchemaRef,
+    ) -> Running<'a, ()> {
+        Box::pin(async move {
+            let open = session.open_for_writing(&self.destination().table, Action::Insert).await?;
+            let mut traced = Destination::default();
+            traced.origin = Some(origin);
+            let (transform, none) = (Transform::parse(query, &traced)?, RecordBatch::new_empty(columns));
+            let program = transform.plan(session, &none, None).await??;
+            session.derive_by_name(&open, &program.written, Some(pipe)).await
         })
     }
 

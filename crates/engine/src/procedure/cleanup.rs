@@ -159,7 +159,7 @@ struct Sweep {
 impl Sweep {
     /// Finds the files that nothing refers to and, unless it is a dry run, gives them up.
     ///
-    /// The order matters: files, then pins, then metadata. Whoever wrote a listed file either still has a
+    /// The order matters: files, then pins, then drafts, then metadata. Whoever wrote a listed file either still has a
     /// pin, or has ended, and then the metadata tells whether the file was committed.
     async fn run(&self, session: &mut Session, name: &[String], open: OpenTable) -> Result<Vec<Location>> {
         check_gc_enabled(&open.table)?;
@@ -183,6 +183,12 @@ impl Sweep {
             return Ok(Vec::new());
         }
 
+        if !catalog.positions_named(&crate::intake::Draft::key_of(open.object.id)).await?.is_empty() {
+            session
+                .warnings
+                .push(format!("no file of {} is an orphan while a pipe is copying it", open.name));
+            return Ok(Vec::new());
+        }
         session.transaction.catch_up(pin).await?;
         let latest = open_to_alter(session, name).await?;
         if latest.object.id != open.object.id {

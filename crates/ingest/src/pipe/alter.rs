@@ -2,13 +2,13 @@
 
 use vatn_base::{Error, Result};
 use vatn_catalog::{Object, Tally};
-use vatn_engine::extend::{Action, Running, Statement, Syntax, boxed};
+use vatn_engine::extend::{Action, Running, Statement, Syntax, boxed, parse_name};
 use vatn_engine::{Outcome, Session};
 
 use super::definition::{PausedBy, store_name, stored, unpause};
 use super::options::{self, Options};
 use super::recover::Recovery;
-use super::{Pipe, create, statements};
+use super::{Pipe, create, mirror, statements};
 
 enum Change {
     Pause,
@@ -37,7 +37,7 @@ pub(super) fn parse(syntax: &mut Syntax) -> Result<Box<dyn Statement>> {
         Some("RESUME") => Change::Resume,
         Some("RESET") => Change::Recover(Recovery::Reset(start(syntax)?)),
         Some("REWIND") => Change::Recover(Recovery::Rewind),
-        Some("RESYNC") => Change::Recover(Recovery::Resync),
+        Some("RESYNC") => Change::Recover(Recovery::Resync(resynced(syntax)?)),
         Some(_) => {
             syntax.eat_any(&["POSITION", "POSITIONS"]);
             Change::Recover(Recovery::Keep)
@@ -45,6 +45,16 @@ pub(super) fn parse(syntax: &mut Syntax) -> Result<Box<dyn Statement>> {
         None => Change::Define(edits(syntax)?),
     };
     boxed(Alter { name, change })
+}
+
+fn resynced(syntax: &mut Syntax) -> Result<Vec<Vec<String>>> {
+    if syntax.at_end() || syntax.eat("ALL") {
+        return Ok(Vec::new());
+    }
+    syntax.eat_any(&["TABLES", "TABLE"]);
+    let name =
+        |syntax: &mut Syntax| if syntax.sees_text() { parse_name(&syntax.text()?) } else { syntax.name() };
+    syntax.list(name)
 }
 
 fn start(syntax: &mut Syntax) -> Result<Option<String>> {
@@ -116,6 +126,7 @@ impl Alter {
             }
             Change::Resume => pipe.check_table().map(|()| "Resumed")?,
             Change::Define(edits) => edits.apply(session, &pipe, &mut new).await.map(|()| "Altered")?,
+            Change::Recover(recovery) if pipe.mirrors() => mirror::recover(session, &pipe, recovery).await?,
             Change::Recover(recovery) => recovery.stage(session, pipe, &mut new).await?,
         };
         if resumes {

@@ -12,7 +12,7 @@ use vatn_engine::{Outcome, Session};
 
 use super::definition::{BINDING, PausedBy, binding_of, connector, store_name, stored};
 use super::options::{self, Options};
-use super::{Connector, Direction, Feed, Landing, Pipe, recover, statements};
+use super::{Connector, Direction, Feed, Landing, Pipe, mirror, recover, statements};
 use crate::rejects;
 
 struct Create {
@@ -39,6 +39,12 @@ pub(super) fn parse(syntax: &mut Syntax, or_replace: bool) -> Result<Box<dyn Sta
         false => (connector(&syntax.word()?, false)?, into),
     };
     let mut options = Options::new();
+    if connector.direction() == Direction::Mirrors {
+        if syntax.at_end() || syntax.sees("WITH") {
+            return Err(syntax.expected("the catalog's name"));
+        }
+        options.push((mirror::CATALOG.to_owned(), syntax.word()?));
+    }
     while let Some(clause) = syntax.eat_any(&["WITH", "OPTIONS", "COMMENT"]) {
         match clause {
             "COMMENT" => options.push(("comment".to_owned(), syntax.text()?)),
@@ -66,6 +72,9 @@ pub(super) fn check<'a>(
         }
         let mut pipe = Pipe::define(object.clone())?;
         pipe.destination.table = table;
+        if pipe.mirrors() {
+            mirror::bind(&session.lake().clone(), &mut pipe).await?;
+        }
         let (pipe, lake) = (Arc::new(pipe), session.lake().clone());
         if pipe.publishes() && pipe.destination.transform.is_some() {
             return Err(Error::unsupported("a query in a pipe that publishes a table is not supported")
@@ -76,7 +85,7 @@ pub(super) fn check<'a>(
         owner.start_work()?;
         if pipe.publishes() {
             owner.open_object(Family::Relation, table, Action::Read).await?;
-        } else {
+        } else if pipe.fills_table() {
             Intake::new(pipe.destination.clone())?.check(owner).await?;
             if pipe.policy.quarantines {
                 // Only to learn that the owner could. The caller's commit makes it.
@@ -119,16 +128,27 @@ impl Create {
         Ok((object, feed))
     }
 
-    /// Stages the pipe, and tells whether it goes on from where the old one stood.
-    async fn stage(&self, session: &mut Session, old: Option<Object>) -> Result<bool> {
-        check_name(&self.name)?;
-        let (lake, table) = (session.lake().clone(), session.name_in_full(&self.table));
+    /// The full name of its table, and the table if there is one. For a mirror it is a namespace's name.
+    async fn target(&self, session: &mut Session) -> Result<(Vec<String>, Option<Object>)> {
+        if self.connector.direction() == Direction::Mirrors {
+            let mut name = session.name_in_full(&[self.table.as_slice(), &[String::new()]].concat());
+            name.pop();
+            return Ok((name, None));
+        }
+        let name = session.name_in_full(&self.table);
         // A temporary table would hide the one that the pipe fills.
         let found = match session.open_object(Family::Relation, &self.table, Action::Describe).await {
-            Ok(_) => session.find_table(&table, Action::Describe).await?,
+            Ok(_) => session.find_table(&name, Action::Describe).await?,
             Err(missing) if missing.kind() == ErrorKind::NotFound => None,
             Err(error) => return Err(error),
         };
+        Ok((name, found))
+    }
+
+    /// Stages the pipe, and tells whether it goes on from where the old one stood.
+    async fn stage(&self, session: &mut Session, old: Option<Object>) -> Result<bool> {
+        check_name(&self.name)?;
+        let (lake, (table, found)) = (session.lake().clone(), self.target(session).await?);
         let old = match old {
             Some(old) => Some(Pipe::load(&lake, old).await?),
             None => None,
@@ -159,6 +179,7 @@ impl Create {
         }
         let (object, mut feed) = self.define(session, bare, &table, None).await?;
         if let Some(old) = &old {
+            mirror::release(session, &old.object, false).await?;
             session.stage_drop(&old.object);
         }
         let mut positions = self.connector.start(&mut feed, None).await?;

@@ -9,7 +9,7 @@ use vatn_engine::extend::{Action, Break, Resource, Running, spell};
 use vatn_engine::intake::Destination;
 use vatn_engine::{Lake, Session, owner_name, parse_size};
 
-use super::{Connector, Direction, options};
+use super::{Connector, Direction, mirror, options};
 use crate::rejects::Policy;
 
 const COMMIT_INTERVAL: Duration = Duration::from_secs(5);
@@ -124,6 +124,10 @@ pub struct Pipe {
     /// The table that it is bound to, unless that has been dropped.
     pub(crate) table: Option<Object>,
     pub(super) mishap: Option<Mishap>,
+    /// A mirror's tables. Its destination names their namespace.
+    pub(super) tables: Vec<mirror::Bound>,
+    /// Whether it is a snapshot that has been taken.
+    pub(super) is_finished: bool,
 }
 
 impl Pipe {
@@ -147,8 +151,11 @@ impl Pipe {
             binding: None,
             table: None,
             mishap: None,
+            tables: Vec::new(),
+            is_finished: false,
             object,
         };
+        pipe.policy.quarantines = !pipe.mirrors();
         let given = options::plain(&pipe.object);
         let mut implied = pipe.connector.implied(&given);
         implied.retain(|(name, _)| given.iter().all(|(own, _)| own != name));
@@ -175,6 +182,7 @@ impl Pipe {
                 self.batch_bytes = size.ok_or_else(|| wants("a size, such as '64MB'"))?;
             }
             "time_zone" => self.zone = Some(value.to_owned()),
+            _ if self.mirrors() => return Ok(false),
             _ => return Ok(self.policy.set(name, value)? || self.destination.set(name, value)?),
         }
         Ok(true)
@@ -184,6 +192,9 @@ impl Pipe {
     pub(crate) fn load(lake: &Lake, object: Object) -> Running<'_, Self> {
         Box::pin(async move {
             let (catalog, mut pipe) = (lake.create_catalog().await?, Self::define(object)?);
+            if pipe.mirrors() {
+                return mirror::bind(lake, &mut pipe).await.map(|()| pipe);
+            }
             let Some(binding) = catalog.position(pipe.object.id, BINDING).await? else { return Ok(pipe) };
             let id = binding.value.split(' ').next().and_then(|id| id.parse().ok()).map(ObjectId);
             let id =
@@ -236,6 +247,15 @@ impl Pipe {
         self.connector.direction() == Direction::Publishes
     }
 
+    pub(crate) fn mirrors(&self) -> bool {
+        self.connector.direction() == Direction::Mirrors
+    }
+
+    /// Whether its rows go into one table, and its bad rows into another.
+    pub(crate) fn fills_table(&self) -> bool {
+        !self.publishes() && !self.mirrors()
+    }
+
     pub(crate) fn rejects_table(&self) -> Vec<String> {
         self.policy.table_for(&self.destination.table)
     }
@@ -254,6 +274,9 @@ impl Pipe {
             Mishap::Broken(Break::Replaced) => ("replaced", ""),
             Mishap::Broken(Break::WentTo(_)) => ("rolled back", "REWIND to read again what it has lost, or "),
         };
+        if self.mirrors() {
+            return Err(mirror::pause(self, what));
+        }
         Err(Error::invalid(format!("the table {table} has been {what}")).with_hint(format!(
             "run ALTER PIPE {name} {rewind}KEEP POSITION to go on from here, or RESYNC to read everything again"
         )))
@@ -301,6 +324,22 @@ impl Pipe {
                 session.configure(&format!("SET TIME ZONE {}", vatn_base::quote_text(zone))).await?;
             }
             Ok(session)
+        })
+    }
+
+    /// Starts work in the owner's session, whose commit conflicts unless the pipe is still as it is here.
+    pub(super) fn begin_work<'a>(&'a self, session: &'a mut Session) -> Running<'a, ()> {
+        Box::pin(async move {
+            session.start_work()?;
+            session.check_changeable().await?;
+            self.check_owner(session).await?;
+            let (lake, at) = (session.lake().clone(), session.read_commit().await?);
+            let now = lake.create_catalog().await?.object(at, self.object.id).await?;
+            if now.is_none_or(|now| now.version != self.object.version) {
+                return Err(Error::conflict("the pipe has changed"));
+            }
+            session.rely_on(&self.object);
+            Ok(())
         })
     }
 

@@ -1,23 +1,22 @@
 //! One commit of a pipe: its rows, its rejects and its positions, together or not at all.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
 use vatn_base::{Error, Result};
-use vatn_catalog::{Lease, Move, Object, Report, Tally};
+use vatn_catalog::{Lease, Move, Object, Tally};
 use vatn_engine::extend::{Action, Running, counted, spell};
 use vatn_engine::intake::{Delivery, Intake};
 use vatn_engine::{Lake, Session};
 
 use super::definition::{BINDING, PausedBy, binding_of, is_frames};
+use super::meter::Meter;
 use super::source::Shared;
 use super::{Advance, Feed, Parcel, Pipe, Positions, options};
 use crate::rejects::{self, Quarantine};
 
 const HOUR_MS: i64 = 3_600_000;
-/// The rate is that of the commits within this time.
-pub(super) const RATE_MS: i64 = 10_000;
 /// The longest error that is recorded, in characters.
 const ERROR_LENGTH: usize = 2_000;
 
@@ -43,10 +42,7 @@ pub struct Landing {
     known: Positions,
     /// How many times it has moved one.
     pub(super) moves: usize,
-    /// When each recent commit began, and its rows.
-    recent: VecDeque<(i64, u64)>,
-    rows_per_minute: Option<i64>,
-    reported: Option<Report>,
+    meter: Meter,
     /// Whether its last commit has paused the pipe.
     has_paused: bool,
 }
@@ -96,9 +92,7 @@ impl Landing {
                 shared: feed.shared.clone(),
                 known: pipe.binding.iter().map(|binding| (BINDING.to_owned(), binding.clone())).collect(),
                 moves: 0,
-                recent: VecDeque::new(),
-                rows_per_minute: None,
-                reported: None,
+                meter: Meter::default(),
                 has_paused: false,
                 pipe,
             };
@@ -120,7 +114,7 @@ impl Landing {
 
     /// Tells the source what the table's columns and key are now.
     async fn share_columns(&mut self) -> Result<()> {
-        if self.pipe.publishes() {
+        if !self.pipe.fills_table() {
             return Ok(());
         }
         self.session.start_work()?;
@@ -165,15 +159,7 @@ impl Landing {
         Box::pin(async move {
             let (pipe, session) = (&self.pipe, &mut self.session);
             let changed = |what: &str| Err(Error::conflict(format!("{what} has changed")));
-            session.start_work()?;
-            session.check_changeable().await?;
-            pipe.check_owner(session).await?;
-            let (catalog, at) = (self.lake.create_catalog().await?, session.read_commit().await?);
-            if catalog.object(at, pipe.object.id).await?.is_none_or(|now| now.version != pipe.object.version)
-            {
-                return changed("the pipe");
-            }
-            session.rely_on(&pipe.object);
+            pipe.begin_work(session).await?;
             if !pipe.publishes() {
                 let table = session.find_table(&pipe.destination.table, Action::Insert).await?;
                 if self
@@ -263,7 +249,7 @@ impl Landing {
                     None => self.known.remove(&key),
                 };
             }
-            self.measure(began_ms, landed.rows);
+            self.meter.measure(&self.lake, began_ms, landed.rows);
             let may_have_grown = pipe.destination.add_columns || pipe.destination.widen_types;
             if has_delivered && (may_have_grown || self.shared.lock().columns.is_none()) {
                 // The commit stands. If this fails, the next one finds that the columns have changed.
@@ -313,27 +299,8 @@ impl Landing {
         self.session.undo_work().await;
     }
 
-    fn measure(&mut self, began_ms: i64, rows: u64) {
-        let now = self.lake.ambient().now_ms();
-        self.recent.retain(|(began, _)| (0..RATE_MS).contains(&(now - began)));
-        self.recent.push_back((began_ms, rows));
-        let rows: u64 = self.recent.iter().map(|(_, rows)| rows).sum();
-        let span_ms = self.recent.front().map_or(0, |(first, _)| now - first).max(1_000);
-        self.rows_per_minute = Some(rows as i64 * 60_000 / span_ms);
-    }
-
-    /// Says that all is well, with the lag and the rate, unless it has said just that. It is a best effort.
+    /// Says that all is well, with the lag and the rate.
     pub(super) async fn report(&mut self, lag: Option<u64>) {
-        let lag = lag.map(|lag| lag.try_into().unwrap_or(i64::MAX));
-        let report = Report { lag, rows_per_minute: self.rows_per_minute, is_retrying: false, error: None };
-        if self.reported.as_ref() != Some(&report)
-            && let Ok(catalog) = self.lake.create_catalog().await
-            && catalog
-                .report_on_pipe(self.pipe.object.id, &report, self.lake.ambient().now_ms())
-                .await
-                .is_ok()
-        {
-            self.reported = Some(report);
-        }
+        self.meter.report(&self.lake, self.pipe.object.id, lag).await;
     }
 }

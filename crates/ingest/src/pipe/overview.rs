@@ -1,5 +1,5 @@
-//! `system.pipes`, `system.pipe_positions` and `SHOW PIPES`. All of it comes from the catalog, so every
-//! process shows the same.
+//! `system.pipes`, `system.pipe_positions` and `SHOW PIPES`. All of it comes from the catalog or the
+//! source, so every process shows the same.
 
 use std::collections::{BTreeMap, HashMap};
 
@@ -10,10 +10,12 @@ use vatn_engine::extend::{Action, Columns, Resource, Running, Statement, SystemT
 use vatn_engine::{Outcome, Session, owner_name};
 
 use super::definition::is_frames;
-use super::landing::{RATE_MS, recorded};
-use super::{Direction, Pipe, claim, options};
+use super::landing::recorded;
+use super::meter::RATE_MS;
+use super::{Direction, Pipe, claim, mirror, options};
 
 pub(crate) const SYSTEM_TABLES: &[SystemTable] = &[
+    ("system.mirrored_tables", |session| Box::pin(mirror::mirrored_tables(session))),
     ("system.pipe_positions", |session| Box::pin(positions(session))),
     ("system.pipes", |session| Box::pin(pipes(session))),
 ];
@@ -25,6 +27,8 @@ pub struct Overview {
     pub state: &'static str,
     pub status: PipeStatus,
     pub rows_per_second: f64,
+    /// The log that its source holds for it, if that was asked and the source has told.
+    pub retained_bytes: Option<u64>,
     reason: Option<String>,
     options: BTreeMap<String, String>,
     /// `None` for a definition that this vatn cannot read.
@@ -36,13 +40,16 @@ impl Overview {
 
     /// The table that it fills or publishes.
     pub fn table(&self) -> Option<&[String]> {
-        Some(&self.pipe.as_ref()?.destination.table)
+        Some(&self.pipe.as_ref().filter(|pipe| !pipe.mirrors())?.destination.table)
     }
 
     /// Where its rows come from, and where they go.
     fn ends(&self) -> Option<[String; 2]> {
         let pipe = self.pipe.as_ref()?;
-        let (outside, table) = (pipe.connector.word().to_lowercase(), spell(&pipe.destination.table));
+        let (mut outside, table) = (pipe.connector.word().to_lowercase(), spell(&pipe.destination.table));
+        if let Some(catalog) = self.options.get(mirror::CATALOG).filter(|_| pipe.mirrors()) {
+            outside += &format!(" {}", vatn_base::quote_name(catalog));
+        }
         Some(if pipe.publishes() { [table, outside] } else { [outside, table] })
     }
 
@@ -95,14 +102,38 @@ pub fn overviews(session: &mut Session) -> Running<'_, Vec<Overview>> {
             let (rows_per_second, reason) =
                 ((rate as f64 / 0.6).round() / 100.0, pause.as_ref().map(recorded));
             let options = options::shown(&object).into_iter().collect();
-            all.push(Overview { object, state, status, rows_per_second, reason, options, pipe });
+            all.push(Overview {
+                object,
+                state,
+                status,
+                rows_per_second,
+                retained_bytes: None,
+                reason,
+                options,
+                pipe,
+            });
         }
         Ok(all)
     })
 }
 
+/// The same, after asking mirrors' sources how much log they hold.
+pub fn overviews_with_logs(session: &mut Session) -> Running<'_, Vec<Overview>> {
+    Box::pin(async move {
+        let (mut all, lake) = (overviews(session).await?, session.lake());
+        let mirrors: Vec<_> =
+            all.iter_mut().filter(|one| one.pipe.as_ref().is_some_and(Pipe::mirrors)).collect();
+        let asked: Vec<_> =
+            mirrors.iter().flat_map(|one| &one.pipe).map(|pipe| mirror::retained(lake, pipe)).collect();
+        let answers = futures::future::join_all(asked).await;
+        // The runner reports what is wrong with a source.
+        mirrors.into_iter().zip(answers).for_each(|(one, bytes)| one.retained_bytes = bytes.ok().flatten());
+        Ok(all)
+    })
+}
+
 async fn pipes(session: &mut Session) -> Result<RecordBatch> {
-    let (pipes, zone) = (overviews(session).await?, session.zone());
+    let (pipes, zone) = (overviews_with_logs(session).await?, session.zone());
     let rates: Float64Array = pipes.iter().map(|one| Some(one.rows_per_second)).collect();
     Columns::of(&pipes)
         .text("name", |one| Some(&one.object.name))
@@ -122,6 +153,7 @@ async fn pipes(session: &mut Session) -> Result<RecordBatch> {
         .text("owner", |one| Some(owner_name(&one.object.owner)))
         .text("comment", |one| one.pipe.as_ref()?.comment.as_ref())
         .text_map("options", |one| &one.options)
+        .long("retained_log_bytes", |one| one.retained_bytes.and_then(|bytes| bytes.try_into().ok()))
         .finish()
 }
 

@@ -41,8 +41,8 @@ pub(super) enum Recovery {
     /// To where it stood when the table was as it has been rolled back to.
     Rewind,
     Keep,
-    /// To the start, for a table that is empty or has a key.
-    Resync,
+    /// To the start, for a table that is empty or has a key. A mirror's may name some of its tables.
+    Resync(Vec<Vec<String>>),
 }
 
 type Stored = BTreeMap<String, Position>;
@@ -77,7 +77,11 @@ impl Recovery {
                     feed.positions = sources_own(positions_at(catalog, CommitNumber::LATEST, &pipe).await?);
                     (Some(pipe.connector.start(&mut feed, to.as_deref()).await?), "Reset")
                 }
-                Self::Resync => (Some(resync(session, &pipe, table.as_ref()).await?), "Resynced"),
+                Self::Resync(tables) if !tables.is_empty() => {
+                    return Err(Error::invalid("only a pipe from a catalog has several tables")
+                        .with_hint("leave out the table's name"));
+                }
+                Self::Resync(_) => (Some(resync(session, &pipe, table.as_ref()).await?), "Resynced"),
             };
             // As late as can be, since a running pipe keeps moving them.
             let now = positions_at(catalog, CommitNumber::LATEST, &pipe).await?;

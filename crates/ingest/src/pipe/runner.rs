@@ -17,7 +17,7 @@ use vatn_engine::intake::Intake;
 use super::definition::{PausedBy, unpause};
 use super::inbox::{Event, Inbox};
 use super::landing::recorded;
-use super::{Held, Landed, Landing, Parcel, Pipe};
+use super::{Held, Landed, Landing, Parcel, Pipe, mirror};
 
 /// After a quiet spell, how long the first rows wait for more. It is the commit interval at most.
 const LINGER: Duration = Duration::from_millis(100);
@@ -57,6 +57,7 @@ pub(super) struct Runner<'a> {
     kept: Option<Box<dyn Any + Send + Sync>>,
     /// The last attempt's, with its key index, for as long as the pipe stays the same.
     intake: Option<(Arc<Pipe>, Intake)>,
+    mirror: mirror::Kept,
     warnings: Vec<String>,
 }
 
@@ -109,6 +110,7 @@ impl<'a> Runner<'a> {
             races: 0,
             kept: None,
             intake: None,
+            mirror: mirror::Kept::default(),
             warnings: Vec::new(),
         }
     }
@@ -193,6 +195,15 @@ impl<'a> Runner<'a> {
     /// Reads from the stored positions until something ends it.
     fn attempt<'b>(&'b mut self, pipe: &'b Arc<Pipe>) -> Running<'b, ()> {
         Box::pin(async move {
+            if pipe.mirrors() {
+                let context = (self.lake, self.lease, self.stop);
+                let ended = mirror::Run::attempt(context, pipe.clone(), self.is_once, &mut self.mirror).await;
+                if std::mem::take(&mut self.mirror.has_progressed) {
+                    (self.failures, self.races) = (0, 0);
+                }
+                self.warnings.clone_from(&self.mirror.warnings);
+                return ended;
+            }
             let (mut landing, mut feed) = Landing::prepare(self.lake, pipe.clone()).await?;
             if let Some((_, intake)) = self.intake.take().filter(|(earlier, _)| earlier.is_like(pipe)) {
                 landing.intake = intake;

@@ -105,7 +105,7 @@ impl Keeper {
             let Some(pipe) = pipe.filter(|pipe| pipe.connector.direction() != Direction::IsPushed) else {
                 return Ok(false);
             };
-            if pipe.pause().is_some() {
+            if pipe.pause().is_some() || pipe.is_finished {
                 let changed = self.shutdown.run_until_cancelled(self.commits.changed()).await;
                 return Ok(changed.is_some_and(|changed| changed.is_ok()));
             }

@@ -29,6 +29,8 @@ pub enum Direction {
     IsPushed,
     /// `INTO WORD FROM TABLE table`. Its source sends what is new, and then gives a parcel of positions.
     Publishes,
+    /// `INTO namespace FROM CATALOG name`. It fills many tables, and has no [`Source`].
+    Mirrors,
 }
 
 /// A kind of source. Each is listed in [`CONNECTORS`](crate::CONNECTORS).

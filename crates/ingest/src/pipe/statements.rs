@@ -6,13 +6,19 @@ use vatn_engine::extend::{Action, Resource, Rule, Running, Statement, Syntax, To
 use vatn_engine::{Outcome, Session};
 
 use super::definition::{stored, stored_name};
-use super::{Direction, Pipe, alter, create, options, overview, runner};
+use super::{Direction, Pipe, alter, create, mirror, options, overview, runner};
 
 pub(crate) const GRAMMAR: &[Rule] = &[
     ("CREATE PIPE", |syntax| create::parse(syntax, false)),
     ("CREATE OR REPLACE PIPE", |syntax| create::parse(syntax, true)),
     ("ALTER PIPE", alter::parse),
-    ("DROP PIPE", |syntax| boxed(DropPipe { if_exists: syntax.eat("IF EXISTS"), name: name(syntax)? })),
+    ("DROP PIPE", |syntax| {
+        boxed(DropPipe {
+            if_exists: syntax.eat("IF EXISTS"),
+            name: name(syntax)?,
+            force: syntax.eat("FORCE"),
+        })
+    }),
     ("RUN PIPE", |syntax| boxed(Run(name(syntax)?))),
     ("SHOW PIPES", |_| boxed(overview::Show)),
     ("SHOW CREATE PIPE", |syntax| boxed(ShowCreate(name(syntax)?))),
@@ -50,6 +56,8 @@ pub(crate) fn open<'a>(session: &'a mut Session, name: &'a str, action: Action) 
 struct DropPipe {
     if_exists: bool,
     name: String,
+    /// Even if what it keeps in its source cannot be removed.
+    force: bool,
 }
 
 impl Statement for DropPipe {
@@ -63,6 +71,8 @@ impl Statement for DropPipe {
                 )));
             }
             let pipe = open(session, &self.name, Action::Drop).await?;
+            let released = mirror::release(session, &pipe, self.force).await;
+            released.map_err(|e| e.context(format!("cannot drop the pipe {}", quote_name(&pipe.name))))?;
             session.stage_drop(&pipe);
             Ok(Outcome::done(format!("Dropped pipe {}", quote_name(&pipe.name))))
         })
@@ -80,6 +90,13 @@ impl Statement for Run {
             if pipe.connector.direction() == Direction::IsPushed {
                 return Err(Error::invalid(format!("the {} has nothing to catch up with", pipe.title()))
                     .because("its rows are committed as they are pushed"));
+            }
+            if pipe.is_finished {
+                let name = quote_name(&pipe.object.name);
+                let message = format!(
+                    "Nothing to do: the snapshot has been taken, and ALTER PIPE {name} RESYNC asks for another"
+                );
+                return Ok(Outcome::Done { message, rows: Some(0) });
             }
             session.take_turn().await?;
             // The pipe's own commits pin what they need.
@@ -116,9 +133,12 @@ impl Statement for ShowCreate {
                 false => format!("INTO {} FROM {word}", spell(table)),
             };
             let mut shown = options::shown(&pipe.object);
+            for (_, catalog) in shown.extract_if(.., |(name, _)| pipe.mirrors() && name == mirror::CATALOG) {
+                sql += &format!(" {}", quote_name(&catalog));
+            }
             // The rejects stay where they were when the table is renamed.
             let rejects = stored_name(&pipe.object, stored::REJECTS)?;
-            let is_implied = pipe.publishes() || rejects == crate::rejects::beside(table);
+            let is_implied = !pipe.fills_table() || rejects == crate::rejects::beside(table);
             if !is_implied && options::value(&pipe.object, "rejects_table").is_none() {
                 shown.push(("rejects_table".to_owned(), spell(&rejects)));
             }

@@ -89,11 +89,9 @@ impl Replay {
     async fn of_pipe(&self, session: &mut Session, name: &str) -> Result<(Job, Session)> {
         let (lake, object) = (session.lake().clone(), pipe::open(session, name, Action::Own).await?);
         let pipe = Arc::new(Pipe::load(&lake, object).await?);
-        if pipe.publishes() {
-            return Err(Error::invalid(format!(
-                "the {} publishes a table, and has no rejects",
-                pipe.title()
-            )));
+        if !pipe.fills_table() {
+            let does = if pipe.publishes() { "publishes a table" } else { "mirrors a database" };
+            return Err(Error::invalid(format!("the {} {does}, and has no rejects", pipe.title())));
         }
         if !self.options.is_empty() {
             return Err(Error::invalid("a pipe's rejects are replayed with the pipe's own options")

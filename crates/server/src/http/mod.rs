@@ -118,7 +118,7 @@ async fn wrong_method(method: Method, uri: Uri) -> Failure {
 
 async fn metrics_page(State(shared): State<Arc<Shared>>, caller: Caller) -> impl IntoResponse {
     // The server's own figures matter most when the catalog is away.
-    let pipes = async { vatn_ingest::pipe::overviews(&mut caller.session(&shared, "http")?).await };
+    let pipes = async { vatn_ingest::pipe::overviews_with_logs(&mut caller.session(&shared, "http")?).await };
     let pipes = pipes.await.unwrap_or_default();
     ([(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], metrics::render(&shared, &pipes))
 }

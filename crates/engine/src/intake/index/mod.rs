@@ -113,6 +113,10 @@ fn side_by_side<T: Send + 'static>(
 }
 
 impl KeyIndex {
+    pub(super) fn size(&self) -> usize {
+        self.resident.size_with(0, 0)
+    }
+
     /// The live rows of `head` that have one of the keys. The index takes at most `limit` bytes.
     pub(super) async fn find(
         &mut self,

@@ -77,7 +77,7 @@ impl Reader {
         Ok(execute_stream(plan, self.state.task_ctx()).lift()?.map(Lift::lift).boxed())
     }
 
-    pub(super) async fn deleted(&self, task: &ScanTask) -> Result<RoaringTreemap> {
+    pub(crate) async fn deleted(&self, task: &ScanTask) -> Result<RoaringTreemap> {
         self.deletes.positions(&task.entry.file.path, &task.deletes).await
     }
 

@@ -1,6 +1,7 @@
 //! The query that arriving rows pass through on their way to the table.
 
 mod carry;
+mod map;
 mod program;
 mod texts;
 
@@ -17,6 +18,7 @@ use vatn_base::{Error, ErrorKind, Result, quote_name, same_name};
 use vatn_dialect::Relation;
 use vatn_table::Field;
 
+pub use self::map::RowMap;
 use self::program::Input;
 pub(super) use self::program::Program;
 use super::conform::{Conversion, Faults, Traced, matched, sifted};
@@ -107,7 +109,7 @@ impl Transform {
     }
 
     /// The outer error is the lake's or the query's, and the inner may be due to the rows' columns.
-    async fn plan(
+    pub(super) async fn plan(
         &self,
         session: &mut Session,
         rows: &RecordBatch,

@@ -39,7 +39,7 @@ impl Upserts {
         if !screening.screen.compares() {
             return Ok(());
         }
-        let found = index.find(&open.table, open.head(), &self.reader, &self.keys, self.index_bytes).await?;
+        let found = index.find(&open.table, open.head(), &self.reader, &self.keys, self.index_room()).await?;
         let mut judged = HashSet::new();
         for _ in 0..ROUNDS {
             let standings = self.events.play(self.keys.keys.len(), &found, |_, _| true);

@@ -55,6 +55,10 @@ impl Upserts {
         })
     }
 
+    fn index_room(&self) -> usize {
+        self.shared.index_room(self.index_bytes)
+    }
+
     pub(super) fn is_full(&self) -> bool {
         self.room == 0
     }

@@ -19,7 +19,7 @@ use crate::intake::feed::Feed;
 use crate::intake::index::{Hit, KeyIndex, Marked};
 use crate::session::Session;
 use crate::transaction::OpenTable;
-use crate::write::{Leaving, Screening, Write, Written};
+use crate::write::{Leaving, Screening, Sketching, Write, Written};
 
 const ROWS_PER_BATCH: usize = 8192;
 
@@ -66,7 +66,7 @@ impl Upserts {
         branch: &str,
     ) -> Result<(Vec<Winner>, Vec<Marked>)> {
         let head = table.metadata.head(branch);
-        let found = index.find(table, head, &self.reader, &self.keys, self.index_bytes).await?;
+        let found = index.find(table, head, &self.reader, &self.keys, self.index_room()).await?;
         let standings = self.events.play(self.keys.keys.len(), &found, |_, _| true);
         let winners = standings.iter().filter_map(|standing| match standing.current {
             Current::Arrived(at) => Some((at, standing.row_id)),
@@ -90,7 +90,7 @@ impl Upserts {
         if winners.is_empty() {
             return Ok(None);
         }
-        let write = Write { lineage, screening, is_sifted: true, ..Write::default() };
+        let write = Write { lineage, screening, is_sifted: true, ..Write::sketching(Sketching::IfMany) };
         let (batches, mut feed) =
             (batches.iter().collect::<Vec<_>>(), Feed::start(session, open, write).await?);
         for winners in winners.chunks(ROWS_PER_BATCH) {

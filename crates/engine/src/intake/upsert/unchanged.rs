@@ -28,7 +28,7 @@ impl Upserts {
         let (table, last) = (&open.table, self.batches.len() - 1);
         let shared = self.shared.clone();
         let mut index = shared.index.lock().await;
-        let found = index.find(table, open.head(), &self.reader, &self.keys, self.index_bytes).await?;
+        let found = index.find(table, open.head(), &self.reader, &self.keys, self.index_room()).await?;
         let (mut met, mut refused) = (HashMap::new(), BTreeSet::new());
         self.events.play(self.keys.keys.len(), &found, |(batch, row), current| {
             let lacks = batch == last && masks.iter().any(|(_, mask)| mask.value(row));
