@@ -38,6 +38,11 @@ const TOOLS: &[Tool] = &[
     Tool { name: "trino", installer: Installer::Conda, pins: "trino-server=434" },
     Tool { name: "azurite", installer: Installer::Npm, pins: "azurite@3.35.0" },
     Tool { name: "jdbc", installer: Installer::Maven, pins: "org.postgresql:postgresql:42.7.15" },
+    Tool {
+        name: "openlineage",
+        installer: Installer::Maven,
+        pins: "io.openlineage:openlineage-spark_2.13:1.53.0",
+    },
     Tool { name: "flink", installer: Installer::Maven, pins: include_str!("../jars/flink.txt") },
     Tool { name: "kafka", installer: Installer::Maven, pins: include_str!("../jars/kafka.txt") },
     Tool { name: "kit", installer: Installer::Maven, pins: include_str!("../jars/kit.txt") },

@@ -102,6 +102,15 @@ CREATE TABLE lineage_writes (
 CREATE INDEX lineage_writes_by_target ON lineage_writes (target, time_ms);
 CREATE INDEX lineage_writes_by_state ON lineage_writes (is_sent, time_ms);
 
+-- What the OpenLineage events of a run that has not ended have said of its datasets, as JSON.
+CREATE TABLE lineage_open_runs (
+    scope    TEXT NOT NULL,
+    id       TEXT NOT NULL,
+    time_ms  BIGINT NOT NULL,
+    said     TEXT NOT NULL,
+    PRIMARY KEY (scope, id)
+);
+
 -- Quality -------------------------------------------------------------------------------------------
 
 -- Each time that a check was evaluated. It holds counts, and never a value of a row.

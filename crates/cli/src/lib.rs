@@ -116,11 +116,31 @@ async fn with_session(
 ) -> Result<(), Stop> {
     let Some(url) = &target.url else {
         let user = target.user.as_deref().unwrap_or(ADMIN);
-        return with_lake(options, async |lake| work(Link::Local(Box::new(lake.session(user)?))).await).await;
+        return with_lake(options, async |lake| {
+            let sender = vatn_govern::Sender::configured(lake)?;
+            let ended = work(Link::Local(Box::new(lake.session(user)?))).await;
+            if let Some(sender) = sender {
+                send_lineage(&sender).await;
+            }
+            ended
+        })
+        .await;
     };
     let authority = target.ca_file.clone().or_else(|| path_variable("VATN_CA_FILE"));
     let remote = Remote::connect(url, authority.as_deref(), options.environment).await?;
     Box::pin(work(Link::Remote(Box::new(remote)))).await
+}
+
+async fn send_lineage(sender: &vatn_govern::Sender) {
+    loop {
+        match sender.send_due().await {
+            Ok(true) => {}
+            Ok(false) => return,
+            Err(error) => {
+                return output::say(&format!("warning: lineage events will be sent later: {error}"));
+            }
+        }
+    }
 }
 
 async fn run_sql(mut console: Console, script: Option<String>, place: &str) -> Result<(), Stop> {

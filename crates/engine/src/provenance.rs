@@ -13,7 +13,7 @@ use datafusion::logical_expr::LogicalPlan;
 use vatn_base::Result;
 use vatn_catalog::{Dataset, Kind, Object};
 use vatn_storage::Location;
-use vatn_table::{Field, Schema, SnapshotId};
+use vatn_table::{Schema, SnapshotId};
 
 use crate::session::Session;
 use crate::session::access::is_volume_path;
@@ -45,12 +45,6 @@ impl Source {
     pub fn is_view(&self) -> bool {
         self.object.as_ref().is_some_and(|object| object.kind == Kind::View)
     }
-
-    /// How lineage names the column that is called `name` here.
-    pub fn key_of(&self, name: &str) -> Option<String> {
-        let Some(schema) = &self.schema else { return Some(name.to_owned()) };
-        Field::position(&schema.fields, name).map(|position| schema.fields[position].id.0.to_string())
-    }
 }
 
 /// A write, or the definition of a view.
@@ -58,7 +52,7 @@ impl Source {
 pub struct Derivation<'a> {
     pub target: Source,
     pub branch: Option<&'a str>,
-    /// `None` for a view whose query cannot be read.
+    /// `None` says only that the target is no longer made of what it was before this transaction.
     pub plan: Option<&'a LogicalPlan>,
     /// The target's column for each of the plan's first ones.
     pub columns: Vec<String>,

@@ -7,6 +7,8 @@
 
 mod authority;
 mod directory;
+mod discovery;
+mod lineage;
 mod mask;
 mod policy;
 mod secret;
@@ -19,12 +21,15 @@ use futures::TryStreamExt;
 use vatn_base::{Error, Result, quote_name};
 use vatn_engine::{Extensions, Lake, Outcome, Principal};
 
+pub use lineage::{Accepted, Sender, accept_event};
 pub use sign_in::{Authenticator, Issued, SCRAM_MECHANISM, Scram};
 
 pub fn plug(extensions: &mut Extensions) {
     extensions.grammar.extend(sql::GRAMMAR);
     extensions.system_tables.push(sql::TABLES);
     policy::plug(extensions);
+    lineage::plug(extensions);
+    discovery::plug(extensions);
     extensions.authority = Some(Arc::new(authority::Latest::default()));
 }
 

@@ -22,7 +22,7 @@ from interop.harness.environment import tool
 from interop.harness.filters import Filter
 from interop.harness.servers import Minio
 
-_SETTINGS = {
+SETTINGS = {
     "spark.master": "local[2]",
     "spark.driver.host": "127.0.0.1",
     "spark.driver.memory": "2g",
@@ -55,7 +55,7 @@ class Spark:
     def attached(self, properties: Mapping[str, str]) -> "Spark":
         """Another session in the same JVM, whose default catalog is a REST catalog named `lake`."""
         session = self.session.newSession()
-        session.conf.set("spark.sql.catalog.lake", _SETTINGS["spark.sql.catalog.peer"])
+        session.conf.set("spark.sql.catalog.lake", SETTINGS["spark.sql.catalog.peer"])
         for name, value in {"type": "rest", **properties}.items():
             session.conf.set(f"spark.sql.catalog.lake.{name}", value)
         session.conf.set("spark.sql.defaultCatalog", "lake")
@@ -121,7 +121,7 @@ def spark(folder: Path, minio: Minio) -> Iterator[Spark]:
         **minio.iceberg_properties(),
     }
     settings: dict[str, Any] = {
-        **_SETTINGS,
+        **SETTINGS,
         **{f"spark.sql.catalog.peer.{name}": value for name, value in catalog.items()},
         "spark.driver.extraClassPath": str(tool("jars") / "*"),
         "spark.sql.warehouse.dir": str(folder / "unused"),

@@ -26,11 +26,15 @@ pub(crate) async fn run(lake: &Lake, flags: Options) -> Result<(), Stop> {
     lake.set_query_limits(options.query_limits());
     let stopping = CancellationToken::new();
     let upkeep = vatn_flow::run(lake.clone(), stopping.clone())?;
+    let sender = vatn_govern::Sender::configured(lake)?;
     let server = Server::start(lake.clone(), Authenticator::new(lake.clone())?, settings).await?;
     // Only now, so that a start that fails does not use up the one token that is ever shown.
     let token = server.authenticator().first_start().await?;
     let pipes = tokio::spawn(vatn_ingest::pipe::serve(lake.clone(), stopping.clone()));
     let upkeep = futures::future::join(tokio::spawn(upkeep), pipes);
+    if let Some(sender) = sender {
+        tokio::spawn(stopping.clone().run_until_cancelled_owned(sender.serve()));
+    }
     tokio::spawn(idle::shrink_when_idle(lake.activity().clone()));
     if print(greeting(&server, token.as_deref()).as_bytes()).is_err() {
         tracing::warn!("cannot print the addresses; vatn token create admin makes a token to sign in with");

@@ -8,6 +8,7 @@ use vatn_table::{Change, FieldId, MAIN, Operation, Removal, Update, evolve};
 
 use super::create::{Create, TableDefinition, format_version};
 use crate::counted;
+use crate::provenance::Derivation;
 use crate::session::{Action, Outcome, Resource, Session};
 use crate::syntax::{Rule, Running, Statement, Syntax, boxed};
 use crate::transaction::OpenTable;
@@ -89,6 +90,8 @@ impl Session {
         // A table that is rebuilt from its own rows still has those of the files that it was loaded from.
         if self.transaction.statement_reads(open.object.id).is_empty() {
             self.forget_loads(&open).await?;
+            let (target, branch) = (self.source_for(&open.object, None, None), Some(MAIN));
+            self.derive(Derivation { target, branch, plan: None, columns: Vec::new(), pipe: None }).await?;
         }
         Ok(rows)
     }

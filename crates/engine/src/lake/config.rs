@@ -24,6 +24,8 @@ struct File {
     maintenance: toml::Table,
     #[serde(default)]
     oidc: toml::Table,
+    #[serde(default)]
+    lineage: toml::Table,
 }
 
 pub(super) struct Config {
@@ -38,7 +40,7 @@ pub(super) struct Own {
     pub(super) catalog_url: Option<String>,
     pub(super) spill_folder: Option<PathBuf>,
     pub(super) environment: BTreeMap<String, String>,
-    sections: [(&'static str, toml::Table); 3],
+    sections: [(&'static str, toml::Table); 4],
 }
 
 impl std::fmt::Debug for Own {
@@ -92,7 +94,12 @@ impl Config {
             spill_folder: (variable("VATN_SPILL_DIR").map(PathBuf::from))
                 .or_else(|| file.spill_dir.map(|path| folder.join(path))),
             environment: environment.clone(),
-            sections: [("server", file.server), ("maintenance", file.maintenance), ("oidc", file.oidc)],
+            sections: [
+                ("server", file.server),
+                ("maintenance", file.maintenance),
+                ("oidc", file.oidc),
+                ("lineage", file.lineage),
+            ],
         };
         Ok(Self { warehouse, stores, own })
     }

@@ -153,6 +153,11 @@ impl Session {
         self.transaction.riders.records.push(record);
     }
 
+    /// The notes of one type that the transaction holds so far.
+    pub fn staged_notes<T: Any + Send + Sync>(&self) -> Vec<Arc<T>> {
+        self.transaction.riders.notes.iter().filter_map(|note| note.clone().downcast().ok()).collect()
+    }
+
     /// Leaves something for the guards of the transaction's commit, if it comes to one.
     pub fn stage_note<T: Any + Send + Sync>(&mut self, note: T) {
         self.transaction.riders.notes.push(Arc::new(note));

@@ -160,7 +160,7 @@ fn relabel<'a>(
             metadata.schemas.iter().filter_map(|old| old.resolve(std::slice::from_ref(&top.name)).ok());
         let mut derivations = Vec::new();
         for id in std::collections::BTreeSet::from_iter(namesakes.map(|field| field.id)) {
-            derivations.extend(None::<super::Derivation>.filter(|own| own.source == (table.id, id)));
+            derivations.extend(crate::lineage::derivations_from(session, (table.id, id)).await?);
         }
         super::inherit::stage(session, &derivations).await?;
         Ok(label)

@@ -57,13 +57,17 @@ impl Labelled {
         schemas.find_map(|schema| schema.field(id).zip(schema.name_of(id)))
     }
 
-    /// The highest level in a column, and its mask if that hides all that is classified there.
+    /// The highest level in a column or around it, and its mask if that hides all that is classified there.
     fn offer(&self, id: FieldId) -> Option<(Level, Option<&Mask>)> {
         let (own, mut inner) = (self.labels.get(&id), Level::L0);
         let mut pending = Vec::from_iter(self.field(id)?.0.ty.children());
         while let Some(field) = pending.pop() {
             inner = inner.max(self.labels.get(&field.id).map_or(Level::L0, |label| label.level));
             pending.extend(field.ty.children());
+        }
+        let above = self.metadata.schemas.iter().flat_map(|schema| schema.lineage_of(id)).flatten();
+        for label in above.filter(|field| field.id != id).filter_map(|field| self.labels.get(&field.id)) {
+            inner = inner.max(label.level);
         }
         let level = own.map_or(inner, |own| own.level.max(inner));
         (level > Level::L0).then(|| (level, own.and_then(Label::mask).filter(|_| inner == Level::L0)))

@@ -1,6 +1,6 @@
 //! From what a client shows at a door to a [`Principal`].
 
-mod oidc;
+pub(crate) mod oidc;
 mod scram;
 mod short;
 mod throttle;

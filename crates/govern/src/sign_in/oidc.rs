@@ -52,7 +52,7 @@ pub(super) struct Issuer {
     asked: tokio::sync::Mutex<Option<(i64, Result<()>)>>,
 }
 
-fn is_loopback(url: &Url) -> bool {
+pub(crate) fn is_loopback(url: &Url) -> bool {
     let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
     host == "localhost" || host.parse().is_ok_and(|address: std::net::IpAddr| address.is_loopback())
 }

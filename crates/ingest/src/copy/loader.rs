@@ -157,6 +157,8 @@ pub(crate) fn load<'a>(
 ) -> Running<'a, (String, u64)> {
     Box::pin(async move {
         let mut loader = Loader { overwrites: request.mode == LoadMode::Overwrite, ..Loader::new(table) };
+        loader.destination.origin =
+            vatn_engine::extend::files_at(&request.files).filter(|_| names.is_empty());
         loader.names = files.iter().map(|file| file.location.clone()).zip(names.iter().cloned()).collect();
         let flags = [
             ("format", request.format.clone().unwrap_or_default()),

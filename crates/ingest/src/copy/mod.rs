@@ -59,6 +59,7 @@ fn parse(syntax: &mut Syntax) -> Result<Box<dyn Statement>> {
         }
     }
     loader.reading.check()?;
+    loader.destination.origin = vatn_engine::extend::files_at(&paths);
     (loader.spares_others, loader.is_remembered) = (loader.rejects.quarantines, true);
     if syntax.eat("AS") {
         loader.destination.transform = Some(syntax.remaining_text());

@@ -34,6 +34,11 @@ impl Connector for Files {
         "FILES"
     }
 
+    fn dataset(&self, _: &str, options: &[(String, String)]) -> Option<vatn_catalog::Dataset> {
+        let (_, path) = options.iter().find(|(name, _)| name == "path")?;
+        vatn_engine::extend::files_at(std::slice::from_ref(path))
+    }
+
     fn check<'a>(&'a self, feed: &'a mut Feed) -> Running<'a, ()> {
         Box::pin(async move {
             for (_, path) in feed.options.iter_mut().filter(|(name, path)| name == "path" && !path.is_empty())

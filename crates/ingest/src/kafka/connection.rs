@@ -266,3 +266,11 @@ fn secure(options: &mut Options<'_>, config: &mut ClientConfig) -> Result<bool> 
     }
     Ok(tls)
 }
+
+/// The topic as OpenLineage names it: under its first broker.
+pub(super) fn topic_in(options: &[(String, String)]) -> Option<vatn_catalog::Dataset> {
+    let option =
+        |wanted: &str| options.iter().find(|(name, _)| name == wanted).map(|(_, value)| value.as_str());
+    let broker = option("brokers")?.split(',').next()?.trim().rsplit("://").next()?;
+    Some(vatn_catalog::Dataset::outside(&format!("kafka://{broker}"), option("topic")?))
+}

@@ -96,6 +96,10 @@ impl Connector for IntoKafka {
         "KAFKA"
     }
 
+    fn dataset(&self, _: &str, options: &[(String, String)]) -> Option<vatn_catalog::Dataset> {
+        connection::topic_in(options)
+    }
+
     fn direction(&self) -> Direction {
         Direction::Publishes
     }

@@ -45,6 +45,10 @@ impl Connector for FromKafka {
         "KAFKA"
     }
 
+    fn dataset(&self, _: &str, options: &[(String, String)]) -> Option<vatn_catalog::Dataset> {
+        connection::topic_in(options)
+    }
+
     fn secrets(&self) -> &'static [&'static str] {
         connection::SECRETS
     }

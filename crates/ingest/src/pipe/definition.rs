@@ -164,6 +164,8 @@ impl Pipe {
                 pipe.own_options.push((name, value));
             }
         }
+        pipe.destination.origin = pipe.connector.dataset(&pipe.object.name, &pipe.own_options);
+        pipe.destination.pipe = Some(pipe.object.name.clone());
         Ok(pipe)
     }
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use vatn_base::{Error, Result};
 use vatn_catalog::{Lease, Move, Object, Tally};
-use vatn_engine::extend::{Action, Running, counted, spell};
+use vatn_engine::extend::{Action, Derivation, Running, counted, spell};
 use vatn_engine::intake::{Delivery, Intake};
 use vatn_engine::{Lake, Session};
 
@@ -236,6 +236,9 @@ impl Landing {
                 self.session.stage_move(Move { owner: pipe.object.id, key, old, new: value, expires_ms });
             }
             landed.rows += std::mem::take(&mut self.shared.lock().sent);
+            if pipe.publishes() && landed.rows > 0 {
+                self.derive_published().await?;
+            }
             let paused = self.tally(landed).await?;
             if let Some(paused) = &paused {
                 self.session.stage_properties(&pipe.object, paused.properties.clone());
@@ -257,6 +260,19 @@ impl Landing {
             }
             Ok(())
         })
+    }
+
+    /// Tells lineage that the table's columns have gone out as they are.
+    async fn derive_published(&mut self) -> Result<()> {
+        let (destination, session) = (&self.pipe.destination, &mut self.session);
+        let table = session.find_table(&destination.table, Action::Describe).await?;
+        let (Some(table), Some(topic)) = (table, &destination.origin) else { return Ok(()) };
+        let schema = session.table_of(&table).await?.metadata.schema().clone();
+        let names: Vec<_> = schema.fields.iter().map(|field| field.name.clone()).collect();
+        let plan = session.plan_of_source(session.source_for(&table, Some(&schema), None), &names)?;
+        let columns = plan.schema().fields().iter().map(|field| field.name().clone()).collect();
+        let (target, pipe) = (topic.clone().into(), destination.pipe.as_deref());
+        session.derive(Derivation { target, branch: None, plan: Some(&plan), columns, pipe }).await
     }
 
     /// Stages the counts. If there are too many rejects, it returns the pipe as paused.

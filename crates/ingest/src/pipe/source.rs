@@ -62,6 +62,11 @@ pub trait Connector: Sync {
         Vec::new()
     }
 
+    /// What lineage calls the end of the pipe that is not its table.
+    fn dataset(&self, _pipe: &str, _options: &[(String, String)]) -> Option<vatn_catalog::Dataset> {
+        None
+    }
+
     /// Checks [`Feed::options`] and the owner's rights, for `CREATE PIPE` and `ALTER PIPE … SET`. An option
     /// that it does not know is an error.
     fn check<'a>(&'a self, feed: &'a mut Feed) -> Running<'a, ()>;

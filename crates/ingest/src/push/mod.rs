@@ -44,6 +44,10 @@ impl Connector for Http {
         "HTTP"
     }
 
+    fn dataset(&self, pipe: &str, _: &[(String, String)]) -> Option<vatn_catalog::Dataset> {
+        Some(vatn_catalog::Dataset::outside("", &format!("POST /api/v1/ingest/{pipe}")))
+    }
+
     fn direction(&self) -> Direction {
         Direction::IsPushed
     }

@@ -5,6 +5,7 @@ mod auth;
 mod body;
 mod error;
 mod ingest;
+mod lineage;
 mod load;
 mod parameters;
 mod sessions;
@@ -38,7 +39,7 @@ use crate::{Door, Peer, Shared, iceberg, metrics};
 const JSON: &str = "application/json";
 
 /// These handlers start on the sockets' runtime, and send whatever may take long to the queries'.
-fn routes() -> [(&'static str, MethodRouter<Arc<Shared>>); 13] {
+fn routes() -> [(&'static str, MethodRouter<Arc<Shared>>); 14] {
     [
         ("/", get(front_page)),
         ("/health", get(async || ([(header::CONTENT_TYPE, JSON)], "{\"status\":\"ok\"}\n"))),
@@ -50,6 +51,7 @@ fn routes() -> [(&'static str, MethodRouter<Arc<Shared>>); 13] {
         ("/api/v1/sql", post(sql::run)),
         ("/api/v1/load", post(load::run)),
         ("/api/v1/ingest/{pipe}", post(ingest::push)),
+        ("/api/v1/lineage", post(lineage::accept)),
         ("/api/v1/sessions", post(sessions::open)),
         ("/api/v1/sessions/{id}", delete(sessions::close)),
         ("/api/v1/sessions/{id}/cancel", post(sessions::cancel)),
