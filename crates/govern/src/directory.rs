@@ -38,6 +38,10 @@ pub(crate) mod stored {
     pub(crate) const COMMENT: &str = "comment";
     pub(crate) const CLEARANCE: &str = "clearance";
     pub(crate) const GRANTED_BY: &str = "granted-by";
+    /// Of a grant on a database's schema or table: its catalog's id, its kind and its full name.
+    pub(crate) const ON_CATALOG: &str = "on-catalog";
+    pub(crate) const ON_KIND: &str = "on-kind";
+    pub(crate) const ON_NAME: &str = "on-name";
 }
 
 pub(crate) const PRIVILEGES: [Privilege; 17] = [
@@ -71,6 +75,11 @@ pub(crate) fn time(object: &Object, name: &str) -> Option<i64> {
 
 fn id(text: &str) -> Option<ObjectId> {
     Uuid::parse_str(text).ok().map(ObjectId)
+}
+
+/// The catalog in which a grant's target lies, if that is a database's schema or table.
+pub(crate) fn catalog_of(grant: &Object) -> Option<ObjectId> {
+    id(property(grant, stored::ON_CATALOG)?)
 }
 
 /// What the user's objects record as their owner.

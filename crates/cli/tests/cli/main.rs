@@ -12,6 +12,7 @@ mod demo;
 mod docs;
 mod doctor;
 mod embedded;
+mod federation;
 mod flight;
 mod formats;
 mod grouping;

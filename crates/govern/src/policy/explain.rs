@@ -185,17 +185,30 @@ impl Explain {
     /// The target and what is above it. One who has no privilege on it may still ask why.
     async fn locate(&self, session: &mut Session) -> Result<(Found, Vec<(ObjectId, String, String)>)> {
         let own = session.read_raw();
-        let (found, all) = (self.on.open(session, Action::Describe).await, session.visible_objects().await);
+        let (found, all) =
+            (self.on.open_anywhere(session, Action::Describe, false).await, session.visible_objects().await);
         session.read_as(own);
         // As the user, so that the error suggests no name that they may not see.
-        let found = if found.is_ok() { found? } else { self.on.open(session, Action::Describe).await? };
+        let found = if found.is_ok() {
+            found?
+        } else {
+            self.on.open_anywhere(session, Action::Describe, false).await?
+        };
         let (all, mut chain, mut id) = (all?, Vec::new(), found.id);
+        if let Some(target) = &found.foreign {
+            chain.push((id, found.described.clone(), String::new()));
+            chain.extend(
+                (target.object.kind == Kind::Table)
+                    .then(|| (target.object.parent, "its schema".to_owned(), String::new())),
+            );
+            id = target.catalog;
+        }
         while let Some((name, object)) = all.iter().find(|(_, object)| object.id == id) {
             chain.push((id, format!("the {} {name}", object.kind.as_str()), object.owner.clone()));
             id = object.parent;
         }
         let is_beside = |object: &Object| matches!(object.kind, Kind::Storage | Kind::Catalog | Kind::Pipe);
-        if !found.object.as_ref().is_some_and(is_beside) {
+        if found.foreign.is_none() && !found.object.as_ref().is_some_and(is_beside) {
             chain.push((ObjectId::ROOT, "the lake".to_owned(), String::new()));
         }
         Ok((found, chain))
@@ -223,7 +236,9 @@ impl Statement for Explain {
             }
             let case = Case { who, owner: session.owner().await?, reader, chain };
             let mut lines = match &found.object {
-                Some(table) if table.kind == Kind::Table => case.of_table(session, table, owner_asks).await?,
+                Some(table) if table.kind == Kind::Table && found.foreign.is_none() => {
+                    case.of_table(session, table, owner_asks).await?
+                }
                 _ => found.grantable().into_iter().map(|privilege| case.privilege(privilege)).collect(),
             };
             if let Some(own) = own {

@@ -4,13 +4,15 @@ use std::collections::HashSet;
 
 use vatn_base::{Error, Result};
 use vatn_catalog::{Family, Kind, Object, ObjectId};
-use vatn_engine::extend::{Action, Privilege, Resource, Rule, Running, Statement, Syntax, Token, boxed};
+use vatn_engine::extend::{
+    Action, ForeignTarget, Privilege, Resource, Rule, Running, Statement, Syntax, Token, boxed,
+};
 use vatn_engine::{Outcome, Session};
 use vatn_table::FieldId;
 
 use super::target::{Found, Target};
 use super::{create, created_now, read_to_change};
-use crate::directory::{ADMIN_ID, Directory, Grant, PRIVILEGES, PUBLIC_ID, stored};
+use crate::directory::{ADMIN_ID, Directory, Grant, PRIVILEGES, PUBLIC_ID, catalog_of, stored};
 
 pub(super) const GRAMMAR: &[Rule] =
     &[("GRANT", |syntax| Change::parse(syntax, true)), ("REVOKE", |syntax| Change::parse(syntax, false))];
@@ -53,12 +55,14 @@ fn privilege(syntax: &mut Syntax) -> Result<Given> {
 
 /// The ids of the columns that a grant names.
 async fn column_ids(session: &mut Session, found: &Found, names: &[String]) -> Result<Vec<FieldId>> {
-    let Some(table) = found.object.as_ref().filter(|object| object.kind == Kind::Table) else {
+    let Some(table) =
+        found.object.as_ref().filter(|object| object.kind == Kind::Table && found.foreign.is_none())
+    else {
         return Err(Error::unsupported(format!(
             "a grant on some columns of {} is not supported",
             found.described
         ))
-        .with_hint("only a table's columns are granted one by one"));
+        .with_hint("only the columns of the lake's tables are granted one by one"));
     };
     let metadata = session.table_of(table).await?.metadata;
     names.iter().map(|name| Ok(metadata.schema().resolve(std::slice::from_ref(name))?.id)).collect()
@@ -67,7 +71,26 @@ async fn column_ids(session: &mut Session, found: &Found, names: &[String]) -> R
 /// Stages a grant, which lapses at `until_ms` if that is given. One that is there can only come to last longer.
 /// The directory must have been read to be changed, and the caller has authorized this.
 pub(crate) fn stage(session: &mut Session, directory: &Directory, grant: Grant, until_ms: Option<i64>) {
+    stage_on(session, directory, grant, until_ms, None);
+}
+
+/// The lake has no object for a database's schema or table, so a grant on one records what it is on.
+fn stage_on(
+    session: &mut Session,
+    directory: &Directory,
+    grant: Grant,
+    until_ms: Option<i64>,
+    foreign: Option<&ForeignTarget>,
+) {
     let mut properties = created_now(session);
+    if let Some(ForeignTarget { name, object, catalog }) = foreign {
+        let facts = [
+            (stored::ON_CATALOG, catalog.to_string()),
+            (stored::ON_KIND, object.kind.as_str().to_owned()),
+            (stored::ON_NAME, name.clone()),
+        ];
+        properties.extend(facts.map(|(key, value)| (key.to_owned(), value)));
+    }
     properties.insert(stored::GRANTED_BY.to_owned(), session.acts_for().name().to_owned());
     properties.extend(until_ms.map(|until| (stored::EXPIRES.to_owned(), until.to_string())));
     match (directory.grants.get(&grant), directory.lapse_of(&grant)) {
@@ -130,9 +153,8 @@ impl Change {
         session: &mut Session,
         directory: &Directory,
         given: &[Given],
-        target: &Target,
+        found: &Found,
     ) -> Result<(Vec<Grant>, String)> {
-        let found = target.open(session, Action::Own).await?;
         let (grantable, mut privileges) = (found.grantable(), Vec::new());
         for (privilege, columns) in given {
             match privilege {
@@ -141,7 +163,7 @@ impl Change {
                     privileges.extend(all.iter().map(|privilege| (*privilege, None)));
                 }
                 Some(privilege) if !columns.is_empty() => {
-                    let ids = column_ids(session, &found, columns).await?;
+                    let ids = column_ids(session, found, columns).await?;
                     privileges.extend(ids.into_iter().map(|id| (*privilege, Some(id))));
                 }
                 Some(privilege) if grantable.contains(privilege) => privileges.push((*privilege, None)),
@@ -217,12 +239,17 @@ async fn forget_dormant(
     {
         living.extend(session.objects_of(family).await?.iter().map(|object| object.id));
     }
-    let is_dormant = |grant: &Grant| {
+    let is_dormant = |grant: &Grant, record: &Object| {
+        let on = catalog_of(record).unwrap_or(grant.on);
         !renewed.contains(grant)
-            && (grant.privilege.is_some() && !living.contains(&grant.on) || !directory.holds(grant, now_ms))
+            && (grant.privilege.is_some() && !living.contains(&on) || !directory.holds(grant, now_ms))
     };
-    let mut dormant: Vec<_> =
-        directory.grants.iter().filter(|(grant, _)| is_dormant(grant)).map(|(_, object)| object).collect();
+    let mut dormant: Vec<_> = directory
+        .grants
+        .iter()
+        .filter(|(grant, record)| is_dormant(grant, record))
+        .map(|(_, object)| object)
+        .collect();
     dormant.sort_by_key(|object| std::cmp::Reverse(object.version));
     dormant.into_iter().skip(MOST_DORMANT).for_each(|object| session.stage_drop(object));
     Ok(())
@@ -232,9 +259,13 @@ impl Statement for Change {
     fn run<'a>(&'a self, session: &'a mut Session) -> Running<'a, Outcome> {
         Box::pin(async move {
             let directory = read_to_change(session).await?;
+            let mut foreign = None;
             let (meant, what) = match &self.what {
                 What::Privileges(given, target) => {
-                    self.of_privileges(session, &directory, given, target).await?
+                    let found = target.open_anywhere(session, Action::Own, !self.grants).await?;
+                    let meant = self.of_privileges(session, &directory, given, &found).await?;
+                    foreign = found.foreign;
+                    meant
                 }
                 What::Roles(names) => {
                     session.authorize(Action::Administer, Resource::Lake).await?;
@@ -254,7 +285,7 @@ impl Statement for Change {
             }
             let mut seen = HashSet::new();
             for grant in meant.into_iter().filter(|grant| seen.insert(*grant)) {
-                stage(session, &directory, grant, None);
+                stage_on(session, &directory, grant, None, foreign.as_ref());
             }
             forget_dormant(session, &directory, &seen).await?;
             Ok(Outcome::done(format!("Granted {what} to {whom}")))

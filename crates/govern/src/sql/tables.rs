@@ -11,10 +11,10 @@ use vatn_catalog::{Kind, Object, ObjectId};
 use vatn_engine::extend::{Action, Columns, Resource, Rule, Running, Statement, Syntax, SystemTable, boxed};
 use vatn_engine::{Outcome, Session};
 
-use super::target::Target;
+use super::target::{Found, Target};
 use super::{own_user, read};
 use crate::authority::groups_of;
-use crate::directory::{ADMIN_ID, Directory, property, stored, time};
+use crate::directory::{ADMIN_ID, Directory, catalog_of, property, stored, time};
 
 pub(crate) const TABLES: &[SystemTable] = &[
     ("system.grants", |session| Box::pin(async move { ShowGrants::default().rows(session).await })),
@@ -139,10 +139,12 @@ impl ShowGrants {
                 .then_some(object.parent)
         };
         let reaching: Option<Vec<_>> = match &self.on {
-            Some(target) => Some(
-                std::iter::successors(Some(target.open(session, Action::Describe).await?.id), above)
-                    .collect(),
-            ),
+            Some(target) => Some(match target.open_anywhere(session, Action::Describe, false).await? {
+                Found { foreign: Some(target), id, .. } => {
+                    vec![id, target.object.parent, target.catalog]
+                }
+                found => std::iter::successors(Some(found.id), above).collect(),
+            }),
             None => None,
         };
         let (mut rows, now_ms) = (Vec::new(), session.lake().ambient().now_ms());
@@ -157,7 +159,13 @@ impl ShowGrants {
                 _ if grant.privilege.is_none() => ("role", directory.name_of(grant.on), None),
                 _ if grant.on == ObjectId::ROOT => ("lake", Some("lake"), None),
                 Some((name, object)) => (object.kind.as_str(), Some(name.as_str()), Some(object)),
-                None => continue,
+                None => match catalog_of(record)
+                    .and_then(|id| objects.get(&id))
+                    .zip(property(record, stored::ON_KIND))
+                {
+                    Some(((_, catalog), kind)) => (kind, property(record, stored::ON_NAME), Some(catalog)),
+                    None => continue,
+                },
             };
             let on = object.map_or(Resource::Lake, Resource::Object);
             if known.contains(&grant.grantee) || session.may(Action::Own, on).await? {

@@ -3,7 +3,7 @@
 use vatn_base::{ErrorKind, Result};
 use vatn_catalog::{Family, Kind, Object, ObjectId};
 use vatn_engine::Session;
-use vatn_engine::extend::{Action, Privilege, Resource, Syntax, Token, spell};
+use vatn_engine::extend::{Action, ForeignTarget, Privilege, Resource, Syntax, Token, spell};
 
 use crate::directory::PRIVILEGES;
 
@@ -31,6 +31,8 @@ pub(crate) struct Found {
     pub(crate) object: Option<Object>,
     /// As in `the table demo.orders`.
     pub(crate) described: String,
+    /// Set for a database's schema or table.
+    pub(crate) foreign: Option<ForeignTarget>,
 }
 
 impl Target {
@@ -49,16 +51,38 @@ impl Target {
         Ok(Self::Object(family.unwrap_or(Family::Relation), syntax.name()?))
     }
 
+    /// The same as [`open`](Self::open), but that it may be in a database. With `as_spelled` it need not exist there.
+    pub(crate) async fn open_anywhere(
+        &self,
+        session: &mut Session,
+        action: Action,
+        as_spelled: bool,
+    ) -> Result<Found> {
+        if let Self::Object(family, name) = self
+            && let Some(target) = session.foreign_target(*family, name, action, as_spelled).await?
+        {
+            let (object, described) =
+                (target.object.clone(), format!("the {} {}", target.object.kind.as_str(), target.name));
+            return Ok(Found { id: object.id, object: Some(object), described, foreign: Some(target) });
+        }
+        self.open(session, action).await
+    }
+
     /// Finds the target, to own it or to describe it.
     pub(crate) async fn open(&self, session: &mut Session, action: Action) -> Result<Found> {
         let Self::Object(family, name) = self else {
             session.authorize(action, Resource::Lake).await?;
-            return Ok(Found { id: ObjectId::ROOT, object: None, described: "the lake".to_owned() });
+            return Ok(Found {
+                id: ObjectId::ROOT,
+                object: None,
+                described: "the lake".to_owned(),
+                foreign: None,
+            });
         };
         match session.open_object(*family, name, action).await {
             Ok((name, object)) => {
                 let described = format!("the {} {name}", object.kind.as_str());
-                Ok(Found { id: object.id, object: Some(object), described })
+                Ok(Found { id: object.id, object: Some(object), described, foreign: None })
             }
             Err(e) if e.kind() == ErrorKind::NotFound && *family == Family::Relation => {
                 let is_namespace =
@@ -79,6 +103,7 @@ impl Found {
     pub(crate) fn all(&self) -> &'static [Privilege] {
         use Privilege::{Alter, Create, Delete, Drop, Insert, Select, Update, Usage};
         match self.kind() {
+            _ if self.foreign.is_some() => &[Select, Insert],
             Some(Kind::Table) => &[Select, Insert, Update, Delete, Alter, Drop],
             Some(Kind::View) => &[Select, Alter, Drop],
             Some(Kind::Storage) => &[Usage],
@@ -91,7 +116,9 @@ impl Found {
     pub(crate) fn grantable(&self) -> Vec<Privilege> {
         match self.kind() {
             None => PRIVILEGES.into_iter().filter(|privilege| *privilege != Privilege::Usage).collect(),
-            Some(Kind::Namespace) => [self.all(), &[Privilege::ReadVolume, Privilege::WriteVolume]].concat(),
+            Some(Kind::Namespace) if self.foreign.is_none() => {
+                [self.all(), &[Privilege::ReadVolume, Privilege::WriteVolume]].concat()
+            }
             Some(_) => self.all().to_vec(),
         }
     }

@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 use vatn_base::Result;
 use vatn_catalog::{CommitNumber, Kind, Object, ObjectId};
 
-use super::{Privilege, Rights};
+use super::{Action, Privilege, Resource, Rights};
 use crate::session::Session;
 use crate::syntax::spell;
 use crate::transaction::{Listing, is_temporary};
@@ -134,7 +134,9 @@ impl Session {
         let mut seen = HashSet::new();
         for object in as_read.values() {
             let links = std::iter::successors(link(object.id), |below| link(below.parent));
-            if is_temporary(object) || Lineage(links.collect()).shows(&rights) {
+            let holds_a_grant = object.kind == Kind::Catalog
+                && self.is_granted_within(&rights, Action::Describe, Resource::Object(object));
+            if is_temporary(object) || holds_a_grant || Lineage(links.collect()).shows(&rights) {
                 let upward = std::iter::successors(Some(object), |below| as_read.get(&below.parent));
                 seen.extend(upward.map(|object| object.id));
             }
