@@ -28,6 +28,7 @@ fn server_faults(lake: &Lake) -> Vec<Finding> {
     let checks = [
         ("[server]", crate::serve::Options::of(lake).and_then(|options| options.settings()).err()),
         ("[oidc]", vatn_govern::Authenticator::new(lake.clone()).err()),
+        ("[quality]", vatn_govern::watch_checks(lake.clone(), Default::default()).err()),
         ("[maintenance]", vatn_flow::run(lake.clone(), Default::default()).err()),
     ];
     checks.into_iter().filter_map(|(section, error)| Some(fault("configuration", section, &error?))).collect()

@@ -11,6 +11,7 @@ mod discovery;
 mod lineage;
 mod mask;
 mod policy;
+mod quality;
 mod secret;
 mod sign_in;
 mod sql;
@@ -22,6 +23,7 @@ use vatn_base::{Error, Result, quote_name};
 use vatn_engine::{Extensions, Lake, Outcome, Principal};
 
 pub use lineage::{Accepted, Sender, accept_event};
+pub use quality::{run_timely_checks, watch_checks};
 pub use sign_in::{Authenticator, Issued, SCRAM_MECHANISM, Scram};
 
 pub fn plug(extensions: &mut Extensions) {
@@ -30,6 +32,7 @@ pub fn plug(extensions: &mut Extensions) {
     policy::plug(extensions);
     lineage::plug(extensions);
     discovery::plug(extensions);
+    quality::plug(extensions);
     extensions.authority = Some(Arc::new(authority::Latest::default()));
 }
 

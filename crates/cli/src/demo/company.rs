@@ -19,6 +19,11 @@ const RUSH: u32 = 10;
 const VEHICLES: [(&str, u32); 4] = [("sedan", 55), ("electric", 25), ("suv", 14), ("van", 6)];
 const STATUSES: [(&str, u32); 3] = [("completed", 88), ("cancelled", 9), ("no_driver", 3)];
 
+const STRAGGLERS: &str = "order_id,city_id,order_status,event_time,order_amount,dt,driver_id,rider_id
+s000001,1,completed,2025-01-14 23:41:00,12.40,2025-01-14,d3,r17
+s000002,1,completed,2025-01-14 23:52:00,-8.10,2025-01-14,d5,r29
+";
+
 struct City {
     name: &'static str,
     /// Its share of drivers, riders and orders, in hundredths.
@@ -37,11 +42,13 @@ const CITIES: [City; 6] = [
 const DRIVERS_PER_SHARE: u32 = 4;
 const RIDERS_PER_SHARE: u32 = 40;
 
-/// Writes `drivers.jsonl`, `riders.csv`, and a file of orders for each day under `week1` and `week2`.
+/// Writes `drivers.jsonl`, `riders.csv`, a file of orders for each day under `week1` and `week2`, and one with a
+/// fault, `stragglers.csv`.
 pub(super) fn write_files(folder: &Path) -> io::Result<()> {
     let mut random = StdRng::seed_from_u64(SEED);
     write_file(&folder.join("drivers.jsonl"), |out| drivers(&mut random, out))?;
     write_file(&folder.join("riders.csv"), |out| riders(&mut random, out))?;
+    fs::write(folder.join("stragglers.csv"), STRAGGLERS)?;
     let mut last_id = 0;
     for day in 1..=DAYS {
         let week = folder.join(format!("week{}", day.div_ceil(7)));

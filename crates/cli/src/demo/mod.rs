@@ -7,13 +7,14 @@ mod tour;
 use std::path::{Path, PathBuf};
 
 use tempfile::TempDir;
-use vatn_base::{Error, Result, quote_text, same_name};
+use vatn_base::{Error, ErrorKind, Result, quote_text, same_name};
 use vatn_engine::Outcome;
 
 use self::tour::{MARK, NAMESPACE, PIPES, Step, TABLES, TOUR};
 use crate::arguments::default_lake;
 use crate::console::Console;
 use crate::exit::Stop;
+use crate::link::Link;
 use crate::output::{collect_text, print};
 
 pub(crate) async fn run(mut console: Console, lake: &Path) -> Result<(), Stop> {
@@ -72,6 +73,12 @@ impl Guide {
             }
             Step::Say(text) => print(format!("\n{}\n", self.fill(text)).as_bytes()),
             Step::Run(sql) => self.run(&self.fill(sql)).await,
+            Step::As(sql) => self.run_as(&self.fill("{analyst}"), &self.fill(sql)).await,
+            Step::Refused(sql) => match self.run(&self.fill(sql)).await {
+                Err(Stop::Failed(error)) if error.kind() == ErrorKind::Data => print(format!("error: {error}\n").as_bytes()),
+                Ok(()) => Err(Error::internal("the demo's check let a bad row through").into()),
+                stopped => stopped,
+            },
             Step::Unseen(sql) => {
                 let sql = self.fill(sql);
                 Ok(fetch(&mut self.console, &sql).await.map(drop)?)
@@ -90,6 +97,13 @@ impl Guide {
     async fn run(&mut self, sql: &str) -> Result<(), Stop> {
         print(format!("\nvatn> {};\n", sql.replace('\n', "\n      ")).as_bytes())?;
         self.console.run(async |session| session.execute(sql).await).await
+    }
+
+    async fn run_as(&mut self, user: &str, sql: &str) -> Result<(), Stop> {
+        let Link::Local(own) = &self.console.session else { return Err(Error::internal("the demo has no lake").into()) };
+        let mut session = own.lake().session(user)?;
+        print(format!("\nvatn --user {user}> {sql};\n").as_bytes())?;
+        self.console.run(async |_| session.execute(sql).await).await
     }
 
     fn fill(&self, text: &str) -> String {

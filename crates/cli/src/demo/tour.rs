@@ -1,12 +1,12 @@
 //! What the demo says and runs. To show a new feature, add its steps to [`TOUR`]; a new table also
 //! goes in [`TABLES`] and takes `TBLPROPERTIES ({mark})`.
 
-use self::Step::{Chapter, Find, Hour, Run, Say, Unseen};
+use self::Step::{As, Chapter, Find, Hour, Refused, Run, Say, Unseen};
 
 pub(super) const NAMESPACE: &str = "demo";
 /// The tables that the tour creates, and that the next run drops.
 pub(super) const TABLES: &[&str] =
-    &["orders", "drivers", "riders", "web_log", "web_log_rejects", "live_orders", "live_orders_rejects"];
+    &["orders", "drivers", "riders", "web_log", "web_log_rejects", "live_orders", "live_orders_rejects", "regulars"];
 /// The pipes that the tour creates and drops, with [`MARK`] as their comment.
 pub(super) const PIPES: &[&str] = &["demo_web_log", "demo_order_updates"];
 /// The table property without which the demo never drops a table.
@@ -19,6 +19,10 @@ pub(super) enum Step {
     Say(&'static str),
     /// Prints a statement, runs it and prints its result.
     Run(&'static str),
+    /// The same, as the user whose name has been found as `{analyst}`.
+    As(&'static str),
+    /// The same, for a statement that a check must refuse.
+    Refused(&'static str),
     Unseen(&'static str),
     /// The company's services write this hour's lines to their files.
     Hour(u32),
@@ -93,6 +97,36 @@ WHEN NOT MATCHED THEN INSERT (order_id, order_status, event_time)
     Run("ALTER TABLE demo.orders ADD COLUMN tip DECIMAL(10,2)"),
     Run("SELECT order_id, order_status, tip FROM demo.orders
 WHERE order_status = 'refunded' OR order_id = 'late-1' ORDER BY order_id"),
+    //
+    Chapter("Stop a bad load"),
+    Say("A check guards every commit, those of Spark and PyIceberg too. One order in this file has a negative fare."),
+    Run("CREATE CHECK positive ON demo.orders EXPECT (order_amount >= 0) ON FAILURE REJECT"),
+    Run("CREATE CHECK one_each ON demo.orders EXPECT UNIQUE (order_id) ON FAILURE REJECT"),
+    Refused("COPY INTO demo.orders FROM '{files}/stragglers.csv'"),
+    Say("The table is as it was. With ON FAILURE QUARANTINE, only the bad row would have been kept out."),
+    Run("SELECT check_name, outcome, rows_checked, rows_failed FROM system.check_results
+WHERE table_name = 'demo.orders'"),
+    //
+    Chapter("Trace a column"),
+    Say("Each write records which columns its own were made from."),
+    Run("CREATE TABLE demo.regulars TBLPROPERTIES ({mark})
+AS SELECT r.name, r.phone, sum(o.order_amount) AS spent
+FROM demo.orders o JOIN demo.riders r ON o.rider_id = r.rider_id GROUP BY r.name, r.phone"),
+    Run("SELECT source_table, source_column, target_column FROM system.lineage
+WHERE target_table = 'demo.regulars' AND target_column = 'spent'"),
+    //
+    Chapter("Mask a column"),
+    Say("A phone number is personal. Its level and mask pass along that lineage, to every copy of the column."),
+    Run("ALTER TABLE demo.riders ALTER COLUMN phone SET CLASSIFICATION L3 MASK WITH mask_phone"),
+    Find {
+        name: "analyst",
+        sql: "SELECT min(name) FROM (SELECT 'demo_analyst' || repeat('_', CAST(id AS INT)) AS name FROM range(100))
+              WHERE name NOT IN (SELECT lower(name) FROM system.users UNION SELECT lower(name) FROM system.roles)",
+    },
+    Run("CREATE USER {analyst} CLEARANCE L2"),
+    Run("GRANT SELECT ON demo.regulars TO {analyst}"),
+    As("SELECT name, phone, spent FROM demo.regulars ORDER BY spent DESC LIMIT 3"),
+    Run("DROP USER {analyst}"),
     //
     Chapter("Follow a log and a stream"),
     Say(

@@ -27,14 +27,15 @@ pub(crate) async fn run(lake: &Lake, flags: Options) -> Result<(), Stop> {
     let stopping = CancellationToken::new();
     let upkeep = vatn_flow::run(lake.clone(), stopping.clone())?;
     let sender = vatn_govern::Sender::configured(lake)?;
+    let checks = vatn_govern::watch_checks(lake.clone(), stopping.clone())?;
     let server = Server::start(lake.clone(), Authenticator::new(lake.clone())?, settings).await?;
     // Only now, so that a start that fails does not use up the one token that is ever shown.
     let token = server.authenticator().first_start().await?;
     let pipes = tokio::spawn(vatn_ingest::pipe::serve(lake.clone(), stopping.clone()));
-    let upkeep = futures::future::join(tokio::spawn(upkeep), pipes);
     if let Some(sender) = sender {
         tokio::spawn(stopping.clone().run_until_cancelled_owned(sender.serve()));
     }
+    let upkeep = futures::future::join3(tokio::spawn(upkeep), tokio::spawn(checks), pipes);
     tokio::spawn(idle::shrink_when_idle(lake.activity().clone()));
     if print(greeting(&server, token.as_deref()).as_bytes()).is_err() {
         tracing::warn!("cannot print the addresses; vatn token create admin makes a token to sign in with");

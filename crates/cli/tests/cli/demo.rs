@@ -19,10 +19,15 @@ fn the_demo_runs_twice_and_builds_the_same_lake() {
         // One order arrives later in the tour.
         format!("{} | 2025-01-14 |", counts[0] - 1),
         "| late-1   | completed    | NULL |".to_owned(),
+        "error: the check positive on demo.orders refused the commit".to_owned(),
+        "| demo.orders  | order_amount  | spent         |".to_owned(),
         "vatn sql".to_owned(),
     ] {
         assert!(tour.contains(&shown), "expected {shown:?} in:\n{tour}");
     }
+    let masked = tour.split_once("--user demo_analyst>").unwrap().1.split_once("DROP USER").unwrap().0;
+    assert!(masked.contains("Rider ") && masked.contains("***") && !masked.contains("+999-555-"), "{masked}");
+    assert_eq!(sandbox.rows("SELECT name FROM system.users"), ["admin"]);
     assert_eq!(metric(&tour, "files_read"), 1);
     assert!(files_under(&sandbox.path("tmp")).is_empty());
 

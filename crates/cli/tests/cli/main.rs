@@ -33,6 +33,7 @@ mod pipes;
 mod policies;
 mod processes;
 mod pruning;
+mod quality;
 mod random_queries;
 mod real_data;
 mod remote;

@@ -26,6 +26,8 @@ struct File {
     oidc: toml::Table,
     #[serde(default)]
     lineage: toml::Table,
+    #[serde(default)]
+    quality: toml::Table,
 }
 
 pub(super) struct Config {
@@ -40,7 +42,7 @@ pub(super) struct Own {
     pub(super) catalog_url: Option<String>,
     pub(super) spill_folder: Option<PathBuf>,
     pub(super) environment: BTreeMap<String, String>,
-    sections: [(&'static str, toml::Table); 4],
+    sections: [(&'static str, toml::Table); 5],
 }
 
 impl std::fmt::Debug for Own {
@@ -99,6 +101,7 @@ impl Config {
                 ("maintenance", file.maintenance),
                 ("oidc", file.oidc),
                 ("lineage", file.lineage),
+                ("quality", file.quality),
             ],
         };
         Ok(Self { warehouse, stores, own })
