@@ -75,7 +75,9 @@ impl Guide {
             Step::Run(sql) => self.run(&self.fill(sql)).await,
             Step::As(sql) => self.run_as(&self.fill("{analyst}"), &self.fill(sql)).await,
             Step::Refused(sql) => match self.run(&self.fill(sql)).await {
-                Err(Stop::Failed(error)) if error.kind() == ErrorKind::Data => print(format!("error: {error}\n").as_bytes()),
+                Err(Stop::Failed(error)) if error.kind() == ErrorKind::Data => {
+                    print(format!("error: {error}\n").as_bytes())
+                }
                 Ok(()) => Err(Error::internal("the demo's check let a bad row through").into()),
                 stopped => stopped,
             },
@@ -100,7 +102,9 @@ impl Guide {
     }
 
     async fn run_as(&mut self, user: &str, sql: &str) -> Result<(), Stop> {
-        let Link::Local(own) = &self.console.session else { return Err(Error::internal("the demo has no lake").into()) };
+        let Link::Local(own) = &self.console.session else {
+            return Err(Error::internal("the demo has no lake").into());
+        };
         let mut session = own.lake().session(user)?;
         print(format!("\nvatn --user {user}> {sql};\n").as_bytes())?;
         self.console.run(async |_| session.execute(sql).await).await

@@ -5,8 +5,16 @@ use self::Step::{As, Chapter, Find, Hour, Refused, Run, Say, Unseen};
 
 pub(super) const NAMESPACE: &str = "demo";
 /// The tables that the tour creates, and that the next run drops.
-pub(super) const TABLES: &[&str] =
-    &["orders", "drivers", "riders", "web_log", "web_log_rejects", "live_orders", "live_orders_rejects", "regulars"];
+pub(super) const TABLES: &[&str] = &[
+    "orders",
+    "drivers",
+    "riders",
+    "web_log",
+    "web_log_rejects",
+    "live_orders",
+    "live_orders_rejects",
+    "regulars",
+];
 /// The pipes that the tour creates and drops, with [`MARK`] as their comment.
 pub(super) const PIPES: &[&str] = &["demo_web_log", "demo_order_updates"];
 /// The table property without which the demo never drops a table.
