@@ -27,7 +27,7 @@ const KEEPALIVE: Duration = Duration::from_secs(60);
 const SESSION: &str = "SET NAMES utf8mb4, time_zone = '+00:00', autocommit = 1, completion_type = 0, \
     sql_mode = 'STRICT_ALL_TABLES,NO_ENGINE_SUBSTITUTION,NO_AUTO_VALUE_ON_ZERO', sql_auto_is_null = 0, \
     sql_select_limit = 18446744073709551615, sql_notes = 1, max_sort_length = 262144, \
-    sort_buffer_size = GREATEST(@@sort_buffer_size, 16777216), net_write_timeout = 86400 \
+    sort_buffer_size = 16777216, net_write_timeout = 86400 \
     /*!80003 , information_schema_stats_expiry = 0 */ \
     /*!80030 , show_gipk_in_create_table_and_information_schema = ON */";
 

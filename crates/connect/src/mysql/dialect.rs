@@ -152,11 +152,9 @@ impl Dialect for MysqlDialect {
     }
 
     fn like(&self, column: &Column, sql: &str, pattern: &str) -> Option<String> {
-        matches!(
-            Kind::of(column),
-            Kind::Char(_) | Kind::Varchar(_) | Kind::Text(_) | Kind::Enum(_) | Kind::Set(_)
-        )
-        .then(|| format!("CONVERT({sql} USING utf8mb4) COLLATE utf8mb4_bin LIKE {}", text(pattern)))
+        Kind::of(column)
+            .is_text()
+            .then(|| format!("CONVERT({sql} USING utf8mb4) COLLATE utf8mb4_bin LIKE {}", text(pattern)))
     }
 
     /// MySQL has no `NULLS FIRST`, and takes null for the least value.

@@ -157,6 +157,11 @@ impl Kind {
         matches!(self, Self::Date | Self::DateTime(_) | Self::Timestamp(_))
     }
 
+    /// Whether it has a character set.
+    pub fn is_text(&self) -> bool {
+        matches!(self, Self::Char(_) | Self::Varchar(_) | Self::Text(_) | Self::Enum(_) | Self::Set(_))
+    }
+
     /// Whether a value may be longer than a row.
     pub fn is_large(&self) -> bool {
         matches!(self, Self::Text(_) | Self::Blob(_) | Self::Json | Self::Geometry | Self::Other)

@@ -13,7 +13,7 @@ pub(super) const RENAMED: &str = "it was renamed, or another table was given its
 
 pub(super) enum Clause {
     /// A column that is null in all the rows.
-    Add(String),
+    Add(String, Kind),
     Drop(String),
     Modify(String, Definition),
     /// Only a new copy shows what it did, which the text tells.
@@ -35,7 +35,8 @@ impl Definition {
         let is_rounded =
             matches!(cursor.0, [_, _, _, Token::Mark(','), ..] | [_, _, _, _, Token::Mark(','), ..]);
         let counts = cursor.has("AUTO_INCREMENT") || cursor.has("SERIAL");
-        let kind = Kind::parse(&mut cursor);
+        // With the character set `binary`, a type of text is one of bytes.
+        let kind = Kind::parse(&mut cursor).filter(|_| !cursor.has("BINARY") && !cursor.has("BYTE"));
         // Under `explicit_defaults_for_timestamp = OFF`, it is NOT NULL unless it says otherwise.
         let says_null = cursor.0.first().is_some_and(|token| token.is("NULL"));
         let is_old_timestamp = matches!(kind, Some(Kind::Timestamp(_))) && !says_null;
@@ -55,7 +56,7 @@ impl Definition {
         let fills_nulls =
             self.is_required && old.nullable && (!is_strict || matches!(kind, Kind::Timestamp(_)));
         Kind::of(old).fits_in(kind)
-            && (is_strict || old.collation.is_none())
+            && (is_strict || !kind.is_text())
             && (!self.counts || old.code & AUTO_INCREMENT != 0)
             && !(fills_nulls || self.is_computed || old.code & GENERATED != 0)
     }
@@ -168,7 +169,7 @@ fn clause(mut item: Cursor<'_>, clauses: &mut Vec<Clause>) -> Option<()> {
             item.eat("COLUMN");
             for mut column in item.group().map_or_else(|| vec![item], Cursor::items) {
                 if !column.eat_any(&NOT_COLUMNS) {
-                    clauses.push(added(column.name()?, &Definition::parse(column)));
+                    clauses.push(added(column.name()?, Definition::parse(column)));
                 }
             }
         }
@@ -193,9 +194,14 @@ fn clause(mut item: Cursor<'_>, clauses: &mut Vec<Clause>) -> Option<()> {
     Some(())
 }
 
-fn added(name: &str, definition: &Definition) -> Clause {
-    match definition.is_required || definition.has_default || definition.is_computed {
-        true => Clause::Rewrite(format!("its column {} was added with a value", quote_name(name))),
-        false => Clause::Add(name.to_owned()),
+fn added(name: &str, definition: Definition) -> Clause {
+    let is_filled = definition.is_required || definition.has_default || definition.is_computed;
+    match definition.kind {
+        Some(kind) if !is_filled => Clause::Add(name.to_owned(), kind),
+        _ if is_filled => Clause::Rewrite(format!("its column {} was added with a value", quote_name(name))),
+        _ => Clause::Rewrite(format!(
+            "its column {} was added with a rare spelling of its type",
+            quote_name(name)
+        )),
     }
 }

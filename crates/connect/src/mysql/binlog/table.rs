@@ -155,8 +155,8 @@ impl Tables {
 }
 
 impl Table {
-    /// The table after the statement, or why it must be copied again. Columns that were added are left for the next
-    /// table map to describe, which knows their character sets.
+    /// The table after the statement, or why it must be copied again. Where an added column stands, and
+    /// its collation, are left for the next table map to tell.
     fn altered(&mut self, clauses: &[Clause], is_strict: bool) -> Result<SourceTable, String> {
         let old = &self.described;
         let find = |name: &str| old.columns.iter().position(|column| same_name(&column.name, name));
@@ -165,12 +165,13 @@ impl Table {
         for clause in clauses {
             match clause {
                 Clause::Rewrite(why) => return Err(why.clone()),
-                Clause::Add(name) => {
+                Clause::Add(name, kind) => {
                     let is_dropped =
                         |clause: &Clause| matches!(clause, Clause::Drop(it) if same_name(it, name));
                     if clauses.iter().any(is_dropped) || self.dropped.iter().any(|it| same_name(it, name)) {
                         return Err(format!("its column {} was dropped and added again", quote_name(name)));
                     }
+                    columns.push(Some(kind.column(name, kind.to_string(), true, 0)));
                 }
                 Clause::Drop(name) => {
                     self.dropped.push(name.clone());
