@@ -57,6 +57,25 @@ CREATE TABLE daily_uses (
     PRIMARY KEY (day, object_id, principal)
 );
 
+-- Requests for access. A row changes in the commit that grants what it asks for.
+CREATE TABLE access_requests (
+    id              BIGINT PRIMARY KEY,
+    requester_id    TEXT NOT NULL,
+    requester_name  TEXT NOT NULL,
+    object_id       TEXT NOT NULL,
+    object_name     TEXT NOT NULL,
+    -- A JSON list of privileges, each with the name and id of its column, or null.
+    privileges      TEXT NOT NULL,
+    life_ms         BIGINT NOT NULL,
+    reason          TEXT,
+    requested_ms    BIGINT NOT NULL,
+    state           TEXT NOT NULL,
+    answered_by     TEXT,
+    answered_ms     BIGINT,
+    answer          TEXT,
+    until_ms        BIGINT
+);
+
 -- Lineage and discovery -----------------------------------------------------------------------------
 
 -- That a target has been made from a source. Each is an object's id, or a name outside the lake.

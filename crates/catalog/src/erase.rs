@@ -9,8 +9,13 @@ use crate::database::database_error;
 use crate::read::object_id;
 use crate::{Catalog, ObjectId, PinId};
 
-/// Columns that may quote users' values, and that say only what went wrong once.
-const ERRORS: [(&str, &str); 2] = [("pipe_status", "error"), ("maintenance_runs", "error")];
+/// Columns that may quote users' values, and that nothing depends on.
+const ERRORS: [(&str, &str); 4] = [
+    ("pipe_status", "error"),
+    ("maintenance_runs", "error"),
+    ("access_requests", "reason"),
+    ("access_requests", "answer"),
+];
 /// Columns that may quote them, and that the lake cannot do without.
 const STATE: [(&str, &str, &str); 3] = [
     ("positions", "name", "what a pipe or a load remembers of files and idempotency keys"),
@@ -22,7 +27,7 @@ const STATE: [(&str, &str, &str); 3] = [
     ),
 ];
 /// The tables from which an erasure takes text.
-const WIPED: &str = "audit_events, garbage, pipe_status, maintenance_runs";
+const WIPED: &str = "audit_events, garbage, pipe_status, maintenance_runs, access_requests";
 
 /// Work that is running.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -61,7 +66,7 @@ impl Catalog {
         texts.try_filter(|text| std::future::ready(holds(text))).try_collect().await.map_err(database_error)
     }
 
-    /// Replaces the stored errors that hold a value, and says how many there were.
+    /// Replaces the stored errors and reasons that hold a value, and says how many there were.
     pub async fn redact_errors(&self, holds: Holds<'_>, with: &str) -> Result<u64> {
         let mut count = 0;
         for (table, column) in ERRORS {

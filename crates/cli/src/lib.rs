@@ -23,7 +23,7 @@ mod watch;
 use std::process::ExitCode;
 
 use clap::Parser;
-use vatn_base::{Error, Result};
+use vatn_base::{Error, ErrorKind, Result};
 use vatn_engine::{Lake, LakeOptions, Parameter};
 
 use crate::arguments::{Arguments, Command, Sql, Target, path_variable};
@@ -104,7 +104,10 @@ async fn with_lake(
 ) -> Result<(), Stop> {
     let lake = assemble(options).await?;
     let ended = Box::pin(work(&lake)).await;
-    lake.close().await;
+    // A lake that cannot be written to is read all the same.
+    if let Some(error) = lake.close_and_tell().await.err().filter(|error| error.kind() != ErrorKind::Denied) {
+        output::say(&format!("warning: {error}"));
+    }
     ended
 }
 

@@ -1,6 +1,7 @@
 //! The parts from which other crates build statements and system tables.
 
 pub use sqlparser::tokenizer::Token;
+pub use vatn_catalog::AuditEvent;
 
 pub use crate::activity::WITHHELD;
 pub use crate::files::{FileBatch, FileReader, FileRequest, is_read_option, media_type};

@@ -5,13 +5,18 @@
 //!
 //! It never trusts a caller's word for who it is, and never stores a password or a token.
 
+mod audit;
 mod authority;
 mod directory;
 mod discovery;
 mod lineage;
+mod erase;
+mod iam;
 mod mask;
+mod personal;
 mod policy;
 mod quality;
+mod requests;
 mod secret;
 mod sign_in;
 mod sql;
@@ -24,7 +29,9 @@ use vatn_engine::{Extensions, Lake, Outcome, Principal};
 
 pub use lineage::{Accepted, Sender, accept_event};
 pub use quality::{run_timely_checks, watch_checks};
-pub use sign_in::{Authenticator, Issued, SCRAM_MECHANISM, Scram};
+pub use sign_in::{Attempt, Authenticator, Issued, SCRAM_MECHANISM, Scram};
+
+const DAY_MS: i64 = 86_400_000;
 
 pub fn plug(extensions: &mut Extensions) {
     extensions.grammar.extend(sql::GRAMMAR);
@@ -33,6 +40,10 @@ pub fn plug(extensions: &mut Extensions) {
     lineage::plug(extensions);
     discovery::plug(extensions);
     quality::plug(extensions);
+    extensions.grammar.extend([iam::GRAMMAR, personal::GRAMMAR]);
+    audit::plug(extensions);
+    erase::plug(extensions);
+    requests::plug(extensions);
     extensions.authority = Some(Arc::new(authority::Latest::default()));
 }
 

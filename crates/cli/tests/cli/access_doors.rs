@@ -10,7 +10,7 @@ use vatn_cli::block_on;
 use crate::served::Served;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
-enum Answer {
+pub enum Answer {
     Allowed,
     Denied,
     Unauthenticated,
@@ -26,16 +26,16 @@ fn of_status(status: u16) -> Answer {
 }
 
 /// One user's clients, whose connections stay open.
-struct Clients {
+pub struct Clients {
     url: String,
-    token: String,
+    pub token: String,
     http: reqwest::Client,
     postgres: PgConnection,
     flight: FlightSqlServiceClient<Channel>,
 }
 
 impl Clients {
-    async fn connect(served: &Served, user: &str) -> Self {
+    pub async fn connect(served: &Served, user: &str) -> Self {
         let token = served.token_for(user).await;
         let address = format!("postgres://{user}:{token}@{}/lake?sslmode=disable", served.postgres);
         let channel = Endpoint::from_shared(format!("http://{}", served.flight)).unwrap().connect().await;
@@ -58,7 +58,7 @@ impl Clients {
     }
 
     /// Reads a table of one row through HTTP, the Iceberg catalog, the PostgreSQL wire and Flight.
-    async fn read(&mut self, table: &str) -> [Answer; 4] {
+    pub async fn read(&mut self, table: &str) -> [Answer; 4] {
         let sql = format!("SELECT id FROM demo.{table}");
         let query = self.http.post(format!("{}/api/v1/sql", self.url)).json(&json!({"sql": sql}));
         let load = self.http.get(format!("{}/iceberg/v1/namespaces/demo/tables/{table}", self.url));

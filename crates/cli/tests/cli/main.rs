@@ -5,6 +5,7 @@ mod access;
 mod access_doors;
 mod access_oidc;
 mod activity;
+mod audit;
 mod bad_input;
 #[path = "../../../catalog/tests/catalog/databases.rs"]
 mod databases;
@@ -13,6 +14,7 @@ mod docs;
 mod doctor;
 mod embedded;
 mod federation;
+mod erase;
 mod flight;
 mod formats;
 mod grouping;

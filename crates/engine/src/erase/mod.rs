@@ -83,7 +83,7 @@ impl Eraser {
         let dropped = || Error::not_found(format!("the table {} has been dropped", self.name));
         let (catalog, at) = session.transaction.catalog().await?.ok_or_else(dropped)?;
         let object = catalog.object(at, self.table).await?.ok_or_else(dropped)?;
-        if !catalog.positions_named(&format!("vatn.draft {}", self.table)).await?.is_empty() {
+        if !catalog.positions_named(&crate::intake::Draft::key_of(self.table)).await?.is_empty() {
             return Err(Error::new(ErrorKind::Busy, format!("a pipe is copying {} anew", self.name))
                 .with_hint("erase the rows in its source, and run this again once the copy has landed"));
         }

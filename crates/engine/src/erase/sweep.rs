@@ -63,7 +63,7 @@ impl Session {
         known.extend(
             SIGNPOSTS.map(str::to_owned).into_iter().chain([format!("metadata/{}", current.file_name())]),
         );
-        let is_drafted = !catalog.positions_named(&format!("vatn.draft {id}")).await?.is_empty();
+        let is_drafted = !catalog.positions_named(&crate::intake::Draft::key_of(id)).await?.is_empty();
         let (mut orphans, mut spared) = (Vec::new(), 0);
         for (location, modified_ms) in listed.iter().filter(|(location, _)| *location != current) {
             match location.relative_to(home).filter(|path| !known.contains(*path) && !reach.may_hold(path)) {

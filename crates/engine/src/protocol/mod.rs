@@ -96,6 +96,11 @@ impl Protocol {
         Self(session)
     }
 
+    /// Whether a call has reached the session, and so the audit log.
+    pub fn has_run(&self) -> bool {
+        !self.0.operation().is_empty()
+    }
+
     /// Runs `work` as a statement and commits what it stages. After a lost race it runs again.
     fn call<'a, I: Send + Sync + 'a, T: Send + 'a>(
         &'a mut self,

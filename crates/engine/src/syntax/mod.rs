@@ -192,6 +192,15 @@ impl<'a> Syntax<'a> {
             && ["SELECT", "WITH", "VALUES", "FROM", "TABLE"].iter().any(|word| self.is_word(depth, word))
     }
 
+    /// Passes over the rest of the statement, and gives its text.
+    pub fn take_rest(&mut self) -> String {
+        let rest = self.remaining_text();
+        while !self.at_end() {
+            self.parser.advance_token();
+        }
+        rest
+    }
+
     pub fn at_end(&self) -> bool {
         matches!(self.peek(0).token, Token::EOF | Token::SemiColon)
     }

@@ -1,6 +1,7 @@
 //! From what a client shows at a door to a [`Principal`].
 
 pub(crate) mod oidc;
+mod record;
 mod scram;
 mod short;
 mod throttle;
@@ -11,6 +12,7 @@ use vatn_base::{Error, Result, same_name};
 use vatn_engine::extend::{ADMIN, Proof};
 use vatn_engine::{Lake, Principal};
 
+pub use record::Attempt;
 pub use scram::{SCRAM_MECHANISM, Scram};
 pub(crate) use short::is_short_lived;
 
@@ -26,6 +28,7 @@ pub struct Authenticator {
     latest: Latest,
     throttle: throttle::Throttle,
     issuer: Option<oidc::Issuer>,
+    recent: record::Recent,
 }
 
 /// A short-lived token. Any server of the lake takes it, until it or the credential behind it ends.
@@ -87,7 +90,13 @@ impl Authenticator {
     /// Reads `[oidc]` in `vatn.toml`. The issuer is not called until one of its tokens arrives.
     pub fn new(lake: Lake) -> Result<Self> {
         let issuer = oidc::Issuer::configured(&lake)?;
-        Ok(Self { lake, latest: Latest::default(), throttle: throttle::Throttle::new(), issuer })
+        Ok(Self {
+            lake,
+            latest: Latest::default(),
+            throttle: throttle::Throttle::new(),
+            issuer,
+            recent: Default::default(),
+        })
     }
 
     /// Takes a token, a short-lived token, or one from the OIDC issuer.

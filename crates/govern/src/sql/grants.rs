@@ -20,21 +20,24 @@ pub(super) const GRAMMAR: &[Rule] =
 /// Grants on dropped objects wait for `RESTORE` to bring those back, until they and the lapsed ones are more than this.
 const MOST_DORMANT: usize = 1000;
 
-enum What {
+pub(crate) enum What {
     Roles(Vec<String>),
     Privileges(Vec<Given>, Target),
 }
 
 /// A privilege, or `None` for `ALL`, and the columns that it is on, unless it is on all.
-type Given = (Option<Privilege>, Vec<String>);
+pub(crate) type Given = (Option<Privilege>, Vec<String>);
 
-struct Change {
-    grants: bool,
-    what: What,
-    grantees: Vec<(Option<Kind>, String)>,
+/// A name, and whether it is a user's or a role's if that is said.
+pub(crate) type Grantee = (Option<Kind>, String);
+
+pub(crate) struct Change {
+    pub(crate) grants: bool,
+    pub(crate) what: What,
+    pub(crate) grantees: Vec<Grantee>,
 }
 
-fn privilege(syntax: &mut Syntax) -> Result<Given> {
+pub(crate) fn privilege(syntax: &mut Syntax) -> Result<Given> {
     if syntax.eat_any(&["ALL PRIVILEGES", "ALL"]).is_some() {
         return Ok((None, Vec::new()));
     }
@@ -75,7 +78,7 @@ pub(crate) fn stage(session: &mut Session, directory: &Directory, grant: Grant, 
 }
 
 /// The lake has no object for a database's schema or table, so a grant on one records what it is on.
-fn stage_on(
+pub(crate) fn stage_on(
     session: &mut Session,
     directory: &Directory,
     grant: Grant,
@@ -109,7 +112,7 @@ fn no_privilege(word: &str) -> Error {
         .suggest(word, names)
 }
 
-pub(crate) fn grantee(syntax: &mut Syntax) -> Result<(Option<Kind>, String)> {
+pub(crate) fn grantee(syntax: &mut Syntax) -> Result<Grantee> {
     let alone = [Token::EOF, Token::SemiColon, Token::Comma].iter().any(|next| syntax.sees_token(1, next));
     let kinds = [("USER", Kind::User), ("ROLE", Kind::Role)];
     let kind = kinds.into_iter().find(|(word, _)| !alone && syntax.eat(word)).map(|(_, kind)| kind);
@@ -147,7 +150,25 @@ impl Change {
         self.grantees.iter().map(|(kind, name)| directory.find(name, *kind)).collect()
     }
 
-    /// The grants that the statement means, and what to call them.
+    /// The grants that the statement means, and what to call them, if the principal may give and take those.
+    pub(crate) async fn meant(
+        &self,
+        session: &mut Session,
+        directory: &Directory,
+    ) -> Result<(Vec<Grant>, String, Option<ForeignTarget>)> {
+        match &self.what {
+            What::Privileges(given, target) => {
+                let found = target.open_anywhere(session, Action::Own, !self.grants).await?;
+                let (meant, what) = self.of_privileges(session, directory, given, &found).await?;
+                Ok((meant, what, found.foreign))
+            }
+            What::Roles(names) => {
+                session.authorize(Action::Administer, Resource::Lake).await?;
+                self.of_roles(directory, names).map(|(meant, what)| (meant, what, None))
+            }
+        }
+    }
+
     async fn of_privileges(
         &self,
         session: &mut Session,
@@ -259,19 +280,7 @@ impl Statement for Change {
     fn run<'a>(&'a self, session: &'a mut Session) -> Running<'a, Outcome> {
         Box::pin(async move {
             let directory = read_to_change(session).await?;
-            let mut foreign = None;
-            let (meant, what) = match &self.what {
-                What::Privileges(given, target) => {
-                    let found = target.open_anywhere(session, Action::Own, !self.grants).await?;
-                    let meant = self.of_privileges(session, &directory, given, &found).await?;
-                    foreign = found.foreign;
-                    meant
-                }
-                What::Roles(names) => {
-                    session.authorize(Action::Administer, Resource::Lake).await?;
-                    self.of_roles(&directory, names)?
-                }
-            };
+            let (meant, what, foreign) = self.meant(session, &directory).await?;
             let whom = listed(self.grantees.iter().map(|(_, name)| name.as_str()));
             if !self.grants {
                 let held: Vec<_> = meant.iter().filter_map(|grant| directory.grants.get(grant)).collect();

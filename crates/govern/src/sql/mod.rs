@@ -2,7 +2,7 @@
 
 pub(crate) mod grants;
 mod owners;
-mod tables;
+pub(crate) mod tables;
 pub(crate) mod target;
 mod tokens;
 mod users;
@@ -15,6 +15,7 @@ use vatn_engine::Session;
 use vatn_engine::extend::{ADMIN, Action, Resource, Rule};
 
 pub(crate) use tables::TABLES;
+pub(crate) use tokens::span;
 
 use crate::authority::FAMILIES;
 use crate::directory::{ADMIN_ID, Directory, owner_of, property, stored};
@@ -69,7 +70,10 @@ pub(crate) fn create(session: &mut Session, kind: Kind, name: &str, properties: 
 }
 
 /// The session's own user, unless another system vouches for it.
-async fn own_user<'a>(session: &mut Session, directory: &'a Directory) -> Result<Option<&'a Object>> {
+pub(crate) async fn own_user<'a>(
+    session: &mut Session,
+    directory: &'a Directory,
+) -> Result<Option<&'a Object>> {
     let owner = session.owner().await?;
     Ok(directory.user(session.acts_for().name()).filter(|user| owner_of(user) == owner))
 }

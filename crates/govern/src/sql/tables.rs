@@ -24,7 +24,7 @@ pub(crate) const TABLES: &[SystemTable] = &[
 ];
 
 pub(super) const GRAMMAR: &[Rule] = &[
-    ("SHOW GRANTS", ShowGrants::parse),
+    ("SHOW GRANTS", |syntax| boxed(ShowGrants::clauses(syntax)?)),
     ("SHOW ROLES", |_| boxed(Show(TABLES[1]))),
     ("SHOW TOKENS", |_| boxed(Show(TABLES[2]))),
     ("SHOW USERS", |_| boxed(Show(TABLES[3]))),
@@ -97,13 +97,13 @@ async fn tokens(session: &mut Session) -> Result<RecordBatch> {
 
 /// `ON` keeps the grants on an object and on those above it, and `TO` those to a grantee and its roles.
 #[derive(Default)]
-struct ShowGrants {
+pub(crate) struct ShowGrants {
     on: Option<Target>,
     to: Option<(Option<Kind>, String)>,
 }
 
 impl ShowGrants {
-    fn parse(syntax: &mut Syntax) -> Result<Box<dyn Statement>> {
+    pub(crate) fn clauses(syntax: &mut Syntax) -> Result<Self> {
         let mut show = Self::default();
         while let Some(word) = syntax.eat_any(&["ON", "TO", "FOR"]) {
             match word {
@@ -111,7 +111,7 @@ impl ShowGrants {
                 _ => show.to = Some(super::grants::grantee(syntax)?),
             }
         }
-        boxed(show)
+        Ok(show)
     }
 
     async fn grantees(
@@ -127,7 +127,7 @@ impl ShowGrants {
         Ok(Some(directory.acting_as(Some(directory.find(name, *kind)?.id), &[])))
     }
 
-    async fn rows(&self, session: &mut Session) -> Result<RecordBatch> {
+    pub(crate) async fn rows(&self, session: &mut Session) -> Result<RecordBatch> {
         let directory = read(session).await?;
         let (known, grantees) =
             (known(session, &directory).await?, self.grantees(session, &directory).await?);

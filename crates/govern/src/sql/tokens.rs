@@ -7,6 +7,7 @@ use vatn_engine::extend::{Columns, Rule, Running, Statement, Syntax, boxed};
 use vatn_engine::{Outcome, Session};
 
 use super::{create, created_now, manageable, own_user, read_to_change};
+use crate::DAY_MS;
 use crate::directory::{property, stored};
 use crate::secret;
 
@@ -16,13 +17,12 @@ pub(super) const GRAMMAR: &[Rule] =
 /// A sign-in by SCRAM tries each of them.
 const TOKENS_PER_USER: usize = 1000;
 const LONGEST_COMMENT: usize = 1000;
-const DAY_MS: i64 = 86_400_000;
 const LONGEST_LIFE_DAYS: i64 = 36_500;
 const UNITS: [(&str, i64); 5] =
     [("second", 1000), ("minute", 60_000), ("hour", 3_600_000), ("day", DAY_MS), ("week", 7 * DAY_MS)];
 
-/// `30 DAYS`, `'30 days'` or `INTERVAL '30' DAY`, in milliseconds.
-fn life(syntax: &mut Syntax) -> Result<i64> {
+/// `30 DAYS`, `'30 days'` or `INTERVAL '30' DAY`, in milliseconds, if that is what comes next.
+pub(crate) fn span(syntax: &mut Syntax) -> Result<Option<i64>> {
     syntax.eat("INTERVAL");
     let amount = if syntax.sees_text() { syntax.text()? } else { syntax.integer::<i64>()?.to_string() };
     let (count, unit) = match amount.trim().split_once(' ') {
@@ -30,8 +30,11 @@ fn life(syntax: &mut Syntax) -> Result<i64> {
         None => (amount.trim(), syntax.word().unwrap_or_default().to_lowercase()),
     };
     let unit = UNITS.iter().find(|(name, _)| *name == unit.strip_suffix('s').unwrap_or(&unit));
-    let life = unit.and_then(|(_, unit_ms)| count.parse::<i64>().ok()?.checked_mul(*unit_ms));
-    life.filter(|life| (1..=LONGEST_LIFE_DAYS * DAY_MS).contains(life)).ok_or_else(|| {
+    Ok(unit.and_then(|(_, unit_ms)| count.parse::<i64>().ok()?.checked_mul(*unit_ms)))
+}
+
+fn life(syntax: &mut Syntax) -> Result<i64> {
+    span(syntax)?.filter(|life| (1..=LONGEST_LIFE_DAYS * DAY_MS).contains(life)).ok_or_else(|| {
         Error::invalid(format!("a token lives from 1 second to {LONGEST_LIFE_DAYS} days"))
             .with_hint("write EXPIRES IN 30 DAYS, or SECONDS, MINUTES, HOURS or WEEKS")
     })

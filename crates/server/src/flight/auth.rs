@@ -14,8 +14,10 @@ use ring::digest::{SHA256, digest};
 use tonic::Status;
 use vatn_base::{Error, Result};
 use vatn_engine::Principal;
+use vatn_govern::Attempt;
 
 use super::connection::{Caller, Connection};
+use crate::Door;
 
 const HANDSHAKE: &str = "/arrow.flight.protocol.FlightService/Handshake";
 
@@ -36,13 +38,18 @@ fn refusal(message: &str) -> Error {
         .with_hint("send the header authorization: Bearer TOKEN, or shake hands with a user and password")
 }
 
-async fn by_password(connection: &Connection, encoded: &str) -> Result<(Principal, String)> {
+async fn by_password(
+    connection: &Connection,
+    encoded: &str,
+    named: &mut Option<String>,
+) -> Result<(Principal, String)> {
     // Go's client leaves the padding out.
     let text =
         STANDARD_NO_PAD.decode(encoded.trim_end_matches('=')).ok().and_then(|b| String::from_utf8(b).ok());
     let Some((user, secret)) = text.as_deref().and_then(|text| text.split_once(':')) else {
         return Err(refusal("the Basic credential is malformed"));
     };
+    *named = Some(user.to_owned());
     let (shared, peer) = (&connection.shared, connection.peer.ip());
     let principal = shared.authenticator.password(user, secret, peer).await?;
     let now_ms = shared.lake.ambient().now_ms();
@@ -65,11 +72,12 @@ async fn by_token(connection: &Connection, token: &str) -> Result<Principal> {
     }
 }
 
-/// The caller, and for a handshake the token to use from now on.
+/// The caller, and for a handshake the token to use from now on. `named` gets the name that came with a password.
 async fn identify(
     connection: &Connection,
     credential: Option<HeaderValue>,
     is_handshake: bool,
+    named: &mut Option<String>,
 ) -> Result<(Principal, Option<String>)> {
     let credential = credential.ok_or_else(|| refusal("the call has no credential"))?;
     match credential.to_str().ok().and_then(|text| text.split_once(' ')) {
@@ -77,7 +85,9 @@ async fn identify(
             Ok((by_token(connection, token.trim()).await?, is_handshake.then(|| token.trim().to_owned())))
         }
         Some((scheme, encoded)) if scheme.eq_ignore_ascii_case("basic") && is_handshake => {
-            by_password(connection, encoded.trim()).await.map(|(principal, token)| (principal, Some(token)))
+            by_password(connection, encoded.trim(), named)
+                .await
+                .map(|(principal, token)| (principal, Some(token)))
         }
         _ => Err(refusal("the authorization header holds no bearer token")),
     }
@@ -89,8 +99,15 @@ pub(super) async fn authenticate(
     next: Next,
 ) -> Response {
     let credential = request.headers_mut().remove(header::AUTHORIZATION);
-    let (principal, token) = match identify(&connection, credential, request.uri().path() == HANDSHAKE).await
-    {
+    let (is_handshake, mut named) = (request.uri().path() == HANDSHAKE, None);
+    let identified = identify(&connection, credential, is_handshake, &mut named).await;
+    let attempt = Attempt { door: Door::Flight.name(), peer: connection.peer, user: named.as_deref() };
+    connection
+        .shared
+        .authenticator
+        .record(attempt, identified.as_ref().map(|(principal, _)| principal))
+        .await;
+    let (principal, token) = match identified {
         Ok(identified) => identified,
         Err(error) => return super::status(error).into_http(),
     };

@@ -8,6 +8,7 @@ use axum::http::header;
 use axum::http::request::Parts;
 use vatn_base::{Error, ErrorKind, Result};
 use vatn_engine::{Principal, Session};
+use vatn_govern::Attempt;
 
 use super::Failure;
 use crate::{Peer, Shared};
@@ -20,10 +21,11 @@ pub(crate) struct Caller {
 }
 
 impl Caller {
-    pub async fn of(request: &Parts, shared: &Arc<Shared>) -> Result<Self> {
-        let (Peer(peer), token) = (peer_of(request)?, bearer_token(request)?);
-        let principal = shared.authenticator.bearer(token, peer.ip()).await?;
-        Ok(Self { principal, peer })
+    pub async fn of(request: &Parts, shared: &Arc<Shared>, door: &'static str) -> Result<Self> {
+        let Peer(peer) = peer_of(request)?;
+        let principal = async { shared.authenticator.bearer(bearer_token(request)?, peer.ip()).await }.await;
+        shared.authenticator.record(Attempt { door, peer, user: None }, principal.as_ref()).await;
+        Ok(Self { principal: principal?, peer })
     }
 
     pub fn session(&self, shared: &Shared, door: &'static str) -> Result<Session> {
@@ -54,7 +56,7 @@ impl FromRequestParts<Arc<Shared>> for Caller {
     type Rejection = Failure;
 
     async fn from_request_parts(request: &mut Parts, shared: &Arc<Shared>) -> Result<Self, Failure> {
-        Ok(Self::of(request, shared).await?)
+        Ok(Self::of(request, shared, "http").await?)
     }
 }
 

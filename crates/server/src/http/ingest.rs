@@ -7,6 +7,7 @@ use axum::extract::rejection::PathRejection;
 use axum::extract::{Path, Request, State};
 use axum::http::{HeaderMap, StatusCode};
 use vatn_base::{Error, ErrorKind, Result};
+use vatn_engine::extend::AuditEvent;
 use vatn_ingest::push::{Push, Receipt};
 
 use super::{Caller, Failure, error, read_body};
@@ -36,7 +37,15 @@ pub(super) async fn push(
         body: read_body(request, shared.settings.max_request_bytes).await?,
     };
     let (mut session, server) = (caller.session(&shared, "http")?, shared.clone());
-    let landed = shared.spawn(async move { server.inlet.push(&mut session, &name, push).await });
+    let landed = shared.spawn(async move {
+        let mut entry = session.audit(AuditEvent::REQUEST, "PUSH", &format!("PUSH {name}"));
+        let landed = server.inlet.push(&mut session, &name, push).await;
+        match &landed {
+            Ok(receipt) => entry.succeed(Some(receipt.rows)),
+            Err(error) => drop(entry.fail(error)),
+        }
+        landed
+    });
     landed.await.map_err(|_| error::fault())?.map(Json).map_err(|error| match error.kind() {
         ErrorKind::Limit => Failure::new(StatusCode::PAYLOAD_TOO_LARGE, error),
         ErrorKind::Unsupported => Failure::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, error),

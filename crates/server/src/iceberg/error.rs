@@ -36,6 +36,10 @@ impl Rejection {
         Self { status, exception, error, allowed: None }
     }
 
+    pub fn summary(&self) -> Error {
+        Error::new(self.error.kind(), format!("the request was answered with {}", self.status))
+    }
+
     pub fn allowing(self, methods: String) -> Self {
         Self { allowed: Some(methods), ..self }
     }

@@ -16,11 +16,14 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::any;
 use serde::Serialize;
 use vatn_base::Error;
+use vatn_engine::extend::AuditEvent;
 use vatn_engine::protocol::Protocol;
 
 use self::error::Rejection;
 use crate::Shared;
 use crate::http::{Caller, read_body};
+
+const DOOR: &str = "iceberg";
 
 type Answer = Result<Response, Rejection>;
 
@@ -35,11 +38,23 @@ pub(crate) fn router() -> Router<Arc<Shared>> {
 
 async fn answer(shared: Arc<Shared>, request: Request) -> Answer {
     let (head, body) = request.into_parts();
-    let caller = Caller::of(&head, &shared).await?;
-    let (call, target) = route::find(&head)?;
-    let body = read_body(Request::new(body), shared.settings.max_request_bytes).await?;
-    let mut protocol = Protocol::new(caller.session(&shared, "iceberg")?);
-    calls::answer(&mut protocol, call, target, &head.headers, &body).await
+    let session = Caller::of(&head, &shared, DOOR).await?.session(&shared, DOOR)?;
+    let mut entry = session.audit(AuditEvent::CATALOG, "INVALID", "");
+    let mut protocol = Protocol::new(session);
+    let answered = async {
+        let (call, target) = route::find(&head)?;
+        entry.name(if call == route::Call::Config { "LOAD CONFIG" } else { "INVALID" });
+        let body = read_body(Request::new(body), shared.settings.max_request_bytes).await?;
+        calls::answer(&mut protocol, call, target, &head.headers, &body).await
+    };
+    let answered: Answer = answered.await;
+    match &answered {
+        _ if protocol.has_run() => entry.discard(),
+        Ok(_) => entry.succeed(None),
+        // A client's body and URL may hold a secret, which the causes would quote.
+        Err(rejection) => drop(entry.fail(&rejection.summary())),
+    }
+    answered
 }
 
 fn json(value: &impl Serialize) -> Answer {

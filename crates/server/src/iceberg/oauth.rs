@@ -10,7 +10,7 @@ use axum::response::{IntoResponse, Response};
 use base64::Engine;
 use serde_json::json;
 use vatn_base::{Error, ErrorKind};
-use vatn_govern::Issued;
+use vatn_govern::{Attempt, Issued};
 
 use super::error::one_line;
 use super::{Rejection, route};
@@ -45,26 +45,27 @@ async fn issue(shared: &Shared, Peer(peer): Peer, request: Request) -> Result<Is
     let in_form =
         form.remove("client_secret").map(|secret| (form.remove("client_id").unwrap_or_default(), secret));
     let lacks = |field: &str| malformed(Error::invalid(format!("the form has no {field}")));
-    let authenticator = &shared.authenticator;
-    let issued =
-        match (form.get("grant_type").ok_or_else(|| lacks("grant_type"))?.as_str(), in_form.or(in_header)) {
-            // Java renews a token that has expired by an exchange that carries its credential too.
-            ("client_credentials" | EXCHANGE, Some((id, secret))) => {
-                authenticator.exchange(&id, &secret, peer.ip()).await
-            }
-            ("client_credentials", None) => {
-                Err(Error::new(ErrorKind::Unauthenticated, "the form has no client_secret"))
-            }
-            (EXCHANGE, None) => {
-                let token = form.get("subject_token").ok_or_else(|| lacks("subject_token"))?;
-                authenticator.refresh(token, peer.ip()).await
-            }
-            _ => {
-                let error =
-                    Error::unsupported(format!("the grant types are client_credentials and {EXCHANGE}"));
-                return Err((StatusCode::BAD_REQUEST, "unsupported_grant_type", error));
-            }
-        };
+    let (authenticator, credential) = (&shared.authenticator, in_form.or(in_header));
+    let user = credential.as_ref().map(|(id, _)| id.clone()).unwrap_or_default();
+    let issued = match (form.get("grant_type").ok_or_else(|| lacks("grant_type"))?.as_str(), credential) {
+        // Java renews a token that has expired by an exchange that carries its credential too.
+        ("client_credentials" | EXCHANGE, Some((id, secret))) => {
+            authenticator.exchange(&id, &secret, peer.ip()).await
+        }
+        ("client_credentials", None) => {
+            Err(Error::new(ErrorKind::Unauthenticated, "the form has no client_secret"))
+        }
+        (EXCHANGE, None) => {
+            let token = form.get("subject_token").ok_or_else(|| lacks("subject_token"))?;
+            authenticator.refresh(token, peer.ip()).await
+        }
+        _ => {
+            let error = Error::unsupported(format!("the grant types are client_credentials and {EXCHANGE}"));
+            return Err((StatusCode::BAD_REQUEST, "unsupported_grant_type", error));
+        }
+    };
+    let attempt = Attempt { door: super::DOOR, peer, user: Some(&user) };
+    authenticator.record(attempt, issued.as_ref().map(|issued| &issued.principal)).await;
     issued.map_err(|error| match error.kind() {
         ErrorKind::Unauthenticated => (StatusCode::UNAUTHORIZED, "invalid_client", error),
         ErrorKind::Limit | ErrorKind::Busy => (StatusCode::TOO_MANY_REQUESTS, "invalid_client", error),

@@ -8,13 +8,13 @@ use tokio::net::TcpStream;
 use tokio::time::{Instant, timeout_at};
 use vatn_base::ErrorKind;
 use vatn_engine::Principal;
-use vatn_govern::SCRAM_MECHANISM;
+use vatn_govern::{Attempt, SCRAM_MECHANISM};
 
 use super::cancel::Cancellers;
 use super::connection::Connection;
 use super::failure::{Failure, Reply};
 use super::wire::{Body, Wire};
-use crate::Shared;
+use crate::{Door, Shared};
 
 const PROTOCOL_3_0: i32 = 3 << 16;
 const CANCEL_REQUEST: i32 = 80_877_102;
@@ -162,10 +162,18 @@ async fn sign_in(shared: &Shared, wire: &mut Wire, user: &str, peer: SocketAddr)
         return Err(Failure::new("28000", format!("the only way to sign in is {SCRAM_MECHANISM}")));
     }
     let first = first.value()?.unwrap_or_default();
-    let (scram, challenge) = shared.authenticator.scram_start(user, &first).await.map_err(refused)?;
+    // A client that hangs up before this only wanted to know whether it needs a password.
+    let (authenticator, attempt) =
+        (&shared.authenticator, Attempt { door: Door::Postgres.name(), peer, user: Some(user) });
+    let started = authenticator.scram_start(user, &first).await;
+    if let Err(error) = &started {
+        authenticator.record(attempt, Err(error)).await;
+    }
+    let (scram, challenge) = started.map_err(refused)?;
     let last = ask(wire, 11, &challenge).await?;
-    let (principal, proof) =
-        shared.authenticator.scram_finish(scram, &last.0, peer.ip()).await.map_err(refused)?;
+    let finished = authenticator.scram_finish(scram, &last.0, peer.ip()).await;
+    authenticator.record(attempt, finished.as_ref().map(|(principal, _)| principal)).await;
+    let (principal, proof) = finished.map_err(refused)?;
     wire.authentication(12, proof.as_bytes());
     wire.authentication(0, &[]);
     Ok(principal)

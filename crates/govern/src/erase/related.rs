@@ -1,0 +1,314 @@
+//! Where else the rows may be: derived tables, quarantines, rejects, and places that are out of reach.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::sync::Arc;
+
+use arrow::array::{Array, AsArray, RecordBatch};
+use arrow::datatypes::DataType;
+use vatn_base::{Error, Result, fold};
+use vatn_catalog::{Dataset, Family, Kind, Object, ObjectId};
+use vatn_engine::Session;
+use vatn_engine::erase::{Eraser, Reading, Selector};
+use vatn_engine::extend::{Action, Resource, spell};
+use vatn_table::{Field, FieldId};
+
+use super::Erase;
+use super::report::Report;
+use super::values::Values;
+use crate::policy::Derivation;
+
+/// The most ways in which one table's columns are tried as a key of several.
+const MOST_WAYS: usize = 64;
+/// A table with these columns holds rejects. The first two say which table a row was meant for.
+const REJECT_COLUMNS: [&str; 7] = ["target_id", "target", "raw", "reason", "source", "context", "load"];
+const NOT_OWNED: &str = "only its owner or an administrator can erase from it";
+
+type Column = (ObjectId, FieldId);
+
+/// A table to erase from.
+pub(super) struct Holder {
+    pub(super) table: Object,
+    pub(super) name: String,
+    /// A name that leads to it whichever catalog is current.
+    pub(super) path: Vec<String>,
+    pub(super) kind: &'static str,
+    pub(super) selectors: Vec<Selector>,
+}
+
+impl Holder {
+    pub(super) async fn new(
+        session: &mut Session,
+        table: Object,
+        kind: &'static str,
+        selectors: Vec<Selector>,
+    ) -> Result<Self> {
+        let path = session.lake().full_name(&table).await?;
+        let is_seen = session.may(Action::Describe, Resource::Object(&table)).await?;
+        let name = if is_seen { spell(&path) } else { "(a table that you may not see)".to_owned() };
+        Ok(Self { table, name, path: [vec!["lake".to_owned()], path].concat(), kind, selectors })
+    }
+
+    /// Joins the others if the session owns it, and else is reported.
+    async fn join(self, session: &mut Session, holders: &mut Vec<Self>, report: &mut Report) -> Result<()> {
+        if session.may(Action::Own, Resource::Object(&self.table)).await? {
+            session.open_object(Family::Relation, &self.path, Action::Own).await?;
+            holders.push(self);
+        } else {
+            report.unreached(&self.name, self.kind, NOT_OWNED);
+        }
+        Ok(())
+    }
+}
+
+async fn tables(session: &mut Session) -> Result<HashMap<ObjectId, Object>> {
+    let relations = session.objects_of(Family::Relation).await?.into_iter();
+    Ok(relations
+        .filter(|object| object.kind == Kind::Table && object.pointer.is_some())
+        .map(|table| (table.id, table))
+        .collect())
+}
+
+/// The columns that hold a column's values unchanged.
+fn copies(start: Column, derivations: &[Derivation]) -> BTreeSet<Column> {
+    let (mut reached, mut left) = (BTreeSet::new(), vec![start]);
+    while let Some(column) = left.pop() {
+        let next = derivations.iter().filter(|one| one.is_copy && one.source == column);
+        left.extend(next.map(|one| one.target).filter(|target| reached.insert(*target)));
+    }
+    reached
+}
+
+/// Each way in which a table has copies of all these columns.
+fn ways(table: ObjectId, columns: &[(String, BTreeSet<Column>)]) -> Vec<Vec<(String, FieldId)>> {
+    let mut ways = Vec::from_iter((!columns.is_empty()).then(Vec::new));
+    for (name, copies) in columns {
+        let own = || copies.iter().filter(|copy| copy.0 == table).map(|copy| (name.clone(), copy.1));
+        let longer = ways.iter().flat_map(|way| own().map(move |next| [way.clone(), vec![next]].concat()));
+        ways = longer.take(MOST_WAYS).collect();
+    }
+    ways
+}
+
+/// Reports a dropped table whose files are still there.
+async fn dropped(session: &mut Session, id: ObjectId, report: &mut Report) -> Result<()> {
+    let lake = session.lake().clone();
+    let table =
+        lake.create_catalog().await?.last_state(id).await?.filter(|object| object.kind == Kind::Table);
+    let Some(table) = table else { return Ok(()) };
+    let Ok(files) = lake.load_table(&table).await else { return Ok(()) };
+    if !lake.storage().list(files.paths.folder()).await?.is_empty() {
+        let holder = Holder::new(session, table, "dropped table", Vec::new()).await?;
+        let place = match session.may(Action::Own, Resource::Object(&holder.table)).await? {
+            true => format!(" in {}", files.paths.folder()),
+            false => String::new(),
+        };
+        report.unreached(
+            &holder.name,
+            holder.kind,
+            &format!("its files are still there{place}: delete them, or restore it and erase"),
+        );
+    }
+    Ok(())
+}
+
+/// Adds the tables that carry the key of the first holder, and reports the other ones that are made from it.
+pub(super) async fn derived(
+    session: &mut Session,
+    erase: &Erase,
+    reading: &Reading,
+    holders: &mut Vec<Holder>,
+    report: &mut Report,
+) -> Result<()> {
+    let (source, path) = (holders[0].table.clone(), holders[0].path.clone());
+    let (metadata, mut derivations) = (session.table_of(&source).await?.metadata, Vec::new());
+    let fields: BTreeMap<_, _> =
+        metadata.schemas.iter().flat_map(|schema| &schema.fields).map(|field| (field.id, field)).collect();
+    for id in fields.keys() {
+        derivations.extend(crate::lineage::derivations_from(session, (source.id, *id)).await?);
+    }
+    // A table that has been replaced has had other columns of the same names.
+    let with_copies = |name: &String, id: FieldId| {
+        let same = fields.values().filter(|field| field.id == id || vatn_base::same_name(&field.name, name));
+        (name.clone(), same.flat_map(|field| copies((source.id, field.id), &derivations)).collect())
+    };
+    let read: Vec<_> = reading.columns.iter().map(|(name, id)| with_copies(name, *id)).collect();
+    let schema = metadata.schema();
+    let top = |id: &FieldId| {
+        schema.fields.iter().find(|field| field.id == *id).map(|field| with_copies(&field.name, *id))
+    };
+    let key: Vec<_> = schema.identifier_field_ids.iter().map(top).collect::<Option<_>>().unwrap_or_default();
+    let by_key = erase.condition.by_key(&path, &Vec::from_iter(key.iter().map(|(name, _)| name.clone())))?;
+
+    let tables = tables(session).await?;
+    for id in BTreeSet::from_iter(derivations.iter().map(|one| one.target.0).filter(|id| *id != source.id)) {
+        let Some(table) = tables.get(&id) else { continue };
+        let mut selectors = Vec::new();
+        for (condition, columns) in [(&erase.condition, &read), (&by_key, &key)] {
+            let selector =
+                |columns| Selector::Where { condition: condition.clone(), columns, spares_nulls: true };
+            selectors.extend(ways(id, columns).into_iter().map(selector));
+        }
+        let holder = Holder::new(session, table.clone(), "derived table", selectors).await?;
+        if holder.selectors.is_empty() {
+            report.unreached(
+                &holder.name,
+                holder.kind,
+                "it has no unchanged copy of the condition's columns, or of the primary key",
+            );
+        } else if !erase.goes_downstream {
+            report.unreached(&holder.name, holder.kind, "it carries the key: add WITH DOWNSTREAM");
+        } else {
+            holder.join(session, holders, report).await?;
+        }
+    }
+    Ok(())
+}
+
+/// Picks the rejects that were meant for one of the tables, and have a key in them.
+fn reject_selector(values: &Arc<Values>, holders: &[Holder]) -> Selector {
+    let targets =
+        holders.iter().flat_map(|holder| [holder.table.id.to_string(), fold(&spell(&holder.path[1..]))]);
+    let (values, targets) = (values.clone(), BTreeSet::from_iter(targets));
+    let test = move |rows: &RecordBatch| {
+        let bytes = |column| arrow::compute::cast(column, &DataType::Binary);
+        let columns =
+            rows.columns()[2..].iter().map(|column| bytes(column.as_ref())).collect::<Result<Vec<_>, _>>();
+        let columns =
+            columns.map_err(|e| Error::invalid("it is not as a rejects table has it").because(e))?;
+        let value = |column: usize, row| {
+            columns[column].is_valid(row).then(|| columns[column].as_binary::<i32>().value(row))
+        };
+        let passes = |row| {
+            let is_meant = (0..2)
+                .filter_map(|column| value(column, row))
+                .any(|target| targets.contains(&fold(&String::from_utf8_lossy(target))));
+            // Only in the record and the reason is a small number likely to be a key.
+            let elsewhere = || (4..columns.len()).filter_map(|column| value(column, row));
+            is_meant
+                && (values.has_key((2..4).filter_map(|column| value(column, row)))
+                    || elsewhere().any(|text| {
+                        values.has_distinctive(&String::from_utf8_lossy(text)) && values.has_key([text])
+                    }))
+        };
+        Ok((0..rows.num_rows()).map(passes).collect())
+    };
+    Selector::Tested(REJECT_COLUMNS.map(str::to_owned).into(), Arc::new(test))
+}
+
+/// Adds the holders' quarantine tables and rejects tables.
+pub(super) async fn beside(
+    session: &mut Session,
+    values: &Arc<Values>,
+    holders: &mut Vec<Holder>,
+    report: &mut Report,
+) -> Result<()> {
+    let (tables, rejects) = (tables(session).await?, reject_selector(values, holders));
+    let usual: BTreeSet<_> = holders
+        .iter()
+        .map(|holder| (holder.table.parent, fold(&format!("{}_rejects", holder.table.name))))
+        .collect();
+    let quarantines = holders
+        .iter()
+        .filter_map(|holder| Some((crate::quality::quarantine_of(&holder.table)?, holder.selectors.clone())));
+    for (id, mut selectors) in Vec::from_iter(quarantines) {
+        let Some(table) = tables.get(&id) else {
+            dropped(session, id, report).await?;
+            continue;
+        };
+        // It has its table's field ids, but for columns that have been added since it last took rows.
+        let metadata = session.table_of(table).await?.metadata;
+        let has_all =
+            |columns: &[(String, FieldId)]| columns.iter().all(|(_, id)| metadata.any_field(*id).is_some());
+        selectors.retain(|selector| matches!(selector, Selector::Where { columns, .. } if has_all(columns)));
+        let holder = Holder::new(session, table.clone(), "quarantine", selectors).await?;
+        match holders.iter_mut().find(|known| known.table.id == id) {
+            Some(known) => known.selectors.extend(holder.selectors),
+            None if holder.selectors.is_empty() => {
+                report.unreached(&holder.name, holder.kind, "it lacks the condition's columns")
+            }
+            None => holder.join(session, holders, report).await?,
+        }
+    }
+
+    let mut others: Vec<_> = tables
+        .into_values()
+        .filter(|table| holders.iter().all(|holder| holder.table.id != table.id))
+        .collect();
+    others.sort_by_key(|table| table.name.clone());
+    for table in others {
+        // One that cannot be read must not stop the erasure.
+        let Ok(loaded) = session.table_of(&table).await else { continue };
+        if REJECT_COLUMNS.iter().any(|name| Field::position(&loaded.metadata.schema().fields, name).is_none())
+        {
+            continue;
+        }
+        let is_usual = usual.contains(&(table.parent, fold(&table.name)));
+        let (holder, mut found) =
+            (Holder::new(session, table, "rejects", vec![rejects.clone()]).await?, false);
+        let mut note = |rows: &RecordBatch| {
+            found |= rows.num_rows() > 0;
+            Ok(())
+        };
+        if !is_usual {
+            let looked = Eraser::new(&holder.table, &holder.name, holder.selectors.clone())
+                .preview(session, &mut note)
+                .await;
+            if looked.is_err() {
+                report.unsearched(&holder.name, holder.kind, "it cannot be read");
+            }
+        }
+        if is_usual || found {
+            holder.join(session, holders, report).await?;
+        }
+    }
+    Ok(())
+}
+
+/// Reports dropped tables that had the same names or were made from these, and what lineage knows of copies outside the lake's tables.
+pub(super) async fn out_of_reach(
+    session: &mut Session,
+    holders: &[Holder],
+    report: &mut Report,
+) -> Result<()> {
+    let (lake, living, mut gone) = (session.lake().clone(), tables(session).await?, BTreeSet::new());
+    let (catalog, mut outside) = (lake.create_catalog().await?, BTreeMap::new());
+    for holder in holders {
+        gone.extend(catalog.dropped_tables(holder.table.parent, &holder.table.name).await?);
+        let dataset = Dataset::Object(holder.table.id);
+        for link in catalog.links_into(&dataset).await? {
+            outside.entry(link.source).or_insert_with(|| format!("{} has been loaded from it", holder.name));
+        }
+        for target in catalog.made_from(&dataset).await? {
+            gone.extend(target.object().filter(|id| !living.contains_key(id)));
+            outside
+                .entry(target)
+                .or_insert_with(|| format!("rows of {} have been written to it", holder.name));
+        }
+    }
+    for id in gone {
+        dropped(session, id, report).await?;
+    }
+    let (sees_all, catalogs) =
+        (session.is_administrator().await?, session.objects_of(Family::Catalog).await?);
+    let mut lines = BTreeSet::new();
+    for (dataset, detail) in outside {
+        let name = match dataset {
+            Dataset::Object(_) => continue,
+            _ if !sees_all => "(a place that lineage shows to those who may see it)".to_owned(),
+            Dataset::Outside { namespace, name } if namespace == "file" => name,
+            Dataset::Outside { namespace, name } => format!("{namespace}/{name}"),
+            Dataset::Attached { catalog, name } => {
+                let catalog = catalogs.iter().find(|known| known.id == catalog);
+                catalog.map_or_else(|| name.clone(), |catalog| format!("{}.{name}", catalog.name))
+            }
+        };
+        lines.insert((name, detail));
+    }
+    lines.iter().for_each(|(name, detail)| report.unsearched(name, "outside", detail));
+    if !session.objects_of(Family::Volume).await?.is_empty() {
+        report.unsearched("volumes", "outside", "their files are users' own, and vatn does not edit them");
+    }
+    let rest = "backups, a bucket's old versions, clients' copies, and what running sessions and pipes have in memory or in temporary tables";
+    report.unsearched("other copies", "outside", rest);
+    Ok(())
+}
