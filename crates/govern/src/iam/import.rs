@@ -8,7 +8,9 @@ use arrow::datatypes::DataType;
 use futures::TryStreamExt;
 use vatn_base::{Error, Result, quote_text};
 use vatn_catalog::{Family, Kind, ObjectId};
-use vatn_engine::extend::{Action, Columns, ForeignTarget, Resource, Running, Statement, Syntax, boxed, parse_name};
+use vatn_engine::extend::{
+    Action, Columns, ForeignTarget, Resource, Running, Statement, Syntax, boxed, parse_name,
+};
 use vatn_engine::{Outcome, Session};
 
 use super::document::{Clause, Conditions, Meant, clauses, meaning_of};
@@ -144,7 +146,8 @@ impl Import {
             let (meant, _, foreign) = change.meant(session, directory).await?;
             let foreign = Arc::new(foreign);
             for grant in meant {
-                let (longest, ..) = wanted.entry(grant).or_insert((until_ms, resource.clone(), foreign.clone()));
+                let (longest, ..) =
+                    wanted.entry(grant).or_insert((until_ms, resource.clone(), foreign.clone()));
                 *longest = longest.zip(until_ms).map(|(one, other)| one.max(other));
             }
         }
