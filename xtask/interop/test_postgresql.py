@@ -59,6 +59,10 @@ class Pair:
             self.lake.sql(*statements)
         return refused.value.stderr
 
+    def complaint(self, uri: str, **options) -> str:
+        """Why a catalog that is attached cannot be read."""
+        return self.refusal(catalog(uri, **options), "SHOW TABLES IN shop.public")
+
     def as_user(self, name: str) -> str:
         return f"postgres://{name}:secret@127.0.0.1:{self.source.port}/{self.source.name}"
 
@@ -209,7 +213,8 @@ def test_random_numbers_and_times_are_the_same_in_binary_as_in_the_log(pair):
 def test_unbounded_numbers_follow_the_option_and_what_cannot_be_read_is_named(pair):
     pair.source.sql("""
         CREATE TABLE t (n numeric); INSERT INTO t VALUES (-1.005), ('NaN'), (2);
-        CREATE TABLE odd (n numeric, grid int[], far date); INSERT INTO odd VALUES (1e9, '{{1},{2}}', '5000000-01-01');
+        CREATE TABLE odd (n numeric, grid int[], far date);
+        INSERT INTO odd VALUES (1e9, '{{1},{2}}', '5000000-01-01');
     """)
     read, url = "SELECT n FROM shop.public.t", pair.source.url
     found = pair.lake.sql(
@@ -226,15 +231,24 @@ def test_unbounded_numbers_follow_the_option_and_what_cannot_be_read_is_named(pa
 def test_pushdown_keeps_vatns_answers_under_collations_padding_nan_and_infinities(pair):
     pair.source.sql(f"""{OWN_TYPES}
         CREATE COLLATION blind (provider = icu, locale = 'und-u-ks-level1', deterministic = false);
-        CREATE TABLE t (id int PRIMARY KEY, s text COLLATE blind, u text COLLATE "en-x-icu", c char(3), m mood,
-            n numeric(5,1), d date, at timestamptz, clock time, f float8, k uuid, r two);
+        CREATE TABLE t (id int PRIMARY KEY, s text COLLATE blind, u text COLLATE "en-x-icu", c char(3),
+            m mood, n numeric(5,1), d date, at timestamptz, clock time, f float8, k uuid, r two);
         INSERT INTO t VALUES
             (1, 'a', 'a', 'a', 'sad', 1.5, '2024-01-01', '2024-01-01', '24:00', 0, md5('1')::uuid, '(,)'),
             (2, 'A', 'B', 'a b', 'glad', 'NaN', 'infinity', '-infinity', '23:59:59.999999', '-0', NULL, NULL),
             (3, 'á', 'it''s \\', NULL, NULL, NULL, '9999-12-31', '0001-01-01', '01:00', 'NaN', NULL, '(1,a)'),
             (4, NULL, NULL, '', 'sad', -2, '10000-01-01', '0001-01-01 BC', NULL, NULL, md5('2')::uuid, NULL);
     """)
-    sent = ["s = 'a'", "s LIKE 'a%'", "u < 'a'", "u = 'it''s \\'", "s = u", "c = 'a'", "c = 'a  '", "m < 'h'"]
+    sent = [
+        "s = 'a'",
+        "s LIKE 'a%'",
+        "u < 'a'",
+        "u = 'it''s \\\\'",
+        "s = u",
+        "c = 'a'",
+        "c = 'a  '",
+        "m < 'h'",
+    ]
     sent += ["m = 'none'", "n > 0", "n IS NULL", "NOT n = 1.5", "d > DATE '2025-01-01'", "f > 1"]
     sent += ["at < TIMESTAMP '2000-01-01 00:00:00'", "k = 'c4ca4238-a0b9-2382-0dcc-509a6f75849b'"]
     kept = ["d = DATE '9999-12-31'", "k = 'C4CA4238-A0B9-2382-0DCC-509A6F75849B'", "r IS NULL"]
@@ -258,7 +272,8 @@ def test_pushdown_keeps_vatns_answers_under_collations_padding_nan_and_infinitie
 
 def test_an_insert_is_one_transaction_and_leaves_other_columns_to_their_defaults(pair):
     pair.source.sql("""
-        CREATE TABLE t (id int PRIMARY KEY, note text DEFAULT 'none', twice int GENERATED ALWAYS AS (id * 2) STORED);
+        CREATE TABLE t (id int PRIMARY KEY, note text DEFAULT 'none',
+            twice int GENERATED ALWAYS AS (id * 2) STORED);
         CREATE FUNCTION chatter() RETURNS trigger LANGUAGE plpgsql AS
             $$ BEGIN RAISE NOTICE '%', repeat('x', 999); RETURN NEW; END $$;
         CREATE TRIGGER chatter BEFORE INSERT ON t FOR EACH ROW EXECUTE FUNCTION chatter();
@@ -287,15 +302,15 @@ def test_a_query_that_is_stopped_is_cancelled_at_the_source_and_a_closed_connect
 
 def test_a_server_that_cannot_be_used_says_why(pair):
     url = pair.source.url
-    wrong = pair.refusal(catalog(url.replace(pair.source.password, "hunter2")))
+    wrong = pair.complaint(url.replace(pair.source.password, "hunter2"))
     assert "password authentication failed" in wrong
     assert "hunter2" not in wrong
-    assert "wants a password" in pair.refusal(catalog(url.replace(f":{pair.source.password}", "")))
-    assert "does not exist" in pair.refusal(catalog(f"{url}x"))
-    assert "does not offer TLS" in pair.refusal(catalog(f"{url}?sslmode=require"))
+    assert "wants a password" in pair.complaint(url.replace(f":{pair.source.password}", ""))
+    assert "does not exist" in pair.complaint(f"{url}x")
+    assert "does not offer TLS" in pair.complaint(f"{url}?sslmode=require")
     with socket.create_server(("127.0.0.1", 0)) as silent:
         mute = f"postgres://u@127.0.0.1:{silent.getsockname()[1]}/d"
-        assert "did not answer" in pair.refusal(catalog(mute, connect_timeout="100ms"))
+        assert "did not answer" in pair.complaint(mute, connect_timeout="100ms")
 
 
 @pytest.mark.full
@@ -317,27 +332,28 @@ def test_tls_and_each_way_to_sign_in(tmp_path):
             ALTER SYSTEM SET ssl = on; ALTER SYSTEM SET ssl_ca_file = 'server.crt';
             CREATE USER plain PASSWORD 'secret';
             SET password_encryption = md5; CREATE USER hashed PASSWORD 'secret';
-            CREATE TABLE t (id int PRIMARY KEY, body text); INSERT INTO t SELECT n, n FROM generate_series(1, 99999) n;
+            CREATE TABLE t (id int PRIMARY KEY, body text);
+            INSERT INTO t SELECT n, n FROM generate_series(1, 99999) n;
         """)
         source.process.restart()
         shown = {"sslcert": certificate, "sslkey": key}
         checked = f"{source.url}?sslmode=verify-full&sslrootcert={certificate}&channel_binding=require"
         by_name = source.url.replace("127.0.0.1", "localhost")
-        pair.lake.sql(
+        for attaching in [
             catalog(pair.as_user("plain")),
             catalog(pair.as_user("hashed"), **shown),
             catalog(by_name, sslmode="verify-ca", sslrootcert=certificate),
             catalog(checked),
-            pipe(),
-            RUN,
-        )
+        ]:
+            assert len(pair.lake.sql(attaching, "SHOW TABLES IN shop.public")[1]) == 1
+        pair.lake.sql(pipe(), RUN)
         assert len(pair.follow("DELETE FROM t WHERE id > 5")) == 5
         pair.lake.sql("DROP PIPE p")
-        assert "client certificate" in pair.refusal(catalog(pair.as_user("hashed")))
-        assert "cannot be trusted" in pair.refusal(catalog(source.url, sslrootcert=other))
-        assert "cannot be trusted" in pair.refusal(catalog(by_name, sslrootcert=certificate))
-        assert "no encryption" in pair.refusal(catalog(source.url, sslmode="disable"))
-        assert "channel binding" in pair.refusal(catalog(f"{pair.as_user('plain')}?channel_binding=require"))
+        assert "client certificate" in pair.complaint(pair.as_user("hashed"))
+        assert "cannot be trusted" in pair.complaint(source.url, sslrootcert=other)
+        assert "cannot be trusted" in pair.complaint(by_name, sslrootcert=certificate)
+        assert "no encryption" in pair.complaint(source.url, sslmode="disable")
+        assert "channel binding" in pair.complaint(f"{pair.as_user('plain')}?channel_binding=require")
 
 
 def test_a_snapshot_has_every_row_once_however_its_table_is_split(pair):
@@ -345,11 +361,13 @@ def test_a_snapshot_has_every_row_once_however_its_table_is_split(pair):
         """
         CREATE TABLE t (a text COLLATE "en-x-icu", b int, body text, PRIMARY KEY (b, a));
         COMMENT ON TABLE t IS 'pairs'; COMMENT ON COLUMN t.body IS 'the text';
-        INSERT INTO t SELECT chr(65 + n % 50) || '''' || n, n % 3, repeat('x', 900) FROM generate_series(1, 4000) n;
+        INSERT INTO t SELECT chr(65 + n % 50) || '''' || n, n % 3, repeat('x', 900)
+            FROM generate_series(1, 4000) n;
         CREATE TABLE keyless (LIKE t) PARTITION BY LIST (b);
-        CREATE TABLE one PARTITION OF keyless FOR VALUES IN (1); CREATE TABLE others PARTITION OF keyless DEFAULT;
+        CREATE TABLE one PARTITION OF keyless FOR VALUES IN (1);
+        CREATE TABLE others PARTITION OF keyless DEFAULT;
         INSERT INTO keyless SELECT * FROM t;
-        CREATE TABLE "Odd ""name" (); ALTER TABLE "Odd ""name" ADD "a'b" int; INSERT INTO "Odd ""name" VALUES (1);
+        CREATE TABLE "Odd ""name" ("a'b" int); INSERT INTO "Odd ""name" VALUES (1);
         CREATE TABLE heir () INHERITS ("Odd ""name"); INSERT INTO heir VALUES (2);
         """,
         mode="snapshot",
@@ -376,7 +394,8 @@ def test_changes_apply_in_order_and_keep_large_values_that_they_do_not_repeat(pa
         CREATE TABLE bag (LIKE t); ALTER TABLE bag REPLICA IDENTITY FULL;
         CREATE TABLE indexed (LIKE t); CREATE UNIQUE INDEX own ON indexed (id);
         ALTER TABLE indexed REPLICA IDENTITY USING INDEX own;
-        CREATE TABLE long_key (id text PRIMARY KEY, n int); INSERT INTO long_key VALUES (left({LARGE}, 2500), 1);
+        CREATE TABLE long_key (id text PRIMARY KEY, n int);
+        INSERT INTO long_key VALUES (left({LARGE}, 2500), 1);
         INSERT INTO t SELECT n, n, {LARGE} FROM generate_series(1, 4) n;
         INSERT INTO whole TABLE t; INSERT INTO indexed TABLE t; INSERT INTO bag TABLE t UNION ALL TABLE t;
     """)
@@ -460,7 +479,8 @@ def test_a_partitioned_table_is_one_table_through_changes_of_its_partitions(pair
     pair.lake.sql("DELETE FROM ods.t WHERE id = 3")
     pair.source.sql("""
         CREATE TABLE b PARTITION OF t FOR VALUES FROM (10) TO (20); UPDATE t SET id = 11 WHERE id = 1;
-        CREATE TABLE c (body text, id int NOT NULL); ALTER TABLE t ATTACH PARTITION c FOR VALUES FROM (20) TO (30);
+        CREATE TABLE c (body text, id int NOT NULL);
+        ALTER TABLE t ATTACH PARTITION c FOR VALUES FROM (20) TO (30);
     """)
     found = pair.lake.sql(RUN, "SELECT id, length(body) AS n FROM ods.t ORDER BY id")[1]
     assert found == [{"id": 2, "n": 1}, {"id": 11, "n": 12800}], "empty partitions call for no new copy"
@@ -501,8 +521,8 @@ def test_each_missing_privilege_is_refused_with_the_statement_that_grants_it(pai
     user, owner = f"{pair.source.name}_user", f"{pair.source.name}_owner"
     pair.source.sql(f"""
         CREATE USER {user} PASSWORD 'secret'; CREATE ROLE {owner}; REVOKE USAGE ON SCHEMA public FROM PUBLIC;
-        CREATE UNLOGGED TABLE t (id int PRIMARY KEY); INSERT INTO t VALUES (1); ALTER TABLE t OWNER TO {owner};
-        ALTER TABLE t ENABLE ROW LEVEL SECURITY, FORCE ROW LEVEL SECURITY;
+        CREATE UNLOGGED TABLE t (id int PRIMARY KEY); INSERT INTO t VALUES (1);
+        ALTER TABLE t OWNER TO {owner}, ENABLE ROW LEVEL SECURITY, FORCE ROW LEVEL SECURITY;
     """)
     pair.lake.sql(catalog(pair.as_user(user)))
     for mending in [
@@ -612,7 +632,9 @@ def test_the_slot_waits_for_the_lake_moves_while_tables_are_idle_and_lets_the_se
         wait_until("the reader has left", lambda: not pair.slot("active"))
         before = pair.slot("confirmed_flush_lsn")
         source.sql("INSERT INTO t SELECT generate_series(2, 50000)")
-        wait_until("it shows", lambda: server.query("SELECT retained_log > 3e6 FROM system.pipes")[0][0])
+        wait_until(
+            "it shows", lambda: server.query("SELECT retained_log_bytes > 3e6 FROM system.pipes")[0][0]
+        )
         assert pair.slot("confirmed_flush_lsn") == before
 
         server.sql("ALTER PIPE p RESUME")

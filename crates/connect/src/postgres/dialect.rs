@@ -102,6 +102,10 @@ impl Dialect for PostgresDialect {
             .then(|| self.literal(column, value))?
     }
 
+    fn index_bound(&self, column: &Column, value: &ScalarValue) -> Option<String> {
+        (Codec::of(column).kind == Kind::Numeric).then(|| self.literal(column, value))?
+    }
+
     fn like(&self, column: &Column, sql: &str, pattern: &str) -> Option<String> {
         let codec = Codec::of(column);
         let is_text = matches!(codec.kind, Kind::Text | Kind::Padded | Kind::Label);

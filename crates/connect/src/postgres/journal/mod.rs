@@ -15,8 +15,8 @@ pub(super) use self::version::Version;
 use super::describe::Depth;
 use super::wire::{Connection, Mode, garbled};
 use super::{Postgres, listed, log, name, text};
-use crate::TableName;
 use crate::capture::{Followed, Journal, Log, Position, Slot, Tracked, Watched};
+use crate::{SourceTable, TableName};
 
 /// What is written but not flushed is not sent. A commit of one's own flushes all before it within moments, whereas an
 /// idle server may take many seconds.
@@ -40,6 +40,13 @@ impl Journal for Postgres {
                 key: relation.identity_key.clone(),
             });
             Ok(tracked.collect())
+        })
+    }
+
+    fn describe<'a>(&'a self, table: &'a TableName) -> Running<'a, Option<SourceTable>> {
+        Box::pin(async move {
+            let found = self.relations(std::slice::from_ref(table), Depth::Columns).await?;
+            Ok(found.first().map(|relation| relation.logged_table()))
         })
     }
 

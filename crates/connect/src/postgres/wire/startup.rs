@@ -144,7 +144,7 @@ impl Connection {
         }
         let password = address.password.as_ref().map(String::as_bytes).ok_or_else(|| {
             Error::denied(format!("the server wants a password for {}", address.user))
-                .with_hint("give the option password, or password_env")
+                .with_hint("give the option password, or password-env")
         });
         match method {
             0 => return Ok(()),
