@@ -11,7 +11,7 @@ use datafusion::datasource::{ViewTable, provider_as_source};
 use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder, Union, lit};
 use vatn_base::{Error, Result};
 use vatn_table::read::DeleteReader;
-use vatn_table::{Content, DataFile, FieldId, Operation, Predicate, ScanTask};
+use vatn_table::{Content, DataFile, FieldId, Operation, Predicate, ScanTask, Schema};
 
 use super::quoted;
 use crate::Lift;
@@ -77,6 +77,19 @@ pub(crate) async fn table_changes(session: &mut Session, call: Call) -> Result<A
     }
     let scan = TableScan::new(session, &open.name, &open.table, schema.clone(), to)?;
     let guarded = session.guarded(&open, &scan, None).await?;
+    // Rows are compared whole, so a column that the reader is refused can only be left out.
+    let mut schema = Schema::clone(&schema);
+    if let Some(guarded) = &guarded {
+        let all = std::mem::take(&mut schema.fields).into_iter().enumerate();
+        schema.fields = all.filter(|(at, _)| !guarded.is_refused(*at)).map(|(_, field)| field).collect();
+        if schema.fields.is_empty() {
+            return Err(Error::denied(format!("{} may read no column of {}", session.principal, open.name)));
+        }
+        if key.iter().any(|id| schema.field(*id).is_none()) {
+            key.clear();
+        }
+    }
+    let schema = Arc::new(schema);
     let by_row_id = key.is_empty() && metadata.format_version >= 3 && guarded.is_none();
     let ids: Vec<_> =
         schema.fields.iter().map(|field| field.id).chain(by_row_id.then_some(FieldId::ROW_ID)).collect();

@@ -72,6 +72,10 @@ impl Guarded {
         Self { inner: self.inner.clone().only(files), ..self.clone() }
     }
 
+    pub(crate) fn is_refused(&self, position: usize) -> bool {
+        matches!(self.shown.get(position), Some(Shown::Refused(_)))
+    }
+
     pub(crate) fn is_masked(&self, position: usize) -> bool {
         matches!(self.shown.get(position), Some(Shown::Masked(_)))
     }

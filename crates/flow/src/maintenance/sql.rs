@@ -26,13 +26,15 @@ pub(crate) const PROCEDURES: &[Procedure] = &[Procedure {
     run: |session, arguments| Box::pin(run_maintenance(session, arguments)),
 }];
 
-/// The tables that the user may see, with their namespaces.
+/// The tables that the user may see, with their namespaces. Files' counts and names tell of what a policy hides.
 async fn tables(session: &mut Session) -> Result<Vec<(String, Object)>> {
-    let all = relations(session).await?.into_iter();
-    Ok(all
-        .filter(|(_, object, _)| object.kind == Kind::Table)
-        .map(|(space, table, _)| (space, table))
-        .collect())
+    let mut tables = Vec::new();
+    for (space, object, _) in relations(session).await? {
+        if object.kind == Kind::Table && !session.limits_on(&object).await?.any() {
+            tables.push((space, object));
+        }
+    }
+    Ok(tables)
 }
 
 /// Runs on tables that the user may not see are left out. An administrator sees dropped tables' too.

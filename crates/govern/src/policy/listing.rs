@@ -6,7 +6,7 @@ use vatn_catalog::{Family, Object, ObjectId};
 use vatn_engine::extend::{Action, Columns, Resource, Rule, Running, Statement, Syntax, SystemTable, boxed};
 use vatn_engine::{Outcome, Session};
 
-use super::{Level, RowPolicy};
+use super::{Label, Level, RowPolicy};
 use crate::directory::Directory;
 use crate::sql::read;
 
@@ -91,6 +91,8 @@ async fn classifications(session: &mut Session, only: Option<ObjectId>) -> Resul
         for (id, label) in directory.protections[&table.id].labels_in(&metadata) {
             let mask = label.mask().map(|mask| mask.shown(owns));
             if label.level > Level::L0 || label.own_mask.is_some() {
+                let last = metadata.schemas.iter().rev().find_map(|schema| schema.name_of(id));
+                let label = Label { name: last.unwrap_or(label.name), ..label };
                 rows.push((name.clone(), metadata.schema().name_of(id), mask, label));
             }
         }

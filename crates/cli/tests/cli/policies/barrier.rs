@@ -81,8 +81,8 @@ fn policies_and_conditions_on_unmasked_columns_prune_and_masked_columns_do_not()
         let (lake, mut admin) = open(folder.path(), 1, None).await;
         let script = "CREATE TABLE t (id BIGINT, zone BIGINT, day BIGINT, code STRING) PARTITIONED BY (zone, day, code);
             INSERT INTO t SELECT id, id % 2, id DIV 2 % 2, concat('c', id DIV 4) FROM range(8);
-            CREATE TABLE zones AS SELECT 1 AS zone; CREATE USER ana; GRANT SELECT ON t TO ana;
-            CREATE ROW POLICY p ON t USING (zone IN (SELECT zone FROM zones));
+            CREATE USER ana; GRANT SELECT ON t TO ana;
+            CREATE ROW POLICY p ON t USING (zone IN (SELECT length(current_user()) - 2));
             ALTER TABLE t ALTER COLUMN code SET CLASSIFICATION L1 MASK WITH mask_partial(1, 0)";
         run(&mut admin, script).await;
         let mut ana = lake.session("ana").unwrap();

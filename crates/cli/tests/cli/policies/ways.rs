@@ -24,13 +24,13 @@ const LAKE: &str = "
       PARTITIONED BY (city, phone) TBLPROPERTIES ('write.summary.partition-limit' = '9');
     INSERT INTO t VALUES (1, 'Oslo', '10', 'zq7-01', 987654321987, 'zq7'), (2, 'zq7', 'zq7', 'zq7-02', 987654321987, 'zq7');
     ALTER TABLE t CREATE TAG first; ALTER TABLE t CREATE BRANCH draft;
-    INSERT INTO t.branch_draft VALUES (3, 'zq7', 'zq7', 'zq7-03', 987654321987, 'zq7');
+    INSERT INTO t.branch_draft VALUES (3, 'zq7', 'zq7', 'zq7-03', 1, 'zq7'), (4, 'Oslo', '1', 'zq7-04', 1, 'zq7');
     COPY INTO t FROM '$FOLDER/zq7.csv' WITH (on_error => 'quarantine');
     COPY INTO t FROM '$FOLDER/more.csv' WITH (on_error => 'quarantine', rejects_table => 'aside');
     ANALYZE TABLE t COMPUTE STATISTICS;
     CREATE VIEW v AS SELECT id, city, note, phone FROM t;
     CREATE TABLE derived AS SELECT id, phone FROM t WHERE id = 1;
-    CREATE TABLE plain AS SELECT id, city, note, phone FROM t;
+    CREATE TABLE plain AS SELECT id, city, note FROM t;
     CREATE TABLE mine (id INT, note STRING);
     CREATE USER ana CLEARANCE L1;
     GRANT SELECT (id, city, note, phone, pay), INSERT, UPDATE, DELETE, ALTER ON t TO ana;
@@ -65,8 +65,7 @@ const REVEALING: &[(&str, &str)] = &[
     ("SELECT note, phone FROM t TIMESTAMP AS OF now()", ANSWER),
     ("SELECT note, phone FROM t.tag_first", ANSWER),
     ("SELECT note, phone FROM t.branch_draft", ANSWER),
-    ("SELECT * FROM table_changes('plain', 'empty')", ANSWER),
-    ("SELECT * FROM table_changes('t', 'first', 'draft')", NO_COLUMN),
+    ("SELECT * FROM table_changes('t', 'first', 'draft')", ANSWER),
     ("SELECT * FROM t.files", NO_FILES),
     ("SELECT * FROM t.entries", NO_FILES),
     ("SELECT * FROM t.manifests", NO_FILES),
@@ -191,8 +190,6 @@ fn no_way_to_data_shows_a_restricted_user_a_hidden_value() {
         }
         let lake = LAKE.replace("$FOLDER", folder.to_str().unwrap());
         served.admin(&lake).await;
-        served.admin("DELETE FROM plain; ALTER TABLE plain CREATE TAG empty").await;
-        served.admin("INSERT INTO plain SELECT id, city, note, phone FROM t").await;
         let places =
             served.admin("SELECT location, metadata_location FROM system.tables WHERE name = 't'").await;
         let (home, metadata) = places[0].split_once(' ').unwrap();
