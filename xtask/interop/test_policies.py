@@ -40,13 +40,13 @@ def test_pyiceberg_is_told_to_use_sql_or_flight(account, user):
     with connect(server, token) as flight, flight.cursor() as cursor:
         cursor.execute(f"SELECT {', '.join(['id', 'phone'][: len(seen[0])])} FROM {table} ORDER BY id")
         assert cursor.fetchall() == seen
-    assert account.pyiceberg().load_table(table).scan().to_arrow().num_rows == 2
+    assert Account(server, server.token).pyiceberg().load_table(table).scan().to_arrow().num_rows == 2
 
 
 def test_pyiceberg_cannot_drop_a_column_that_a_policy_uses(account):
     account.server.sql("CREATE TABLE db.held AS SELECT 1 AS id, 2 AS city")
     account.server.sql("CREATE ROW POLICY near ON db.held USING (city = 1)")
-    table = account.pyiceberg().load_table("db.held")
+    table = Account(account.server, account.server.token).pyiceberg().load_table("db.held")
     with pytest.raises(RESTError, match="the row policy near uses it"):
         table.update_schema().delete_column("city").commit()
     assert table.refresh().schema().column_names == ["id", "city"]

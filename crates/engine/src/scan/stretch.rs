@@ -8,6 +8,7 @@ use arrow::array::{Array, ArrayRef, RecordBatch, RecordBatchOptions, new_null_ar
 use datafusion::error::Result as PlanResult;
 use tokio::sync::OwnedSemaphorePermit;
 use vatn_base::Result;
+use vatn_table::Predicate;
 use vatn_table::read::{GroupReader, Rows};
 
 use super::conditions::{Condition, Kind, Record};
@@ -38,6 +39,8 @@ enum Answers {
     NotAsked,
     /// For each entry, and then for null.
     Known(Vec<bool>),
+    /// Every row of the group passes, so no key needs to be read.
+    AllPass,
     Failed,
 }
 
@@ -180,6 +183,9 @@ impl Stretch {
         let (&[column], answers) = (condition.columns.as_slice(), &mut self.answers[index]) else {
             return Ok(false);
         };
+        if matches!(answers, Answers::AllPass) {
+            return Ok(true);
+        }
         let Made::Bound(bound) = &self.planned.file.columns[&column] else { return Ok(false) };
         // A dictionary has the values of hidden rows too.
         let is_barred = condition.kind == Kind::Fallible && self.scan.source.hides_rows;
@@ -202,6 +208,17 @@ impl Stretch {
             let none_pass = matches!(answers, Answers::Known(passes) if !passes.contains(&true));
             if none_pass && self.reader.has_only_keys(root) {
                 self.left.clear();
+            }
+            let Planned { file, group, .. } = &self.planned;
+            let has_no_null = || file.skipper.must_match(*group, &Predicate::NotNull(self.scan.source.set.fields[column].id));
+            if let Answers::Known(passes) = answers
+                && let Some((null, entries)) = passes.split_last()
+                && !entries.contains(&false)
+                && (*null || has_no_null())
+                && self.reader.has_only_keys(root)
+            {
+                *answers = Answers::AllPass;
+                return Ok(true);
             }
         }
         let Answers::Known(passes) = answers else { return Ok(false) };
