@@ -210,7 +210,9 @@ impl Stretch {
                 self.left.clear();
             }
             let Planned { file, group, .. } = &self.planned;
-            let has_no_null = || file.skipper.must_match(*group, &Predicate::NotNull(self.scan.source.set.fields[column].id));
+            let has_no_null = || {
+                file.skipper.must_match(*group, &Predicate::NotNull(self.scan.source.set.fields[column].id))
+            };
             if let Answers::Known(passes) = answers
                 && let Some((null, entries)) = passes.split_last()
                 && !entries.contains(&false)
