@@ -230,7 +230,7 @@ impl Create {
     }
 
     fn parse_element(&mut self, syntax: &mut Syntax) -> Result<()> {
-        let only_key = "the one constraint on a table is PRIMARY KEY";
+        let only_key = "the one constraint here is PRIMARY KEY; add others with CREATE CHECK";
         if syntax.eat("CONSTRAINT") {
             syntax.word()?;
         }

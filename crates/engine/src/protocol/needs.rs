@@ -7,7 +7,7 @@ use vatn_table::{MAIN, Operation, RefKind, SnapshotId, SnapshotRef, TableMetadat
 
 use crate::session::Action::{self, Alter, Delete, Insert, Write};
 
-/// What a snapshot did is its writer's word, since a commit opens no manifest.
+/// What a snapshot did is its writer's word, since only checks open its manifests.
 pub(super) fn needs(table: &TableMetadata, updates: &[TableUpdate]) -> Vec<Action> {
     let (mut needs, mut added) = (Vec::new(), HashMap::new());
     for update in updates {

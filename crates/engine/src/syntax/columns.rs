@@ -45,8 +45,8 @@ impl Syntax<'_> {
                 None => break,
             }
         }
-        let hint =
-            "an Iceberg column can be NOT NULL or part of the PRIMARY KEY, and have a DEFAULT and a COMMENT";
+        let hint = "an Iceberg column can be NOT NULL or part of the PRIMARY KEY, and have a DEFAULT and a COMMENT; \
+            CREATE CHECK adds other rules";
         self.refuse(
             &["UNIQUE", "CHECK", "REFERENCES", "GENERATED", "AUTO_INCREMENT", "COLLATE"]
                 .map(|words| (words, hint)),

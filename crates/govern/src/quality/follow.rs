@@ -2,13 +2,12 @@
 //! would break one is refused, by whatever door it comes.
 
 use std::collections::HashSet;
-use std::sync::Arc;
 
-use arrow::array::RecordBatch;
+use arrow::array::{RecordBatch, new_null_array};
 use vatn_base::{Error, Result};
 use vatn_catalog::{CommitNumber, Edit, Object, ObjectId};
 use vatn_engine::extend::{Landing, LandingTable, spell};
-use vatn_table::{Schema, Table};
+use vatn_table::{Field, Schema, Table};
 
 use super::check::{Check, Column, Expectation, referrers};
 use super::meter::{Examiners, Meter};
@@ -61,9 +60,10 @@ pub(super) fn check_types(
         ))
         .with_hint("write each column's bare name, and give lambdas' parameters other names"));
     }
-    let fields =
-        schema.fields.iter().map(|field| field.query_field(&check.zone)).collect::<Result<Vec<_>>>()?;
-    meter.try_out(&RecordBatch::new_empty(Arc::new(arrow::datatypes::Schema::new(fields))))
+    let null =
+        |field: &Field| Ok((field.name.clone(), new_null_array(&field.ty.query_type(&check.zone)?, 1)));
+    let nulls = RecordBatch::try_from_iter(schema.fields.iter().map(null).collect::<Result<Vec<_>>>()?);
+    meter.try_out(&nulls.map_err(|e| Error::internal("cannot make a row of NULLs").because(e))?)
 }
 
 /// A table as it will be if the commit lands. Unless the commit names it, the caller must expect that version.

@@ -97,9 +97,9 @@ impl Meter {
         vec![0; self.conditions.len()]
     }
 
-    /// Fails if a condition does whatever the rows hold.
-    pub(super) fn try_out(&self, no_rows: &RecordBatch) -> Result<()> {
-        self.conditions.iter().try_for_each(|condition| condition.evaluate(no_rows).map(drop))
+    /// Fails if a condition does on a row of NULLs, as one does that compares a number with `'many'`.
+    pub(super) fn try_out(&self, nulls: &RecordBatch) -> Result<()> {
+        self.conditions.iter().try_for_each(|condition| condition.evaluate(nulls).map(drop))
     }
 
     fn counted(&self, condition: &Condition, rows: &RecordBatch) -> Result<BooleanBuffer> {
