@@ -38,7 +38,7 @@ def azurite() -> Iterator[servers.Azurite]:
 
 @pytest.fixture(scope="session")
 def postgres() -> Iterator[databases.Postgres]:
-    with databases.postgres() as server:
+    with databases.postgres("fsync=off") as server:
         yield server
 
 

@@ -4,8 +4,10 @@ import contextlib
 import os
 import random
 import socket
+import sqlite3
+import time
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from decimal import Decimal
 from pathlib import Path
 
@@ -125,7 +127,7 @@ TYPES: dict[str, tuple[str, dict[str, object]]] = {
     "timetz": ("STRING", same("01:02:03+05:30")),
     "timestamp": (
         "TIMESTAMP_NTZ",
-        {"1969-12-31 23:59:59.25": "1969-12-31T23:59:59.250", "infinity": "9999-12-31T23:59:59.999999"},
+        {"1969-12-31 23:59:59.25": "1969-12-31T23:59:59.25", "infinity": "9999-12-31T23:59:59.999999"},
     ),
     "timestamptz": (
         "TIMESTAMP",
@@ -176,7 +178,7 @@ def test_each_type_is_read_alike_by_queries_the_first_copy_and_the_log_and_is_wr
             marks = ", %s" * len(row)
             connection.execute(f"INSERT INTO t VALUES ({number}{marks})", [given for given, _ in row])
     settings = [f"ALTER DATABASE {pair.source.name} SET {k} = '{v}';" for k, v in AWKWARD_SETTINGS.items()]
-    pair.mirror("CREATE TABLE back (LIKE t);" + "".join(settings), tables="public.t")
+    pair.mirror(f"CREATE TABLE back (id int, {declared});" + "".join(settings), tables="public.t")
     pair.follow(f"INSERT INTO t SELECT id + 5, {', '.join(names)} FROM t")
     described, mirrored, _, written = pair.lake.sql(
         "DESCRIBE shop.public.t",
@@ -287,6 +289,30 @@ def test_an_insert_is_one_transaction_and_leaves_other_columns_to_their_defaults
 
 
 @pytest.mark.full
+def test_an_insert_whose_commit_is_not_answered_says_so(pair):
+    pair.source.sql("""
+        CREATE TABLE t (id int);
+        CREATE FUNCTION leave() RETURNS trigger LANGUAGE plpgsql AS
+            $$ BEGIN PERFORM pg_terminate_backend(pg_backend_pid()), pg_sleep(60); RETURN NEW; END $$;
+        CREATE CONSTRAINT TRIGGER leave AFTER INSERT ON t INITIALLY DEFERRED
+            FOR EACH ROW EXECUTE FUNCTION leave();
+    """)
+    assert "may or may not" in pair.refusal(catalog(pair.source.url), "INSERT INTO shop.public.t VALUES (1)")
+
+
+@pytest.mark.full
+def test_text_of_another_encoding_is_converted_and_compared_as_unicode(pair):
+    name = f"{pair.source.name}_latin"
+    pair.source.sql(f"CREATE DATABASE {name} ENCODING 'LATIN9' TEMPLATE template0")
+    pair = replace(pair, source=replace(pair.source, name=name))
+    utf8 = "SET client_encoding = UTF8;"
+    pair.mirror(f"{utf8} CREATE TABLE t (é text PRIMARY KEY); INSERT INTO t VALUES ('€')")
+    assert pair.follow(f"{utf8} INSERT INTO t VALUES ('ÿ')") == [{"é": "ÿ"}, {"é": "€"}]
+    assert pair.lake.query("SELECT max(`é`) FROM shop.public.t WHERE `é` <> '雪'") == [("€",)]
+    pair.lake.sql("DROP PIPE p")
+
+
+@pytest.mark.full
 def test_a_query_that_is_stopped_is_cancelled_at_the_source_and_a_closed_connection_is_replaced(pair):
     pair.source.sql("CREATE VIEW slow AS SELECT 1 AS n FROM pg_sleep(3000); CREATE VIEW quick AS SELECT 1 n")
     own = "FROM pg_stat_activity WHERE application_name = 'vatn' AND datname = current_database()"
@@ -386,6 +412,55 @@ def test_a_snapshot_has_every_row_once_however_its_table_is_split(pair):
     assert all(part in str(created) for part in ("pairs", "the text", "PRIMARY KEY"))
 
 
+@pytest.mark.full
+def test_a_table_that_is_rewritten_under_a_snapshot_is_not_taken_for_empty(pair):
+    pair.source.sql("""
+        CREATE TABLE t (id int PRIMARY KEY, body text);
+        INSERT INTO t SELECT n, repeat('x', 900) FROM generate_series(1, 5000) n;
+    """)
+    slowly = pipe(mode="snapshot", chunk_size="1MB", connections=1, rows_per_second=1000)
+    pair.lake.sql(catalog(pair.source.url), slowly)
+    with pair.lake.start("sql", "-c", RUN) as running:
+        read = "SELECT 1 FROM pg_stat_activity WHERE state = 'idle in transaction' AND query LIKE '%WHERE (%'"
+        wait_until("a chunk is being read", lambda: pair.source.query(read))
+        pair.source.sql("ALTER TABLE t ALTER id TYPE int USING -id")
+        running.communicate()
+    found = pair.lake.sql(RUN, "SELECT count(*) AS n, min(id) AS least, max(id) AS most FROM ods.t")[1]
+    assert found == [{"n": 5000, "least": -5000, "most": -1}]
+
+
+@pytest.mark.full
+def test_a_transaction_that_is_open_while_its_table_is_published_is_not_missed(pair):
+    pair.mirror("CREATE TABLE t (id int PRIMARY KEY)")
+    pair.source.sql("CREATE TABLE new (n int); ALTER TABLE new REPLICA IDENTITY FULL")
+    with pair.source.connect() as writer:
+        writer.execute("BEGIN; INSERT INTO new VALUES (1)")
+        with pair.lake.start("sql", "-c", RUN) as running:
+            waiting = "SELECT 1 FROM pg_stat_activity WHERE wait_event = 'transactionid'"
+            wait_until("the copy waits", lambda: pair.source.query(waiting))
+            writer.execute("INSERT INTO new VALUES (1); COMMIT")
+            running.communicate()
+    assert pair.follow("INSERT INTO new VALUES (1)", "new") == [{"n": 1}] * 3
+
+
+@pytest.mark.full
+def test_a_large_transaction_is_one_commit_and_its_rows_leave_their_old_partitions(pair):
+    pair.mirror(
+        """
+        CREATE TABLE t (id int PRIMARY KEY, city int, body text);
+        INSERT INTO t SELECT n, n % 3, repeat('x', 900) FROM generate_series(1, 30000) n;
+        """,
+        batch_size="1MB",
+        **{"partition_by.public.t": "city"},
+    )
+    pair.source.sql("UPDATE t SET city = city + 10")
+    snapshots = "SELECT count(*) AS n FROM ods.t.snapshots"
+    cities = "SELECT city, count(*) AS n FROM ods.t GROUP BY 1 ORDER BY 1"
+    before, _, after, found = pair.lake.sql(snapshots, RUN, snapshots, cities)
+    assert after[0]["n"] == before[0]["n"] + 1
+    assert found == [{"city": city, "n": 10000} for city in (10, 11, 12)]
+
+
 def test_changes_apply_in_order_and_keep_large_values_that_they_do_not_repeat(pair):
     tables = "t whole indexed long_key bag"
     pair.mirror(f"""
@@ -414,6 +489,7 @@ def test_changes_apply_in_order_and_keep_large_values_that_they_do_not_repeat(pa
     assert pair.follow(truncating, tables) == [{"id": 9, "n": 7, "body": None}]
 
 
+SWAP = "RENAME n TO x; ALTER TABLE t RENAME last TO n; ALTER TABLE t RENAME x TO last"
 # What follows `ALTER TABLE t`, and whether the table must then be copied again.
 SCHEMA_CHANGES = {
     "add": ("ADD extra int; UPDATE t SET extra = 5 WHERE id = 2", False),
@@ -430,7 +506,9 @@ SCHEMA_CHANGES = {
     "widen": ("ALTER n TYPE bigint USING n * 10000000000", True),
     "rewrite": ("ALTER n TYPE int USING n + 1", True),
     "rename": ("RENAME note TO remark", True),
-    "swap": ("RENAME n TO x; ALTER TABLE t RENAME last TO n; ALTER TABLE t RENAME x TO last", True),
+    "swap": (SWAP, True),
+    "swap and back": (f"{SWAP}; UPDATE t SET n = 9 WHERE id = 2; ALTER TABLE t {SWAP}", True),
+    "allow nulls": ("ALTER last DROP NOT NULL; UPDATE t SET last = NULL WHERE id = 2", False),
     "drop and add": ("DROP last; ALTER TABLE t ADD last int", True),
     "rename label": ("ALTER n SET DEFAULT 1; ALTER TYPE mood RENAME VALUE 'sad' TO 'blue'", True),
     "new key": ("DROP CONSTRAINT t_pkey, ADD PRIMARY KEY (id, n)", True),
@@ -446,7 +524,8 @@ QUICK_CHANGES = ("add", "drop", "constant default", "widen")
 def test_a_schema_change_is_followed_and_copies_the_table_only_if_it_must(pair, change):
     alteration, copies = SCHEMA_CHANGES[change]
     pair.mirror(f"""{OWN_TYPES}
-        CREATE TABLE t (id int PRIMARY KEY, n int, note varchar(5), price numeric(5,2), m mood, last int);
+        CREATE TABLE t (id int PRIMARY KEY, n int, note varchar(5), price numeric(5,2), m mood,
+            last int NOT NULL DEFAULT 0);
         INSERT INTO t SELECT n, n, 'a', 1.5, 'sad', -n FROM generate_series(1, 3) n;
     """)
     # A row that only the lake lacks shows whether the table was read again.
@@ -454,7 +533,7 @@ def test_a_schema_change_is_followed_and_copies_the_table_only_if_it_must(pair, 
     pair.source.sql(f"""
         UPDATE t SET n = 0 WHERE id = 1;
         ALTER TABLE t {alteration};
-        INSERT INTO t (id, n) VALUES (4, 4);
+        INSERT INTO t (id, n, last) VALUES (4, 4, 4);
     """)
     whole = "SELECT * FROM {} ORDER BY id"
     _, mirrored, source = pair.lake.sql(RUN, whole.format("ods.t"), whole.format("shop.public.t"))
@@ -523,16 +602,17 @@ def test_each_missing_privilege_is_refused_with_the_statement_that_grants_it(pai
         CREATE USER {user} PASSWORD 'secret'; CREATE ROLE {owner}; REVOKE USAGE ON SCHEMA public FROM PUBLIC;
         CREATE UNLOGGED TABLE t (id int PRIMARY KEY); INSERT INTO t VALUES (1);
         ALTER TABLE t OWNER TO {owner}, ENABLE ROW LEVEL SECURITY, FORCE ROW LEVEL SECURITY;
+        REVOKE SELECT ON t FROM {owner};
     """)
     pair.lake.sql(catalog(pair.as_user(user)))
     for mending in [
-        f"GRANT USAGE ON SCHEMA public TO {user}",
-        f"GRANT SELECT ON public.t TO {user}",
-        f"ALTER ROLE {user} BYPASSRLS",
         f"ALTER ROLE {user} REPLICATION",
         "ALTER TABLE public.t SET LOGGED",
         f"GRANT CREATE ON DATABASE {pair.source.name} TO {user}",
         f"GRANT {owner} TO {user}",
+        f"GRANT USAGE ON SCHEMA public TO {user}",
+        f"GRANT SELECT ON public.t TO {user}",
+        f"ALTER ROLE {user} BYPASSRLS",
     ]:
         assert f"hint: {mending}" in pair.refusal(pipe())
         pair.source.sql(mending)
@@ -626,6 +706,15 @@ def test_the_slot_waits_for_the_lake_moves_while_tables_are_idle_and_lets_the_se
         source.fresh().sql("CREATE TABLE noise AS SELECT generate_series(1, 100000)")
         head = pair.head()
         wait_until("the slot passes other work", lambda: pair.slot(f"confirmed_flush_lsn >= '{head}'"))
+
+        # The lake can commit nothing, for longer than the server waits for a sign of life.
+        with contextlib.closing(sqlite3.connect(pair.lake.folder / "catalog.db", timeout=60)) as lake:
+            lake.execute("BEGIN IMMEDIATE")
+            head = pair.head()
+            source.sql("UPDATE t SET id = 1")
+            time.sleep(5)
+            assert pair.slot(f"confirmed_flush_lsn <= '{head}'")
+        wait_until("the lake has committed", lambda: pair.slot(f"confirmed_flush_lsn > '{head}'"))
         assert pair.slot("active_pid") == reader
 
         server.sql("ALTER PIPE p PAUSE")

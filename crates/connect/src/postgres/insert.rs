@@ -23,7 +23,7 @@ pub(super) async fn copy_in(
             ),
             _ => error,
         })?;
-    match connection.query("COMMIT").await {
+    match connection.run("COMMIT").await {
         Ok(_) => Ok(count),
         Err(error) if matches!(error.kind(), ErrorKind::Unavailable | ErrorKind::Corrupt) => {
             Err(Error::new(ErrorKind::CommitUnknown, format!("the rows may or may not be in {table}"))

@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 use vatn_base::{Error, Result};
 
 use super::describe::{Relation, partition_tree};
+use super::value::{Codec, Kind};
 use super::wire::Connection;
 use super::{listed, name, text};
 use crate::capture::Chunk;
@@ -15,6 +16,7 @@ const SAMPLED_PAGES: u64 = 64;
 const LONGEST_BOUND: usize = 256;
 /// The first version that reads a range of pages without reading all.
 const SCANS_RANGES: u32 = 14;
+const FIRST_USER_OID: u32 = 16_384;
 
 /// The first key of a chunk and the first of the next, each as the server prints it. An empty one is no bound.
 #[derive(Serialize, Deserialize)]
@@ -42,7 +44,10 @@ pub(super) async fn chunks(
         return Ok(vec![Chunk::default()]);
     } else if key.is_empty() && connection.version >= SCANS_RANGES && sizes.flag(3) {
         bounds.extend((1..count).map(|chunk| vec![format!("({},0)", chunk * longest / count)]));
-    } else if !key.is_empty() && (key == table.primary_key || key == table.identity_key) {
+    } else if !key.is_empty()
+        && (key == table.primary_key || key == table.identity_key)
+        && has_own_order(table, key)
+    {
         bounds.extend(key_bounds(connection, table, key, count, pages).await?);
     }
     let ends = bounds.iter().skip(1).cloned().chain([Vec::new()]);
@@ -53,6 +58,14 @@ pub(super) async fn chunks(
         .map(chunk)
         .collect::<Result<_, _>>()
         .map_err(|error| Error::internal(error.to_string()))
+}
+
+/// Whether `<` is sure to be the order of the key's index. An extension's operators may be off the search path.
+fn has_own_order(table: &Relation, key: &[String]) -> bool {
+    table.attributes.iter().filter(|column| key.contains(&column.name)).all(|column| {
+        let kind = Codec::from_code(column.code).kind;
+        column.oid < FIRST_USER_OID || !matches!(kind, Kind::Printed | Kind::Record | Kind::Label)
+    })
 }
 
 /// Keys that cut a sample into equal parts, in the order of the key's index.

@@ -86,10 +86,10 @@ impl Capture for Postgres {
                     .await?;
                     (row.parse(2)?, Some(Position(row.parse(1)?)))
                 }
-                None => (
-                    holder.query_one(&format!("{BEGIN}; SELECT pg_export_snapshot()")).await?.parse(0)?,
-                    None,
-                ),
+                None => {
+                    holder.run(BEGIN).await?;
+                    (holder.query_one("SELECT pg_export_snapshot()").await?.parse(0)?, None)
+                }
             };
             let (source, readers, idle) = (self.clone(), readers.max(1), Arc::default());
             let mut view =
@@ -110,7 +110,7 @@ impl Capture for Postgres {
 
 /// Ends the transaction at once, since its locks would hold up the source's `ALTER TABLE`.
 async fn rest(mut connection: Connection, idle: &Mutex<Vec<Connection>>) {
-    if connection.query("COMMIT").await.is_ok() {
+    if connection.run("COMMIT").await.is_ok() {
         idle.lock().push(connection);
     }
 }
@@ -132,8 +132,7 @@ impl Snapshot {
             Some(connection) => connection,
             None => Connection::open(&self.source.address, Mode::Copying).await?,
         };
-        let imported =
-            connection.query(&format!("{BEGIN}; SET TRANSACTION SNAPSHOT {}", text(&self.id))).await;
+        let imported = connection.run(&format!("{BEGIN}; SET TRANSACTION SNAPSHOT {}", text(&self.id))).await;
         imported.map_err(|error| {
             error.context("the copy has lost its snapshot").with_kind(ErrorKind::Unavailable)
         })?;
@@ -145,22 +144,22 @@ impl Snapshot {
     async fn reader_of(&self, relation: &Relation) -> Result<Connection> {
         let (mut connection, oid) = (self.reader().await?, relation.oid);
         let sql = format!(
-            "SELECT FROM {} LIMIT 0; {} SELECT FROM tree JOIN pg_class c USING (oid) \
+            "{} SELECT FROM tree JOIN pg_class c USING (oid) \
                WHERE c.relfilenode <> 0 AND c.relfilenode IS DISTINCT FROM pg_relation_filenode(c.oid) \
                  OR c.relispartition AND pg_partition_root(c.oid) IS DISTINCT FROM pg_partition_root({oid}) \
              UNION ALL SELECT FROM pg_attribute WHERE attrelid = {oid} AND attnum > 0 AND NOT attisdropped \
                AND (pg_identify_object_as_address('pg_class'::regclass, attrelid, attnum)).object_names \
                  IS DISTINCT FROM ARRAY[{}, {}, attname::text]",
-            relation.own_rows(),
             partition_tree(&format!("{oid}::oid")),
             text(&relation.name.schema),
             text(&relation.name.name),
         );
-        match connection.query(&sql).await {
-            Ok(differences) if differences.is_empty() => Ok(connection),
-            Err(error) if error.kind() != ErrorKind::NotFound => Err(error),
-            _ => Err(overtaken(&relation.name)),
-        }
+        let locked = connection.run(&format!("SELECT FROM {} LIMIT 0", relation.own_rows())).await;
+        locked.map_err(|error| {
+            if error.kind() == ErrorKind::NotFound { overtaken(&relation.name) } else { error }
+        })?;
+        let differences = connection.query(&sql).await?;
+        if differences.is_empty() { Ok(connection) } else { Err(overtaken(&relation.name)) }
     }
 }
 

@@ -66,8 +66,9 @@ impl Postgres {
 async fn server(connection: &mut Connection, slot: &Slot) -> Result<(String, Vec<String>)> {
     let sql = format!(
         "SELECT quote_ident(current_user), current_setting('wal_level'), pg_is_in_recovery(), \
-           current_setting('max_replication_slots'), (SELECT count(*) FROM pg_replication_slots WHERE NOT starts_with(slot_name, {})), \
-           current_setting('max_wal_senders'), current_setting('synchronous_standby_names') ~ '[*]'",
+           current_setting('max_replication_slots'), (SELECT count(*) FROM pg_replication_slots WHERE NOT temporary), \
+           current_setting('max_wal_senders'), current_setting('synchronous_standby_names') ~ '[*]', \
+           {} IN (SELECT slot_name FROM pg_replication_slots)",
         text(&slot.name)
     );
     let row = connection.query_one(&sql).await?;
@@ -85,7 +86,7 @@ async fn server(connection: &mut Connection, slot: &Slot) -> Result<(String, Vec
         )));
     }
     let (slots, taken, senders): (u32, u32, u32) = (row.parse(3)?, row.parse(4)?, row.parse(5)?);
-    if slots < taken + 2 {
+    if slots < taken + 2 && !row.flag(7) {
         return Err(Error::limit(format!("{taken} of the server's {slots} replication slots are taken, and a pipe needs one, and one more while it copies"))
             .with_hint(format!("ALTER SYSTEM SET max_replication_slots = {}, {RESTART}; or drop slots that nothing uses", taken + 10)));
     }

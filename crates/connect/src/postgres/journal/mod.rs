@@ -119,7 +119,7 @@ impl Journal for Postgres {
         Box::pin(async move {
             let mut connection = self.lease().await?;
             slot::drop_slot(&mut connection, slot).await?;
-            connection.query(&publication::dropping(slot)).await?;
+            connection.run(&publication::dropping(slot)).await?;
             connection.release();
             Ok(())
         })

@@ -84,7 +84,7 @@ impl Postgres {
                  CREATE PUBLICATION {inserts} WITH (publish = 'insert, truncate', publish_via_partition_root = true{generated})",
                 dropping(slot)
             );
-            connection.query(&create).await?;
+            connection.run(&create).await?;
         }
         let mut statements = Vec::new();
         for (publication, is_append_only) in publications.iter().zip([false, true]) {
@@ -118,10 +118,7 @@ impl Postgres {
                 "BEGIN; SET LOCAL lock_timeout = '{LOCK_TIMEOUT}'; {}; COMMIT",
                 statements.join("; ")
             );
-            connection
-                .query(&sql)
-                .await
-                .map_err(|error| error.context("cannot publish the pipe's tables"))?;
+            connection.run(&sql).await.map_err(|error| error.context("cannot publish the pipe's tables"))?;
         }
         Ok(())
     }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use vatn_base::{Error, ErrorKind, Result};
 
 use crate::capture::{Position, Slot, lost};
-use crate::postgres::wire::{Connection, Row};
+use crate::postgres::wire::{Connection, Row, garbled};
 use crate::postgres::{listed, name, text};
 
 /// How often, and how far apart, a slot is tried whose reader has been told to go.
@@ -39,11 +39,13 @@ pub(in crate::postgres) async fn create_slot(
     slot: &str,
     kind: &str,
 ) -> Result<Row> {
-    let created = connection.query_one(&format!("CREATE_REPLICATION_SLOT {} {kind}", name(slot))).await;
-    created.map_err(|error| match connection.state.as_str() {
-        // Those of copies that have just ended may be about to go.
-        "53400" => error.with_kind(ErrorKind::Busy).context("PostgreSQL has no free replication slot"),
-        _ => error.context("cannot make a replication slot"),
+    let created = connection.run(&format!("CREATE_REPLICATION_SLOT {} {kind}", name(slot))).await;
+    created.and_then(|mut rows| rows.pop().ok_or_else(garbled)).map_err(|error| {
+        match connection.state.as_str() {
+            // Those of copies that have just ended may be about to go.
+            "53400" => error.with_kind(ErrorKind::Busy).context("PostgreSQL has no free replication slot"),
+            _ => error.context("cannot make a replication slot"),
+        }
     })
 }
 

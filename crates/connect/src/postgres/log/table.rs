@@ -114,6 +114,14 @@ impl Table {
         if let Some(why) = self.version.as_ref().and_then(|old| old.columns_outdated_by(&version)) {
             return Ok(Err(why));
         }
+        // Columns never move, so this shows names that were swapped, even if they have been swapped back since.
+        let places = announced.columns.iter().map(|new| &new.name);
+        if !places
+            .filter_map(|name| self.described.columns.iter().position(|own| own.name == *name))
+            .is_sorted()
+        {
+            return Ok(Err("its columns were renamed".to_owned()));
+        }
         let mut columns = Vec::new();
         for Announcement { name, ty, .. } in &announced.columns {
             let known = self.described.columns.iter().find(|own| own.name == *name);

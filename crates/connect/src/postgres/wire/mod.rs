@@ -248,8 +248,14 @@ impl Connection {
         self.request().await
     }
 
-    /// Runs statements, and gives all their rows. The connection can be used after an error of the server's.
+    /// Runs vatn's own queries, whose names no function of another user may capture, and which are not worth compiling.
     pub(super) async fn query(&mut self, sql: &str) -> Result<Vec<Row>> {
+        let settings = "SET LOCAL search_path = pg_catalog, pg_temp; SET LOCAL jit = off";
+        self.run(&format!("{settings}; {sql}; SET LOCAL search_path TO DEFAULT")).await
+    }
+
+    /// Runs statements, and gives all their rows. The connection can be used after an error of the server's.
+    pub(super) async fn run(&mut self, sql: &str) -> Result<Vec<Row>> {
         self.send(sql).await?;
         let mut rows = Vec::new();
         loop {
@@ -278,7 +284,7 @@ impl Connection {
 
     /// Whether the server still answers a connection that has been idle.
     pub(super) async fn is_alive(&mut self) -> bool {
-        matches!(tokio::time::timeout(self.address.patience / 2, self.query("")).await, Ok(Ok(_)))
+        matches!(tokio::time::timeout(self.address.patience / 2, self.run("")).await, Ok(Ok(_)))
     }
 
     fn put_copy_data(&mut self, data: &[u8]) {

@@ -119,7 +119,7 @@ impl Connection {
             )));
         }
         let settings = format!("{PINNED}{}", if mode == Mode::Queries { "" } else { FOR_PIPES });
-        connection.money_scale = connection.query(&settings).await?.first().ok_or_else(garbled)?.parse(0)?;
+        connection.money_scale = connection.run(&settings).await?.first().ok_or_else(garbled)?.parse(0)?;
         Ok(connection)
     }
 
