@@ -13,6 +13,7 @@ use vatn_table::{Change, Field, FieldId, MAIN, Operation, PartitionSpec, Schema,
 use vatn_table::{TableMetadata, Type, Update};
 
 use crate::Lift;
+use crate::provenance::Source;
 use crate::session::Session;
 use crate::syntax::Running;
 use crate::transaction::OpenTable;
@@ -68,8 +69,9 @@ pub(super) struct Quarantine {
     object: Object,
     /// What brings it up with the table's columns.
     updates: Vec<Update>,
-    /// How many of its columns are the table's.
-    width: usize,
+    /// The table that the rows were meant for, and its columns.
+    source: Source,
+    columns: Vec<String>,
     principal: String,
     now_ms: i64,
     files: Arc<TableWriter>,
@@ -78,7 +80,8 @@ pub(super) struct Quarantine {
 
 impl Quarantine {
     /// The writer needs no privilege on it.
-    pub(super) async fn open(session: &mut Session, object: &Object, table: &Table) -> Result<Self> {
+    pub(super) async fn open(session: &mut Session, object: &Object, meant_for: &OpenTable) -> Result<Self> {
+        let table = &meant_for.table;
         let (found, schema) = (session.transaction.table(object).await?, schema_for(&table.metadata));
         let (mut updates, now_ms) = (Vec::new(), session.lake.ambient().now_ms());
         if found.metadata.schema().fields != schema.fields {
@@ -94,7 +97,8 @@ impl Quarantine {
         Ok(Self {
             object: object.clone(),
             updates,
-            width: table.metadata.schema().fields.len(),
+            source: session.source_for(&meant_for.object, Some(table.metadata.schema()), None),
+            columns: table.metadata.schema().fields.iter().map(|field| field.name.clone()).collect(),
             principal: session.principal.clone(),
             now_ms,
             files: Arc::new(files.with_buffer_limit(session.settings.memory_limit / 16)),
@@ -108,7 +112,7 @@ impl Quarantine {
         reasons: &StringArray,
         chosen: &BooleanArray,
     ) -> Result<()> {
-        let own = rows.columns()[..self.width].iter().map(|column| filter(column, chosen));
+        let own = rows.columns()[..self.columns.len()].iter().map(|column| filter(column, chosen));
         let mut columns =
             own.chain([filter(reasons, chosen)]).collect::<Result<Vec<ArrayRef>, _>>().lift()?;
         let count = chosen.true_count();
@@ -134,6 +138,8 @@ impl Quarantine {
         let mut change = Change::new(&open.table, MAIN, Operation::Append);
         change.added = files;
         session.transaction.change(&open, change);
-        Ok(())
+        // So that the columns have their originals' levels, and pass them on.
+        let plan = session.plan_of_source(self.source.clone(), &self.columns)?;
+        session.derive_by_name(&open, &plan, None).await
     }
 }

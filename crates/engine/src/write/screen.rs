@@ -111,7 +111,7 @@ impl Screening {
                 let Some(screen) = guard.screen(session, &open.object, &open.table).await? else { continue };
                 let mut quarantine = None;
                 if let Some(object) = screen.quarantine() {
-                    quarantine = Some(Quarantine::open(session, object, &open.table).await?);
+                    quarantine = Some(Quarantine::open(session, object, open).await?);
                 }
                 let (leaving, spared) = (Mutex::new(leaving), Mutex::default());
                 return Ok(Some(Arc::new(Self { screen, quarantine, leaving, spared })));

@@ -19,7 +19,7 @@ use super::keys;
 use super::meter::{Examiners, measure};
 use super::route::Route;
 use super::screen::{Checks, Screened};
-use super::verdict::{Verdict, settle};
+use super::verdict::{Verdict, is_erasure, settle};
 
 /// How often a commit looks again at a table that it refers to, which has moved on while it was read.
 const CATCH_UPS: usize = 3;
@@ -67,7 +67,8 @@ struct Trial<'a> {
 impl Trial<'_> {
     async fn hold(&mut self) -> Result<()> {
         for table in self.landing.tables.clone() {
-            if Check::any_on(&table.object) {
+            // An erasure only copies rows, though into snapshots that no change of files describes.
+            if Check::any_on(&table.object) && !is_erasure(&self.landing.operation) {
                 Box::pin(self.judge_arrivals(&table)).await?;
             }
             if !referrers(&table.object).is_empty() {

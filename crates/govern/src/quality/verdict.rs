@@ -33,6 +33,10 @@ pub(super) struct Occasion<'a> {
     pub(super) principal: &'a str,
 }
 
+pub(super) fn is_erasure(operation: &str) -> bool {
+    operation == "ERASE FROM"
+}
+
 /// The name of a table, even a dropped one.
 pub(super) async fn name_by_id(lake: &Lake, id: ObjectId) -> Result<String> {
     match lake.create_catalog().await?.last_state(id).await? {
@@ -132,7 +136,7 @@ pub(super) async fn settle(landing: &mut Landing, verdicts: &[Verdict]) -> Resul
     let occasion = Occasion { id: landing.id, operation: &landing.operation, principal: &landing.principal };
     // The law that demands an erasure comes before a table's own rules.
     let refuses = |verdict: &Verdict| {
-        let binds = verdict.check.on_failure != OnFailure::Warn && !occasion.operation.starts_with("ERASE");
+        let binds = verdict.check.on_failure != OnFailure::Warn && !is_erasure(occasion.operation);
         binds && verdict.finding.problem.is_some()
     };
     let refusing: Vec<_> = verdicts.iter().filter(|verdict| refuses(verdict)).collect();

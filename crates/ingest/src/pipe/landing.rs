@@ -302,8 +302,8 @@ impl Landing {
         Ok(Some(paused))
     }
 
-    pub(super) fn take_warnings(&self) -> Vec<String> {
-        std::mem::take(&mut self.shared.lock().warnings)
+    pub(super) fn take_warnings(&mut self) -> Vec<String> {
+        [std::mem::take(&mut self.shared.lock().warnings), self.session.take_warnings()].concat()
     }
 
     pub(super) fn has_paused(&self) -> bool {

@@ -1,7 +1,7 @@
 //! How the rows of pipes and of `COPY INTO` get into a table, with no source in front.
 
 mod model;
-pub mod outsider;
+pub pub mod outsider;
 mod rows;
 mod transforms;
 mod upserts;

@@ -64,7 +64,7 @@ fn no_sequence_of_writes_breaks_a_check() {
             for (name, expectation) in [("a", "(v >= 0)"), ("b", "UNIQUE (v)"), ("c", "(9 / (9 - v) > 0)")] {
                 it.sql(&format!("CREATE CHECK {name} ON t EXPECT {expectation} ON FAILURE {action}")).await;
             }
-            for _ in 0..10 {
+            for _ in 0..if std::env::var("VATN_TEST_SEEDS").is_ok() { 30 } else { 5 } {
                 let row = |id: usize| format!("({}, {})", id * 2 + dice.below(2), dice.below(11) as i32 - 1);
                 let (values, id) = ((0..3).map(row).collect::<Vec<_>>().join(", "), dice.below(6));
                 let (before, kind) = (it.sql("SELECT * FROM t").await, dice.below(7));

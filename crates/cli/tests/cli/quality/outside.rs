@@ -12,6 +12,7 @@ use vatn_table::write::{NewFiles, TableWriter};
 use vatn_table::{Change, DataFile, MAIN, Operation, PathMap, Schema, Table, TableIo, Update};
 
 use super::{Bench, with_lake};
+use crate::intake::outsider::delete_equal;
 
 /// Another engine, with the table `t` of one `INT` column.
 struct Outsider(Protocol, Table);
@@ -106,5 +107,24 @@ fn an_outside_commit_is_judged_by_its_rows_alone() {
         let recorded =
             "SELECT outcome, count(*) FROM system.check_results WHERE operation = 'REST COMMIT' GROUP BY 1";
         assert_eq!(it.sql(recorded).await, ["passed 7", "rejected 5"]);
+    });
+}
+
+#[test]
+fn rows_that_another_engine_has_deleted_are_checked_when_they_come_back() {
+    with_lake(1, async |it| {
+        it.sql("CREATE TABLE t AS SELECT * FROM VALUES (-1), (2), (3) AS given(v)").await;
+        let (snapshot, file) = ("SELECT snapshot_id FROM system.tables", "SELECT metadata_location FROM system.tables");
+        let (snapshot, file) = (it.sql(snapshot).await.remove(0), it.sql(file).await.remove(0));
+        it.sql("CREATE CHECK positive ON t EXPECT (v > 0)").await;
+        // A delete brings no row, though a bad one stays in the file.
+        delete_equal(&it.lake, "v", vec![3], None).await;
+        delete_equal(&it.lake, "v", vec![-1], None).await;
+        let back = format!("CALL system.rollback_to_snapshot(table => 't', snapshot_id => {snapshot})");
+        it.fails(&back, "the check positive").await;
+        let request = serde_json::from_value(json!({"name": "t", "metadata-location": file, "overwrite": true}));
+        let registered = Outsider::load(it).await.0.register_table(name().namespace, request.unwrap(), false).await;
+        assert_refused(registered.map(drop).map_err(|refusal| refusal.error), "the check positive");
+        assert_eq!(it.sql("SELECT v FROM t").await, ["2"]);
     });
 }
