@@ -102,9 +102,8 @@ def copy(options: Options) -> None:
 
 def _backlog(options: Options, source: Postgres, lake: Lake) -> None:
     """Each round has a new backlog, and a new process that must first index the tables' keys."""
-    source.sql(
-        "CREATE PUBLICATION peer FOR ALL TABLES; SELECT pg_create_logical_replication_slot('peer', 'pgoutput')"
-    )
+    source.sql("CREATE PUBLICATION peer FOR ALL TABLES")
+    source.sql("SELECT pg_create_logical_replication_slot('peer', 'pgoutput')")
     count, file = max(2, round(BACKLOG * options.scale)), options.scratch / "drained"
     rounds: measure.Rounds = {"vatn": [], "pg_recvlogical": []}
     for number in range(options.runs):
