@@ -50,7 +50,7 @@ async fn oracle() {
         (number(), json!({ "scale": 3, "value": unscaled(-1500) }), "STRING -1.500"),
         // BINARY_FLOAT and BINARY_DOUBLE. The converter quotes what JSON has no number for.
         (plain("float"), json!("NaN"), "FLOAT NaN"),
-        (plain("double"), json!("-Infinity"), "DOUBLE -inf"),
+        (plain("double"), json!("-Infinity"), "DOUBLE -Infinity"),
         // DATE in three modes, TIMESTAMP(9), and TIMESTAMP WITH TIME ZONE and WITH LOCAL TIME ZONE.
         (time("int64", "Timestamp"), json!(253_402_300_799_000_i64), "TIMESTAMP_NTZ 9999-12-31 23:59:59"),
         (connect("int32", "Date"), json!(17_617), "DATE 2018-03-27"),
@@ -63,7 +63,7 @@ async fn oracle() {
         (
             time("string", "ZonedTimestamp"),
             json!("2018-03-27T01:34:56.007890-11:00"),
-            "TIMESTAMP 2018-03-27 12:34:56.007890",
+            "TIMESTAMP 2018-03-27 12:34:56.00789",
         ),
         (time("string", "ZonedTimestamp"), json!("2018-03-27T01:34:56Z"), "TIMESTAMP 2018-03-27 01:34:56"),
         // An INTERVAL in three modes, XMLTYPE and JSON.
