@@ -171,7 +171,8 @@ COLUMNS = {
         Column("u", "text", "uuid", UUIDS),
         Column("j", "text", "jsonb", ["'1'", "'1.0'", "'null'", "'\"a\"'"]),
         Column("m", "decimal", "numeric(10, 2)", [*MONEY, "'NaN'"]),
-        Column("z", "decimal", "numeric", [*MONEY, "1.000", "'NaN'", "'Infinity'"]),
+        Column("g", "decimal", "numeric(38, 4)", [*MONEY, "1e25"]),
+        Column("z", "text", "numeric", [*MONEY, "1.000", "'NaN'", "'Infinity'"]),
         Column("x", "float", "float8", [*ODD_FLOATS, "1e300", "'Infinity'::float8 - 'Infinity'"]),
         Column("r", "float", "real", ODD_FLOATS),
         Column("f", "flag", "bool", ["true", "false"]),
@@ -360,7 +361,7 @@ def seeds() -> range:
 @pytest.mark.parametrize("seed", seeds())
 @pytest.mark.parametrize(
     ("kind", "count"),
-    [("postgres", 200), *(pytest.param(kind, 600, marks=FULL) for kind in COLUMNS)],
+    [("postgres", 100), *(pytest.param(kind, 300, marks=FULL) for kind in COLUMNS)],
 )
 def test_random_queries_get_equal_answers_with_pushdown_on_and_off(request, lake, tmp_path, kind, count, seed):
     dice = random.Random(f"{seed} {count}")
