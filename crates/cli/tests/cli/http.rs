@@ -2,6 +2,7 @@
 
 mod door;
 mod ingest;
+mod lineage;
 mod load;
 mod sessions;
 mod sql;

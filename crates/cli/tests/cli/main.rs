@@ -22,6 +22,7 @@ mod http;
 mod intake;
 mod joins;
 mod kafka;
+mod lineage;
 mod load;
 mod loading;
 mod maintenance;
