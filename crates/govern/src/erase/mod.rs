@@ -3,6 +3,7 @@
 //! The table itself comes last, after what is derived from it, its rejects and the audit log. Its rows are
 //! what finds those, so a statement that is cut short anywhere can be run again.
 
+mod beyond;
 mod log;
 mod related;
 mod report;
@@ -56,6 +57,7 @@ impl Erase {
     }
 
     async fn erase(&self, session: &mut Session, name: &str, table: Object) -> Result<Report> {
+        let start = session.lake().create_catalog().await?.last_commit().await?;
         let reading = self.condition.reading(session, &table, name).await?;
         let metadata = session.table_of(&table).await?.metadata;
         let mut columns = reading.columns.clone();
@@ -80,7 +82,8 @@ impl Erase {
         let mut holders = vec![source];
         Box::pin(related::derived(session, self, &reading, &mut holders, &mut report)).await?;
         Box::pin(related::beside(session, &values, &mut holders, &mut report)).await?;
-        Box::pin(related::out_of_reach(session, &holders, &mut report)).await?;
+        Box::pin(beyond::out_of_reach(session, &holders, &mut report)).await?;
+        Box::pin(beyond::views(session, &values, &mut report)).await?;
 
         let lake = session.lake().clone();
         lake.flush_audit().await;
@@ -107,6 +110,7 @@ impl Erase {
         let finished = Box::pin(finish(session, &done, &mut report)).await;
         finished
             .map_err(|e| e.context("the rows are gone, but not all their files").with_hint("run it again"))?;
+        Box::pin(beyond::written_since(session, start, &holders, &mut report)).await?;
         Box::pin(log::wipe(session, &values, &mut report)).await?;
         Ok(report)
     }

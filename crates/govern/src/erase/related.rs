@@ -1,4 +1,4 @@
-//! Where else the rows may be: derived tables, quarantines, rejects, and places that are out of reach.
+//! Where else the rows may be: derived tables, quarantines and rejects.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
@@ -6,13 +6,14 @@ use std::sync::Arc;
 use arrow::array::{Array, AsArray, RecordBatch};
 use arrow::datatypes::DataType;
 use vatn_base::{Error, Result, fold};
-use vatn_catalog::{Dataset, Family, Kind, Object, ObjectId};
+use vatn_catalog::{Family, Kind, Object, ObjectId};
 use vatn_engine::Session;
 use vatn_engine::erase::{Eraser, Reading, Selector};
 use vatn_engine::extend::{Action, Resource, spell};
 use vatn_table::{Field, FieldId};
 
 use super::Erase;
+use super::beyond::dropped;
 use super::report::Report;
 use super::values::Values;
 use crate::policy::Derivation;
@@ -60,7 +61,7 @@ impl Holder {
     }
 }
 
-async fn tables(session: &mut Session) -> Result<HashMap<ObjectId, Object>> {
+pub(super) async fn tables(session: &mut Session) -> Result<HashMap<ObjectId, Object>> {
     let relations = session.objects_of(Family::Relation).await?.into_iter();
     Ok(relations
         .filter(|object| object.kind == Kind::Table && object.pointer.is_some())
@@ -87,28 +88,6 @@ fn ways(table: ObjectId, columns: &[(String, BTreeSet<Column>)]) -> Vec<Vec<(Str
         ways = longer.take(MOST_WAYS).collect();
     }
     ways
-}
-
-/// Reports a dropped table whose files are still there.
-async fn dropped(session: &mut Session, id: ObjectId, report: &mut Report) -> Result<()> {
-    let lake = session.lake().clone();
-    let table =
-        lake.create_catalog().await?.last_state(id).await?.filter(|object| object.kind == Kind::Table);
-    let Some(table) = table else { return Ok(()) };
-    let Ok(files) = lake.load_table(&table).await else { return Ok(()) };
-    if !lake.storage().list(files.paths.folder()).await?.is_empty() {
-        let holder = Holder::new(session, table, "dropped table", Vec::new()).await?;
-        let place = match session.may(Action::Own, Resource::Object(&holder.table)).await? {
-            true => format!(" in {}", files.paths.folder()),
-            false => String::new(),
-        };
-        report.unreached(
-            &holder.name,
-            holder.kind,
-            &format!("its files are still there{place}: delete them, or restore it and erase"),
-        );
-    }
-    Ok(())
 }
 
 /// Adds the tables that carry the key of the first holder, and reports the other ones that are made from it.
@@ -261,54 +240,5 @@ pub(super) async fn beside(
             holder.join(session, holders, report).await?;
         }
     }
-    Ok(())
-}
-
-/// Reports dropped tables that had the same names or were made from these, and what lineage knows of copies outside the lake's tables.
-pub(super) async fn out_of_reach(
-    session: &mut Session,
-    holders: &[Holder],
-    report: &mut Report,
-) -> Result<()> {
-    let (lake, living, mut gone) = (session.lake().clone(), tables(session).await?, BTreeSet::new());
-    let (catalog, mut outside) = (lake.create_catalog().await?, BTreeMap::new());
-    for holder in holders {
-        gone.extend(catalog.dropped_tables(holder.table.parent, &holder.table.name).await?);
-        let dataset = Dataset::Object(holder.table.id);
-        for link in catalog.links_into(&dataset).await? {
-            outside.entry(link.source).or_insert_with(|| format!("{} has been loaded from it", holder.name));
-        }
-        for target in catalog.made_from(&dataset).await? {
-            gone.extend(target.object().filter(|id| !living.contains_key(id)));
-            outside
-                .entry(target)
-                .or_insert_with(|| format!("rows of {} have been written to it", holder.name));
-        }
-    }
-    for id in gone {
-        dropped(session, id, report).await?;
-    }
-    let (sees_all, catalogs) =
-        (session.is_administrator().await?, session.objects_of(Family::Catalog).await?);
-    let mut lines = BTreeSet::new();
-    for (dataset, detail) in outside {
-        let name = match dataset {
-            Dataset::Object(_) => continue,
-            _ if !sees_all => "(a place that lineage shows to those who may see it)".to_owned(),
-            Dataset::Outside { namespace, name } if namespace == "file" => name,
-            Dataset::Outside { namespace, name } => format!("{namespace}/{name}"),
-            Dataset::Attached { catalog, name } => {
-                let catalog = catalogs.iter().find(|known| known.id == catalog);
-                catalog.map_or_else(|| name.clone(), |catalog| format!("{}.{name}", catalog.name))
-            }
-        };
-        lines.insert((name, detail));
-    }
-    lines.iter().for_each(|(name, detail)| report.unsearched(name, "outside", detail));
-    if !session.objects_of(Family::Volume).await?.is_empty() {
-        report.unsearched("volumes", "outside", "their files are users' own, and vatn does not edit them");
-    }
-    let rest = "backups, a bucket's old versions, clients' copies, and what running sessions and pipes have in memory or in temporary tables";
-    report.unsearched("other copies", "outside", rest);
     Ok(())
 }

@@ -88,11 +88,13 @@ fn what_cannot_be_reached_is_named_and_left_alone() {
         let script = "COPY (SELECT * FROM VALUES ('r4242'), ('r1') AS v(id)) TO '$DIR/theirs/a.parquet';
             CREATE TABLE t AS SELECT 'r4242' AS id; DROP TABLE t; CREATE TABLE t (id STRING);
             CALL system.add_files(table => 't', source_table => '`parquet`.`$DIR/theirs`');
-            CREATE TABLE copy AS SELECT * FROM t; COPY (SELECT * FROM t) TO '$DIR/export.csv'";
+            CREATE TABLE copy AS SELECT * FROM t; COPY (SELECT * FROM t) TO '$DIR/export.csv';
+            CREATE VIEW watched AS SELECT * FROM t WHERE id = 'r4242'";
         bench.run(script).await;
         let report = bench.run("ERASE FROM t WHERE id = 'r4242'").await.join("\n");
         for part in [
             "/theirs/a.parquet file not reached NULL NULL default.t no longer uses it",
+            "default.watched view not reached",
             "default.t dropped table not reached",
             "default.copy derived table not reached NULL NULL it carries the key: add WITH DOWNSTREAM",
             "/export.csv outside not searched",
