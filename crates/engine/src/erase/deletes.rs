@@ -19,9 +19,6 @@ use super::select::{mark, pick};
 use crate::Lift;
 use crate::session::Session;
 
-/// How many deletion vectors go into one file.
-const VECTORS_PER_FILE: usize = 1_000;
-
 type Replacements = HashMap<FilePlace, Vec<DataFile>>;
 
 fn of(stored: &[StoredFile], content: Content) -> impl Iterator<Item = &StoredFile> {
@@ -123,7 +120,9 @@ impl Eraser {
                 replaced.insert(place.clone(), writer.write_shared(vec![list]).await?.concat());
             }
         }
-        for vectors in vectors.chunks(VECTORS_PER_FILE) {
+        // Those that shared a file do so again, and no others: PyIceberg applies all of a file's vectors.
+        vectors.sort_by(|(a, ..), (b, ..)| a.0.cmp(&b.0));
+        for vectors in vectors.chunk_by(|(a, ..), (b, ..)| a.0 == b.0) {
             let deletes = vectors.iter().map(|(_, data, positions)| (data, positions.clone())).collect();
             let written = writer.write(deletes).await?;
             replaced.extend(

@@ -116,9 +116,15 @@ pub(super) async fn written_since(
         }
     }
     for id in written {
-        if let Some(table) = catalog.object(CommitNumber::LATEST, id).await?.filter(|table| table.kind == Kind::Table) {
+        if let Some(table) =
+            catalog.object(CommitNumber::LATEST, id).await?.filter(|table| table.kind == Kind::Table)
+        {
             let holder = Holder::new(session, table, "derived table", Vec::new()).await?;
-            report.pending(&holder.name, holder.kind, "it was written while this ran, perhaps with the rows: run this again");
+            report.pending(
+                &holder.name,
+                holder.kind,
+                "it was written while this ran, perhaps with the rows: run this again",
+            );
         }
     }
     Ok(())

@@ -8,9 +8,11 @@ use std::path::Path;
 
 use tempfile::TempDir;
 use vatn_cli::{ADMIN, assemble, block_on};
+use vatn_table::{ManifestFile, SnapshotId};
+use vatn_engine::extend::Action;
 use vatn_engine::{Lake, LakeOptions, Session, split_statements};
 
-use crate::embedded::{options, rows};
+use crate::embedded::{options, rows, try_rows};
 use crate::sandbox::files_under;
 
 /// A lake on the real clock, by which the store stamps its files.
@@ -60,12 +62,12 @@ impl Bench {
                 let copy =
                     self.folder.path().join(format!("{}.{format}", file.file_stem().unwrap().display()));
                 std::fs::copy(&file, &copy).unwrap();
-                text += &Box::pin(rows(
-                    &mut reader,
-                    &format!("SELECT * FROM read_{format}('{}')", copy.display()),
-                ))
-                .await
-                .concat();
+                let read = format!("SELECT * FROM read_{format}('{}')", copy.display());
+                text += &match Box::pin(try_rows(&mut reader, &read)).await {
+                    Ok(rows) => rows.concat(),
+                    // Arrow's reader cannot make the empty partition of a table that has none.
+                    Err(_) => Box::pin(unpartitioned_manifest(&mut reader, &copy)).await,
+                };
             }
             let as_hex = |value: &str| String::from_iter(value.bytes().map(|byte| format!("{byte:02x}")));
             if values.iter().any(|value| text.contains(value) || text.to_lowercase().contains(&as_hex(value)))
@@ -73,6 +75,8 @@ impl Bench {
                 found.push(file.strip_prefix(&root).unwrap().display().to_string());
             }
         }
+        drop(reader);
+        other.close().await;
         found.extend(
             folders_under(&root).into_iter().filter(|name| values.iter().any(|value| name.contains(value))),
         );
@@ -84,6 +88,26 @@ impl Bench {
         let faults = self.run("CALL system.doctor()").await;
         assert!(faults.iter().all(|line| !line.contains(" error ")), "{faults:#?}");
     }
+}
+
+async fn unpartitioned_manifest(session: &mut Session, file: &Path) -> String {
+    rows(session, "CREATE TABLE IF NOT EXISTS plain (id INT)").await;
+    let object = session.find_table(&["plain".to_owned()], Action::Read).await.unwrap().unwrap();
+    let manifest = ManifestFile {
+        path: file.display().to_string(),
+        bytes: 0,
+        spec_id: 0,
+        holds_deletes: false,
+        sequence_number: 0,
+        min_sequence_number: 0,
+        added_snapshot_id: SnapshotId(0),
+        files: [None; 3],
+        rows: [None; 3],
+        partitions: Vec::new(),
+        key_metadata: None,
+        first_row_id: None,
+    };
+    format!("{:?}", session.table_of(&object).await.unwrap().entries(&manifest).await.unwrap())
 }
 
 fn folders_under(folder: &Path) -> Vec<String> {

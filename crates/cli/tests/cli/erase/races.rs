@@ -4,7 +4,6 @@ use vatn_base::ErrorKind;
 use vatn_storage::Faults;
 
 use super::*;
-use crate::embedded::try_rows;
 
 const TABLE: &str = "CREATE TABLE t AS SELECT * FROM VALUES ('ann42', 1), ('bob', 2), ('cy', 3) AS v(who, n)";
 
