@@ -8,9 +8,9 @@ use std::path::Path;
 
 use tempfile::TempDir;
 use vatn_cli::{ADMIN, assemble, block_on};
-use vatn_table::{ManifestFile, SnapshotId};
 use vatn_engine::extend::Action;
 use vatn_engine::{Lake, LakeOptions, Session, split_statements};
+use vatn_table::{ManifestFile, SnapshotId};
 
 use crate::embedded::{options, rows, try_rows};
 use crate::sandbox::files_under;

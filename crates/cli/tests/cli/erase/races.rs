@@ -73,12 +73,16 @@ fn one_that_fails_midway_loses_no_other_row_and_can_be_run_again() {
 fn a_copy_that_lands_meanwhile_is_reported() {
     with_bench(async |bench| {
         bench.run(TABLE).await;
-        let (mut copier, mut watcher) = (bench.lake.session(ADMIN).unwrap(), bench.lake.session(ADMIN).unwrap());
+        let (mut copier, mut watcher) =
+            (bench.lake.session(ADMIN).unwrap(), bench.lake.session(ADMIN).unwrap());
         rows(&mut copier, "BEGIN").await;
         rows(&mut copier, "CREATE TABLE u AS SELECT who FROM t VERSION AS OF 'main'").await;
         let copy = async {
             // The erasure then waits for this transaction.
-            while rows(&mut watcher, "SELECT 1 FROM system.commits WHERE operation = 'ERASE'").await.is_empty() {}
+            while rows(&mut watcher, "SELECT 1 FROM system.commits WHERE operation = 'ERASE'")
+                .await
+                .is_empty()
+            {}
             try_rows(&mut copier, "COMMIT").await
         };
         let (copied, report) = tokio::join!(copy, bench.erase("t WHERE who = 'ann42'"));

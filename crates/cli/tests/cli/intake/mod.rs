@@ -1,7 +1,7 @@
 //! How the rows of pipes and of `COPY INTO` get into a table, with no source in front.
 
 mod model;
-pub pub mod outsider;
+pub mod outsider;
 mod rows;
 mod transforms;
 mod upserts;

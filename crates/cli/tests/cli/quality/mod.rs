@@ -62,7 +62,8 @@ fn a_load_is_refused_warned_of_or_sifted() {
         let told = load().succeeded().stderr;
         assert!(told.contains(said), "{told}");
     }
-    let piped = sandbox.sql("CREATE PIPE p INTO t FROM FILES WITH ('path' = 'rows.csv', 'settle' = '0s'); RUN PIPE p");
+    let piped = sandbox
+        .sql("CREATE PIPE p INTO t FROM FILES WITH ('path' = 'rows.csv', 'settle' = '0s'); RUN PIPE p");
     assert!(piped.stderr.contains("diverted 1 row"), "{piped:?}");
     assert_eq!(sandbox.rows("SELECT id FROM t ORDER BY id"), ["1", "1", "1", "2"]);
 }

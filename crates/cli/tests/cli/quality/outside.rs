@@ -114,7 +114,8 @@ fn an_outside_commit_is_judged_by_its_rows_alone() {
 fn rows_that_another_engine_has_deleted_are_checked_when_they_come_back() {
     with_lake(1, async |it| {
         it.sql("CREATE TABLE t AS SELECT * FROM VALUES (-1), (2), (3) AS given(v)").await;
-        let (snapshot, file) = ("SELECT snapshot_id FROM system.tables", "SELECT metadata_location FROM system.tables");
+        let (snapshot, file) =
+            ("SELECT snapshot_id FROM system.tables", "SELECT metadata_location FROM system.tables");
         let (snapshot, file) = (it.sql(snapshot).await.remove(0), it.sql(file).await.remove(0));
         it.sql("CREATE CHECK positive ON t EXPECT (v > 0)").await;
         // A delete brings no row, though a bad one stays in the file.
@@ -122,8 +123,10 @@ fn rows_that_another_engine_has_deleted_are_checked_when_they_come_back() {
         delete_equal(&it.lake, "v", vec![-1], None).await;
         let back = format!("CALL system.rollback_to_snapshot(table => 't', snapshot_id => {snapshot})");
         it.fails(&back, "the check positive").await;
-        let request = serde_json::from_value(json!({"name": "t", "metadata-location": file, "overwrite": true}));
-        let registered = Outsider::load(it).await.0.register_table(name().namespace, request.unwrap(), false).await;
+        let request =
+            serde_json::from_value(json!({"name": "t", "metadata-location": file, "overwrite": true}));
+        let registered =
+            Outsider::load(it).await.0.register_table(name().namespace, request.unwrap(), false).await;
         assert_refused(registered.map(drop).map_err(|refusal| refusal.error), "the check positive");
         assert_eq!(it.sql("SELECT v FROM t").await, ["2"]);
     });
