@@ -11,8 +11,8 @@ TABLES |= {"p": "part", "ps": "partsupp", "r": "region", "s": "supplier"}
 KINDS = {"=": "identity", "~": "transformation", "+": "aggregation", "?": "conditional"}
 REVENUE = "+l_extendedprice +l_discount"
 
-# Worked out from the text of each query. First come the sources of each column, in order and with commas between,
-# and then the columns that join, filter, group or sort its rows.
+# Worked out from the text of each query. First come the sources of each column, in order and with
+# commas between, and then the columns that join, filter, group or sort its rows.
 EXPECTED = {
     1: (
         f"=l_returnflag, =l_linestatus, +l_quantity, +l_extendedprice, {REVENUE}, {REVENUE} +l_tax,"

@@ -1,4 +1,4 @@
-"""A Spark job with OpenLineage's listener. It has a JVM of its own, since a listener is set when Spark starts."""
+"""A Spark job with OpenLineage's listener. It has its own JVM, since listeners are set at the start."""
 
 import json
 import os

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, RecordBatch, StringArray};
 use vatn_base::Result;
 use vatn_catalog::{Family, Kind, Object, ObjectId, ObjectUse};
-use vatn_engine::extend::{Action, Columns, Resource, SystemTable};
+use vatn_engine::extend::{Action, Columns, Resource, SystemTable, parse_name};
 use vatn_engine::{Session, owner_name};
 use vatn_table::properties::COMMENT;
 use vatn_table::{Field, Snapshot};
@@ -21,6 +21,12 @@ pub(super) const TABLES: &[SystemTable] = &[
     ("system.inventory", |session| Box::pin(inventory(session))),
     ("system.tags", |session| Box::pin(tags(session))),
 ];
+
+/// A name without the quotes that SQL spells it with.
+pub(crate) fn dotted(spelled: &str) -> String {
+    let parts = spelled.contains('`').then(|| parse_name(spelled).ok()).flatten();
+    parts.map_or_else(|| spelled.to_owned(), |parts| parts.join("."))
+}
 
 /// The elements of a column of lists.
 pub(crate) fn texts(texts: Vec<String>) -> Result<ArrayRef> {
@@ -37,7 +43,7 @@ pub(crate) async fn uses(session: &mut Session) -> Result<HashMap<ObjectId, Obje
 
 /// A namespace, table or view that the principal may see.
 pub(super) struct Item {
-    /// In full, as SQL spells it.
+    /// In full.
     pub(super) name: String,
     /// The dotted name of the namespace that it is in.
     pub(super) namespace: String,
@@ -71,7 +77,7 @@ impl Item {
             let upward: Vec<_> =
                 std::iter::successors(Some(object), |below| namespaces.get(&below.parent).copied()).collect();
             items.push(Self {
-                name: name.clone(),
+                name: dotted(name),
                 namespace: upward[1..]
                     .iter()
                     .rev()

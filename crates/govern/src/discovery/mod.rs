@@ -8,7 +8,7 @@ mod words;
 
 use vatn_engine::Extensions;
 
-pub(crate) use inventory::{texts, uses};
+pub(crate) use inventory::{dotted, texts, uses};
 pub(crate) use shape::{Shape, shape, shapes};
 
 pub(crate) fn plug(extensions: &mut Extensions) {

@@ -10,7 +10,7 @@ use vatn_engine::extend::{Action, Resource};
 use super::edge::{Column, Edge, Kind};
 use super::ledger::Ledger;
 use super::record::via;
-use crate::discovery::{Shape, shapes};
+use crate::discovery::{Shape, dotted, shapes};
 
 /// How a dataset outside the lake is shown, and named in SQL.
 pub(super) fn outside_name(namespace: &str, name: &str) -> String {
@@ -34,7 +34,11 @@ pub(super) struct Sight {
 impl Sight {
     pub(super) async fn of(session: &mut Session) -> Result<Self> {
         session.authorize(Action::Read, Resource::Lake).await?;
-        let objects = session.visible_objects().await?.into_iter().map(|named| (named.1.id, named));
+        let objects = session
+            .visible_objects()
+            .await?
+            .into_iter()
+            .map(|(name, object)| (object.id, (dotted(&name), object)));
         Ok(Self {
             objects: objects.collect(),
             owned: HashMap::new(),
@@ -53,7 +57,9 @@ impl Sight {
     pub(super) fn name(&self, dataset: &Dataset) -> Option<String> {
         match dataset {
             Dataset::Object(id) => self.objects.get(id).map(|(name, _)| name.clone()),
-            Dataset::Attached { catalog, name } => Some(format!("{}.{name}", self.objects.get(catalog)?.0)),
+            Dataset::Attached { catalog, name } => {
+                Some(format!("{}.{}", self.objects.get(catalog)?.0, dotted(name)))
+            }
             Dataset::Outside { namespace, name } => Some(outside_name(namespace, name)),
         }
     }

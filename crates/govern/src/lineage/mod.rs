@@ -7,6 +7,7 @@
 //! The catalog holds one link for each source and target, with all the edges between their columns, so a
 //! write that repeats an earlier one only moves that link's stamp.
 
+mod bound;
 mod derived;
 mod edge;
 mod graph;

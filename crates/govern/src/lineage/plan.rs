@@ -12,14 +12,11 @@ use vatn_engine::Session;
 use vatn_engine::extend::Source;
 use vatn_table::Type;
 
+use super::bound::{is_any_row, is_conversion, is_first_known};
 use super::edge::{Column, Edge, Edges, Kind};
 
 /// The column by which `MERGE` tells whether a row has a match.
 const POSITION: &str = "_pos";
-/// How the functions that only change a value's type begin.
-const CONVERSIONS: [&str; 7] =
-    ["store_", "in_order_", "unrounded_", "to_decimal(", "to_struct<", "to_array<", "to_map<"];
-const PLAIN_CONVERSIONS: [&str; 5] = ["to_tinyint", "to_smallint", "to_int", "to_bigint", "to_string"];
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 enum Origin {
@@ -255,7 +252,20 @@ impl<'a> Tracer<'a> {
             Expr::ScalarFunction(call) if call.name() == "get_field" => {
                 return self.field(call, scope, kind, into);
             }
-            Expr::ScalarFunction(call) if keeps_values(call) => of_parts = kind.max(Kind::Conversion),
+            Expr::ScalarFunction(call) if is_conversion(call) => of_parts = kind.max(Kind::Conversion),
+            Expr::Case(case) if is_first_known(case) => {
+                let results =
+                    case.when_then_expr.iter().map(|(_, then)| &**then).chain(case.else_expr.as_deref());
+                return into.extend(self.flow(results, scope, kind));
+            }
+            Expr::BinaryExpr(test) if is_any_row(test) => {
+                // What chooses the subquery's rows is all that the value is made of.
+                let outer = std::mem::take(&mut self.rows);
+                self.expr(&test.left, scope, of_parts, into);
+                let inner = std::mem::replace(&mut self.rows, outer);
+                return into
+                    .extend(inner.into_iter().map(|(origin, _)| (origin, kind.max(Kind::Conditional))));
+            }
             Expr::Case(case) => return self.case(case, scope, kind, into),
             Expr::AggregateFunction(call) => {
                 let params = &call.params;
@@ -325,12 +335,4 @@ impl<'a> Tracer<'a> {
             into.insert(part().unwrap_or((origin, own.max(kind).max(Kind::Transformation))));
         }
     }
-}
-
-/// Whether each of its results is the value of an argument.
-fn keeps_values(call: &ScalarFunction) -> bool {
-    let name = call.name();
-    CONVERSIONS.iter().any(|start| name.starts_with(start))
-        || PLAIN_CONVERSIONS.contains(&name)
-        || name == "coalesce" && call.args.iter().all(|arg| arg.as_literal().is_none())
 }

@@ -134,7 +134,8 @@ fn readings_of(session: &mut Session, derivation: &Derivation) -> Vec<Reading> {
             readings
                 .extend(inner.map(|inner| Reading { edges: through(&inner.edges, &edges), ..inner.clone() }));
         } else {
-            let edges = mark_masked(session, &source.dataset, edges);
+            // A view shows each reader what their own policies allow.
+            let edges = if target.is_view() { edges } else { mark_masked(session, &source.dataset, edges) };
             let snapshot = source.snapshot.map(|id| id.0);
             readings.push(Reading { dataset: source.dataset, snapshot, edges });
         }

@@ -71,7 +71,12 @@ async fn start(session: &mut Session, graph: &Graph, call: &Call) -> Result<(Nod
             (Err(e), None) if e.kind() == ErrorKind::Unsupported => return Err(unknown()),
             (Err(e), None) => return Err(e),
         },
-        (outside, Err(_)) => End::outside(outside.ok_or_else(unknown)?),
+        (Some(dataset), Err(_)) => End::outside(dataset),
+        // A name as it is shown, which SQL would quote.
+        (None, Err(_)) => {
+            let parts: Vec<_> = name.split('.').map(str::to_owned).collect();
+            End::open(session, &parts, Action::Describe).await.map_err(|_| unknown())?
+        }
     };
     let column = column.map(|name| {
         end.column(std::slice::from_ref(name)).or_else(|e| end.column(&parse_name(name).or(Err(e))?))
