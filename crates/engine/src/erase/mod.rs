@@ -211,7 +211,8 @@ impl Eraser {
         session.transaction.rewrite(&open.object, rewritten);
         session.transaction.give_up(&open.object, own);
         // The sweep waits for other statements, and tells of them.
-        session.transaction.commit("ERASE").await?;
+        let warnings = session.transaction.commit("ERASE").await?;
+        session.warnings.extend(warnings);
         let (files, doubts) = (replacements.len() as u64, std::mem::take(&mut self.doubts));
         Ok(Erased { rows, files, foreign, not_owned, doubts, had_statistics })
     }

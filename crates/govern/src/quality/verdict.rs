@@ -34,7 +34,7 @@ pub(super) struct Occasion<'a> {
 }
 
 pub(super) fn is_erasure(operation: &str) -> bool {
-    operation == "ERASE FROM"
+    operation.starts_with("ERASE")
 }
 
 /// The name of a table, even a dropped one.
