@@ -67,7 +67,7 @@ pub(crate) fn pages(
     futures::stream::try_unfold(Some((first, Uuid::nil())), next).boxed()
 }
 
-fn rows(events: &[AuditEvent], zone: &str) -> Result<RecordBatch> {
+fn rows(events: &[AuditEvent], zone: &str, shows_bytes: bool) -> Result<RecordBatch> {
     let texts = |names: Vec<&String>| Ok(Arc::new(StringArray::from_iter_values(names)) as ArrayRef);
     Columns::of(events)
         .time("started_at", zone, |event| Some(event.time_ms))
@@ -87,7 +87,7 @@ fn rows(events: &[AuditEvent], zone: &str) -> Result<RecordBatch> {
         .text("outcome", |event| Some(&event.outcome))
         .long("elapsed_ms", |event| Some(event.elapsed_ms))
         .long("rows", |event| event.rows)
-        .long("bytes_read", |event| Some(event.bytes_read))
+        .long("bytes_read", |event| shows_bytes.then_some(event.bytes_read))
         .long("rows_written", |event| Some(event.rows_written))
         .text("sql", |event| event.statement.as_ref())
         .text("error", |event| event.error.as_ref())
@@ -97,7 +97,8 @@ fn rows(events: &[AuditEvent], zone: &str) -> Result<RecordBatch> {
 
 pub(super) async fn open(session: &mut Session) -> Result<Pages> {
     let (viewer, zone) = (Arc::new(Viewer::of(session).await?), Arc::<str>::from(session.zone()));
-    let (lake, schema) = (session.lake(), rows(&[], &zone)?.schema());
+    let shows_bytes = !crate::policy::may_hide_rows(session).await?;
+    let (lake, schema) = (session.lake(), rows(&[], &zone, shows_bytes)?.schema());
     lake.flush_audit().await;
     let Some(catalog) = lake.catalog().await?.cloned() else {
         return Ok(Pages::new(schema, |_| futures::stream::empty().boxed()));
@@ -110,7 +111,7 @@ pub(super) async fn open(session: &mut Session) -> Result<Pages> {
             if let Some(viewer) = &*viewer {
                 events.retain_mut(|event| viewer.sees(event));
             }
-            std::future::ready(rows(&events, &zone))
+            std::future::ready(rows(&events, &zone, shows_bytes))
         };
         pages(catalog.clone(), horizon.max(*between.start())..=*between.end()).and_then(show).boxed()
     }))

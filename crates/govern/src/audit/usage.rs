@@ -18,6 +18,7 @@ pub(super) async fn table(session: &mut Session) -> Result<RecordBatch> {
         let own = session.owner().await?;
         days.retain(|day| day.principal == own);
     }
+    let shows_bytes = !crate::policy::may_hide_rows(session).await?;
     Columns::of(&days)
         .array("day", Ok(Arc::new(Date32Array::from_iter_values(days.iter().map(|day| day.day as i32)))))
         .text("user", |day| Some(owner_name(&day.principal)))
@@ -25,7 +26,7 @@ pub(super) async fn table(session: &mut Session) -> Result<RecordBatch> {
         .long("statements", |day| Some(day.statements))
         .long("failures", |day| Some(day.failures))
         .long("elapsed_ms", |day| Some(day.elapsed_ms))
-        .long("bytes_read", |day| Some(day.bytes_read))
+        .long("bytes_read", |day| shows_bytes.then_some(day.bytes_read))
         .long("rows_written", |day| Some(day.rows_written))
         .finish()
 }

@@ -11,7 +11,7 @@ use vatn_engine::extend::{Cover, Limits, PlanGuard, Restriction, SetAside, Stand
 use vatn_table::{FieldId, TableMetadata};
 
 use super::{Level, RowPolicy};
-use crate::directory::Directory;
+use crate::directory::{ADMIN_ID, Directory};
 
 pub(crate) struct Reader {
     pub(crate) directory: Arc<Directory>,
@@ -89,6 +89,13 @@ impl PlanGuard for Reader {
             granted: self.columns(table.id, standing),
         }
     }
+}
+
+/// Whether a row policy may bind the session. The bytes that its scans read then tell which files hold a value.
+pub(crate) async fn may_hide_rows(session: &mut Session) -> Result<bool> {
+    let reader = crate::authority::reader(session.lake(), session.acts_for()).await?;
+    let standing = Standing { owns: reader.grantees.contains(&ADMIN_ID), selects: true };
+    Ok(reader.directory.protections.keys().any(|table| reader.policies(*table, standing).is_some()))
 }
 
 /// Has the rest of the statement read as if the principal's clearance were at most `level`.

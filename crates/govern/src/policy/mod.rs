@@ -23,7 +23,7 @@ use vatn_engine::{Extensions, Session};
 use vatn_table::FieldId;
 
 pub(crate) use classify::classify;
-pub(crate) use guard::{Reader, read_at};
+pub(crate) use guard::{Reader, may_hide_rows, read_at};
 pub(crate) use inherit::{Derivation, pass_on};
 pub(crate) use label::{Label, Level, labels};
 

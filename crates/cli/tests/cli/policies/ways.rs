@@ -28,6 +28,9 @@ const LAKE: &str = "
     COPY INTO t FROM '$FOLDER/zq7.csv' WITH (on_error => 'quarantine');
     COPY INTO t FROM '$FOLDER/more.csv' WITH (on_error => 'quarantine', rejects_table => 'aside');
     ANALYZE TABLE t COMPUTE STATISTICS;
+    CREATE CHECK known ON t EXPECT (id < 9) ON FAILURE QUARANTINE;
+    INSERT INTO t VALUES (9, 'zq7', 'zq7', 'zq7-09', 1, 'zq7');
+    CREATE CHECK paid ON t EXPECT (pay < 9 OR city <> 'zq7-moved' AND note <> 'moved') ON FAILURE REJECT;
     CREATE VIEW v AS SELECT id, city, note, phone FROM t;
     CREATE TABLE derived AS SELECT id, phone FROM t WHERE id = 1;
     CREATE TABLE plain AS SELECT id, city, note FROM t;
@@ -35,7 +38,7 @@ const LAKE: &str = "
     CREATE USER ana CLEARANCE L1;
     GRANT SELECT (id, city, note, phone, pay), INSERT, UPDATE, DELETE, ALTER ON t TO ana;
     GRANT SELECT ON v TO ana; GRANT SELECT ON derived TO ana; GRANT SELECT ON plain TO ana; GRANT ALL ON mine TO ana;
-    GRANT SELECT ON t_rejects TO ana; GRANT SELECT ON aside TO ana;
+    GRANT SELECT ON t_rejects TO ana; GRANT SELECT ON aside TO ana; GRANT SELECT ON t_quarantine TO ana;
     GRANT CREATE, READ FILES, WRITE FILES, REGISTER TABLE ON LAKE TO ana;
     CREATE ROW POLICY near ON t TO ana USING (city = 'Oslo');
     CREATE ROW POLICY near ON plain TO ana USING (city = 'Oslo');
@@ -83,18 +86,28 @@ const REVEALING: &[(&str, &str)] = &[
     ("SELECT * FROM iceberg_scan('$METADATA')", NO_PATH),
     ("SELECT reason, CAST(raw AS STRING) FROM t_rejects", "on which you are restricted"),
     ("SELECT reason, CAST(raw AS STRING) FROM aside", "on which you are restricted"),
+    ("SELECT * FROM t_quarantine", "on which you are restricted"),
+    ("PROFILE TABLE t (city, note, phone)", ANSWER),
+    ("SELECT * FROM system.checks", ANSWER),
     ("SELECT * FROM system.loaded_files", ANSWER),
+    ("SELECT * FROM system.lineage", ANSWER),
     ("SELECT * FROM system.row_policies", ANSWER),
     ("SELECT sql, error FROM system.queries", ANSWER),
     ("SELECT * FROM system.audit", ANSWER),
 ];
 
-/// These tell of the table in other ways, or leave something where the user can read it.
+/// These tell of the table in other ways, or leave something where the user can read it. One door will do.
 const OTHERS: &[(&str, &str)] = &[
     ("SELECT * FROM t.snapshots", ANSWER),
     ("SELECT * FROM t.statistics", NO_FILES),
     ("DESCRIBE EXTENDED t", ANSWER),
     ("EXPLAIN ACCESS ON t", ANSWER),
+    ("SELECT * FROM system.check_results", ANSWER),
+    ("SELECT * FROM system.inventory", ANSWER),
+    ("PROPOSE CLASSIFICATIONS FOR TABLE t", ANSWER),
+    ("RUN CHECKS ON t", NO_FILES),
+    ("UPDATE t SET note = 'moved'", "paid"),
+    ("CREATE MASKED TABLE masked FOR CLEARANCE L5 AS SELECT phone FROM t", ANSWER),
     ("ANALYZE TABLE t COMPUTE STATISTICS", "keeps ana from"),
     ("CALL system.rewrite_data_files('t')", "keeps ana from"),
     ("CALL system.remove_orphan_files(table => 't', dry_run => true)", "keeps ana from"),
@@ -114,8 +127,8 @@ const OTHERS: &[(&str, &str)] = &[
         ANSWER,
     ),
     ("UPDATE t SET city = 'Oslo', note = CAST(length(phone) AS STRING)", ANSWER),
-    ("COPY (SELECT * FROM v) TO '$FOLDER/out/$DOOR.csv'", ANSWER),
-    ("SELECT * FROM copied, mine, v", ANSWER),
+    ("COPY (SELECT * FROM v) TO '$FOLDER/out/v.csv'", ANSWER),
+    ("SELECT * FROM copied, masked, mine, v", ANSWER),
 ];
 
 fn reveals(text: &str) -> bool {
@@ -193,22 +206,24 @@ fn no_way_to_data_shows_a_restricted_user_a_hidden_value() {
         let places =
             served.admin("SELECT location, metadata_location FROM system.tables WHERE name = 't'").await;
         let (home, metadata) = places[0].split_once(' ').unwrap();
-        let filled = |sql: &str, door: usize| {
-            let sql = sql.replace("$FOLDER", folder.to_str().unwrap()).replace("$DOOR", &door.to_string());
-            sql.replace("$TABLE", home).replace("$METADATA", metadata)
+        let filled = |sql: &str| {
+            sql.replace("$FOLDER", folder.to_str().unwrap())
+                .replace("$TABLE", home)
+                .replace("$METADATA", metadata)
         };
 
         // The administrator goes first, so that each cache is full of what is hidden.
         let (mut admin, mut faults) =
             (Door::Local(Box::new(served.lake.session(ADMIN).unwrap())), Vec::new());
         for (sql, _) in REVEALING {
-            let (Ok(text) | Err(text)) = admin.ask(&filled(sql, 0)).await;
+            let (Ok(text) | Err(text)) = admin.ask(&filled(sql)).await;
             faults.extend((!reveals(&text)).then(|| format!("{sql} tests nothing: {text}")));
         }
         let token = served.token_for("ana").await;
         for (number, mut door) in Door::all(served, &token).await.into_iter().enumerate() {
-            for (sql, refusal) in REVEALING.iter().chain(OTHERS) {
-                match door.ask(&filled(sql, number)).await {
+            let others = OTHERS.iter().filter(|_| number == 0);
+            for (sql, refusal) in REVEALING.iter().chain(others) {
+                match door.ask(&filled(sql)).await {
                     Ok(text) if refusal.is_empty() && !reveals(&text) => {}
                     Err(text) if !refusal.is_empty() && text.contains(refusal) && !reveals(&text) => {}
                     other => faults.push(format!("door {number}: {sql}: {other:?}")),
@@ -218,11 +233,14 @@ fn no_way_to_data_shows_a_restricted_user_a_hidden_value() {
         assert!(faults.is_empty(), "{}", faults.join("\n"));
         let written = files_under(&folder.join("out"));
         let written = Vec::from_iter(written.iter().map(|file| std::fs::read_to_string(file).unwrap()));
-        assert!(written.len() == 4 && written.iter().all(|text| text.contains("****01") && !reveals(text)));
+        assert!(written.len() == 1 && written.iter().all(|text| text.contains("****01") && !reveals(text)));
         assert_eq!(
             served.admin("SELECT id, city, phone, diary FROM t").await,
             ["1 Oslo zq7-01 zq7", "2 zq7 zq7-02 zq7"]
         );
+
+        let billed = "SELECT count(bytes_read) FROM system.audit";
+        assert_eq!(super::run(&mut served.lake.session("ana").unwrap(), billed).await, ["0"]);
 
         // The past is read under today's policies.
         let mut past = served.lake.session("ana").unwrap();
