@@ -19,5 +19,6 @@ pub fn plug(extensions: &mut vatn_engine::Extensions) {
     extensions.system_tables.push(pipe::SYSTEM_TABLES);
     extensions.grammar.push(copy::GRAMMAR);
     extensions.system_tables.push(copy::SYSTEM_TABLES);
+    extensions.commit_guards.push(std::sync::Arc::new(pipe::SlotGuard));
     extensions.row_loader = Some(copy::load);
 }

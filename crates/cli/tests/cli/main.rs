@@ -27,6 +27,7 @@ mod load;
 mod loading;
 mod maintenance;
 mod memory;
+mod mirror;
 mod model;
 mod optimizer;
 mod output;

@@ -27,7 +27,7 @@ mod statements;
 pub(crate) use claim::{Claimant, Held};
 pub use definition::Pipe;
 pub use landing::{Landed, Landing};
-pub(crate) use mirror::FromCatalog;
+pub(crate) use mirror::{FromCatalog, SlotGuard};
 pub(crate) use overview::SYSTEM_TABLES;
 pub use overview::{Overview, overviews, overviews_with_logs};
 pub(crate) use recover::REPLAYED;

@@ -155,9 +155,19 @@ impl Run<'_> {
             self.source.check(&names).await?;
             let slot = (self.settings.mode == Mode::Cdc).then(|| self.ledger.slot());
             let view = match view {
-                Some(view) => view,
-                None => self.source.view(&names, self.settings.connections, slot.as_ref()).await?,
+                Some(view) => Some(Ok(view)),
+                // It may wait for the source's open transactions.
+                None => {
+                    self.stop
+                        .run_until_cancelled(self.source.view(
+                            &names,
+                            self.settings.connections,
+                            slot.as_ref(),
+                        ))
+                        .await
+                }
             };
+            let Some(view) = view.transpose()? else { return Ok(BTreeMap::new()) };
             if slot.is_some() && self.ledger.log().is_none() {
                 let position =
                     view.position().ok_or_else(|| Error::internal("a view has no place in the log"))?;

@@ -233,7 +233,13 @@ impl Run<'_> {
         let (old, name) = (&stream.member, &table.name);
         let difference = Difference::between(&old.table, table);
         if difference.is_none() && version.is_none() {
-            return Ok(());
+            // A driver tells a widening from a rewrite by the source's own types.
+            for column in &mut stream.member.table.columns {
+                if let Some(now) = table.columns.iter().find(|now| now.name == column.name) {
+                    (column.source_type, column.code) = (now.source_type.clone(), now.code);
+                }
+            }
+            return self.set_member(stream.member.clone());
         }
         if let Some(why) = self.why_not_followed(stream, table, &difference).await? {
             return Err(self.copy_again(name, &why).await);

@@ -1,8 +1,8 @@
 //! `RESYNC`, `KEEP POSITION`, and what goes with a mirror when it is dropped.
 
 use vatn_base::{Error, Result, quote_name, same_name};
-use vatn_catalog::Object;
-use vatn_engine::extend::{ADMIN, Action, Running, spell};
+use vatn_catalog::{CommitNumber, Edit, Family, Kind, Object};
+use vatn_engine::extend::{ADMIN, Action, CommitGuard, Landing, Running, spell};
 use vatn_engine::intake::Part;
 use vatn_engine::{Lake, Session};
 
@@ -120,6 +120,39 @@ pub(super) async fn delete_files(lake: &Lake, copies: &[Copying], parts: &[Vec<P
         if let Err(error) = copy.draft.discard(lake, parts).await.and(noted) {
             tracing::warn!(table = copy.target, %error, "cannot delete the files of an unfinished copy");
         }
+    }
+}
+
+/// Refuses to drop a catalog in which a pipe has a slot, since nothing could then remove that.
+pub(crate) struct SlotGuard;
+
+impl CommitGuard for SlotGuard {
+    fn inspect<'a>(&'a self, landing: &'a mut Landing) -> Running<'a, ()> {
+        Box::pin(async move {
+            for edit in &landing.edits {
+                let (Edit::Drop(dropped), catalog) = (edit, landing.lake.create_catalog().await?) else {
+                    continue;
+                };
+                let is_its = |pipe: &Object| {
+                    options::value(pipe, CATALOG).is_some_and(|own| same_name(own, &dropped.name))
+                };
+                let is_successor = |edit: &Edit| matches!(edit, Edit::Create(new) if new.kind == Kind::Catalog && same_name(&new.name, &dropped.name));
+                if dropped.kind != Kind::Catalog || landing.edits.iter().any(is_successor) {
+                    continue;
+                }
+                for pipe in catalog.of_family(CommitNumber::LATEST, Family::Pipe).await? {
+                    if is_its(&pipe) && catalog.position(pipe.id, BY_HAND).await?.is_some() {
+                        let (name, pipe) = (quote_name(&dropped.name), quote_name(&pipe.name));
+                        return Err(Error::invalid(format!(
+                            "the pipe {pipe} has a slot in the catalog {name}"
+                        ))
+                        .because("the source would keep its log for ever")
+                        .with_hint(format!("run DROP PIPE {pipe} first")));
+                    }
+                }
+            }
+            Ok(())
+        })
     }
 }
 

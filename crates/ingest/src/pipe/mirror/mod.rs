@@ -33,6 +33,7 @@ mod watch;
 use vatn_base::Error;
 use vatn_engine::extend::Running;
 
+pub(crate) use self::manage::SlotGuard;
 pub(super) use self::manage::{recover, release};
 pub(super) use self::run::{Kept, Run};
 pub(super) use self::settings::CATALOG;

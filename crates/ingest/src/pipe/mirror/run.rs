@@ -169,7 +169,7 @@ impl<'a> Run<'a> {
             // So that a lost log is found out before a long copy, and not after it.
             Some(position) => drop(journal.retained(&slot, &position).await?),
             None if found.is_empty() => return Err(no_tables()),
-            None => journal.start(&slot).await?,
+            None => self.stop.run_until_cancelled(journal.start(&slot)).await.unwrap_or(Ok(()))?,
         }
         self.copy(&found, None).await?;
         if self.stop.is_cancelled() { Ok(()) } else { Box::pin(self.follow()).await }
