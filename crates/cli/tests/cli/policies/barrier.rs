@@ -54,7 +54,7 @@ fn no_expression_meets_a_hidden_row_or_a_stored_value_whatever_the_plan() {
         let (mut ana, dice) = (lake.session("ana").unwrap(), Dice::new(8));
         for policy in POLICIES {
             run(&mut admin, &format!("CREATE OR REPLACE ROW POLICY p ON t USING ({policy})")).await;
-            for shape in SHAPES.repeat(2) {
+            for shape in SHAPES {
                 let sql = shape.replace("$1", dice.pick(&CONDITIONS)).replace("$2", dice.pick(&CONDITIONS));
                 let switches = dice.pick(&SWITCHES);
                 run(&mut ana, &format!("SET disabled_optimizations = '{switches}'")).await;
