@@ -69,8 +69,10 @@ impl PlanGuard for Reader {
 
     fn restriction(&self, table: &Object, standing: Standing, metadata: &TableMetadata) -> Restriction {
         let labels = self.directory.protections.get(&table.id).map(|own| own.labels_in(metadata));
-        let above = labels.into_iter().flatten().filter(|(_, label)| label.level > self.clearance);
-        let covers = above.map(|(id, label)| {
+        let classified = labels.into_iter().flatten().filter(|(_, label)| label.level > Level::L0);
+        let (above, cleared): (Vec<_>, Vec<_>) =
+            classified.partition(|(_, label)| label.level > self.clearance);
+        let covers = above.into_iter().map(|(id, label)| {
             let field = metadata.schemas.iter().rev().find_map(|schema| schema.field(id));
             let mask = label.mask().filter(|mask| field.is_some_and(|field| mask.fits(&field.ty)));
             let refusal = || {
@@ -86,6 +88,7 @@ impl PlanGuard for Reader {
         Restriction {
             rows: self.policies(table.id, standing).map(conditions),
             covers: covers.collect(),
+            cleared: cleared.into_iter().map(|(id, _)| id).collect(),
             granted: self.columns(table.id, standing),
         }
     }

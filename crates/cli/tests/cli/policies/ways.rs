@@ -223,7 +223,8 @@ fn no_way_to_data_shows_a_restricted_user_a_hidden_value() {
         for (number, mut door) in Door::all(served, &token).await.into_iter().enumerate() {
             let others = OTHERS.iter().filter(|_| number == 0);
             // The doors share all that is behind them, so the others each take a third of the list.
-            let own = REVEALING.iter().enumerate().filter(|(at, _)| number == 0 || *at < 2 || at % 3 + 1 == number);
+            let own =
+                REVEALING.iter().enumerate().filter(|(at, _)| number == 0 || *at < 2 || at % 3 + 1 == number);
             for (sql, refusal) in own.map(|(_, way)| way).chain(others) {
                 match door.ask(&filled(sql)).await {
                     Ok(text) if refusal.is_empty() && !reveals(&text) => {}

@@ -33,10 +33,15 @@ fn unevaluable(what: &str, error: &Error) -> Error {
     }
 }
 
-fn holds_covered(field: &Field, restriction: &Restriction) -> bool {
-    let is_covered =
-        |inner: &Field| restriction.covers.contains_key(&inner.id) || holds_covered(inner, restriction);
-    field.ty.children().iter().any(is_covered)
+/// Whether a field inside this one, at any depth, is such.
+fn holds(field: &Field, is_such: &dyn Fn(&FieldId) -> bool) -> bool {
+    field.ty.children().iter().any(|inner| is_such(&inner.id) || holds(inner, is_such))
+}
+
+/// Whether all that is classified in a column comes masked.
+fn is_all_masked(column: &Field, Restriction { covers, cleared, .. }: &Restriction) -> bool {
+    let has_cleared = || cleared.contains(&column.id) || holds(column, &|id| cleared.contains(id));
+    covers.contains_key(&column.id) || holds(column, &|id| covers.contains_key(id)) && !has_cleared()
 }
 
 impl Session {
@@ -72,7 +77,7 @@ impl Session {
             let mut shown = Vec::new();
             for field in &schema.fields {
                 shown.push(self.shown(open, schema, field, &restriction).await?);
-                if restriction.covers.contains_key(&field.id) {
+                if is_all_masked(field, &restriction) {
                     self.transaction.learnt.masked.insert((open.object.id, field.id));
                 }
             }
@@ -125,7 +130,9 @@ impl Session {
             let name = schema.name_of(field.id).unwrap_or_default();
             let what = format!("the mask of {}.{name}", open.name);
             // A struct's own mask may let its fields through, and they may be classified higher.
-            let path = schema.struct_path(field.id).filter(|_| !holds_covered(field, restriction));
+            let path = schema
+                .struct_path(field.id)
+                .filter(|_| !holds(field, &|id| restriction.covers.contains_key(id)));
             let whole = ident(&column.name);
             let (value, path) = match (cover, path) {
                 (Cover::Refusal(why), _) => {

@@ -86,6 +86,8 @@ pub struct Restriction {
     pub rows: Option<Vec<Formula>>,
     /// For columns at any depth, of any of the table's schemas.
     pub covers: BTreeMap<FieldId, Cover>,
+    /// The classified columns that it gets as they are stored.
+    pub cleared: BTreeSet<FieldId>,
     /// The only top-level columns that it may select, unless it may select all.
     pub granted: Option<BTreeSet<FieldId>>,
 }
