@@ -63,6 +63,7 @@ def main() -> None:
     parser.add_argument("--scale", type=float, default=1, help="the size of the data (default: 1)")
     parser.add_argument("--runs", type=int, default=3, help="rounds, of which the median counts (default: 3)")
     parser.add_argument("--without", action="append", default=[], choices=PEERS, help="a peer to leave out")
+    parser.add_argument("--baseline", type=Path, help="for policies: a vatn from before the audit log")
     args = parser.parse_args()
     if args.scale <= 0 or args.runs <= 0:
         parser.error("--scale and --runs must be above zero")
@@ -77,7 +78,8 @@ def main() -> None:
         print(f"\n{name}: scale {args.scale:g}, median of {args.runs}, {os.cpu_count()} cores", flush=True)
         # In the cache rather than the system's temporary folder, which may be held in memory.
         with tempfile.TemporaryDirectory(dir=environment.cached("bench")) as scratch:
-            BENCHMARKS[name](Options(args.scale, args.runs, Path(scratch), frozenset(args.without)))
+            options = Options(args.scale, args.runs, Path(scratch), frozenset(args.without), args.baseline)
+            BENCHMARKS[name](options)
 
 
 try:

@@ -33,10 +33,16 @@ CHECKS = (
 
 
 def policies(options: Options) -> None:
+    """The audit log has no switch, so only a baseline from before it shows its cost too."""
     suite = Suite("tpch", options.scale)
     queries = suite.queries()
-    bare, governed = (Lake(shutil.copytree(suite.lake().folder, options.scratch / name)) for name in "ab")
-    (bare.folder / "vatn.toml").write_text("[audit]\nenabled = false\n")
+    bare, governed = (
+        Lake(options.scratch / "bare", binary=options.baseline),
+        Lake(options.scratch / "governed"),
+    )
+    for table, file in suite.files().items():
+        bare.load(file, f"default.{table}")
+    shutil.copytree(bare.folder, governed.folder)
     governed.sql(*POLICIES)
     rounds = options.interleaved(
         {

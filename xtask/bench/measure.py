@@ -52,6 +52,7 @@ class Options:
     runs: int
     scratch: Path
     left_out: frozenset[str]
+    baseline: Path | None
 
     def interleaved(self, contestants: Mapping[str, Callable[[], Round]]) -> Rounds:
         """Everyone who is not left out runs once in each round, and who goes first rotates."""

@@ -58,12 +58,14 @@ def results(jsonl: str) -> list[list[Row]]:
 class Lake:
     folder: Path
     variables: Mapping[str, str] = field(default_factory=dict)
+    # In place of the one under test.
+    binary: Path | None = None
 
     def with_variables(self, **variables: str) -> "Lake":
         return replace(self, variables={**self.variables, **variables})
 
     def command(self, *args: str | Path) -> list[str]:
-        return [str(word) for word in (environment.binary(), "--lake", self.folder, *args)]
+        return [str(word) for word in (self.binary or environment.binary(), "--lake", self.folder, *args)]
 
     def start(self, *args: str | Path) -> subprocess.Popen[str]:
         return subprocess.Popen(
