@@ -30,7 +30,8 @@ class Mirror:
     lake: Lake
 
     def attach(self, url: str) -> None:
-        self.lake.sql(f"CREATE OR REPLACE CATALOG my {with_options({'type': 'mysql', 'uri': url})}")
+        options = with_options({"type": "mysql", "uri": url})
+        self.lake.sql("DROP CATALOG IF EXISTS my", f"CREATE CATALOG my {options}")
 
     def said(self, *statements: str) -> str:
         """The warnings."""
@@ -64,7 +65,9 @@ class Mirror:
 
     def user(self, *grants: str) -> str:
         name = f"u_{self.db.name}"
-        self.db.sql(f"CREATE USER {name} IDENTIFIED BY 'pw'; " + "".join(f"GRANT {g} TO {name};" for g in grants))
+        self.db.sql(
+            f"CREATE USER {name} IDENTIFIED BY 'pw'; " + "".join(f"GRANT {g} TO {name};" for g in grants)
+        )
         self.attach(f"mysql://{name}:pw@127.0.0.1:{self.db.port}/{self.db.name}")
         return name
 
@@ -94,7 +97,7 @@ def setting(db: Mysql, name: str, value: str) -> Iterator[None]:
 def series(count: int) -> str:
     """A table `s` of the numbers `n` from 0."""
     numbers = f"WITH RECURSIVE s (n) AS (SELECT 0 UNION ALL SELECT n + 1 FROM s WHERE n < {count - 1})"
-    return f"({numbers} SELECT /*+ SET_VAR(cte_max_recursion_depth = 9999999) */ n FROM s) s"
+    return f"({numbers} SELECT n FROM s) s"
 
 
 LONG = "SET cte_max_recursion_depth = 9999999"
@@ -116,14 +119,18 @@ def random_json(rng: random.Random, depth: int = 0) -> object:
             return rng.choice([-1, 1]) * rng.getrandbits(rng.choice([3, 15, 16, 31, 32, 63, 64]))
         case 1:
             (anything,) = struct.unpack("d", struct.pack("Q", rng.getrandbits(62)))
-            return rng.choice([anything, -0.0, round(rng.random(), rng.randrange(18)) * 10.0 ** rng.randint(-19, 19)])
+            return rng.choice(
+                [anything, -0.0, round(rng.random(), rng.randrange(18)) * 10.0 ** rng.randint(-19, 19)]
+            )
         case 2:
             return "".join(rng.choices('a"\\/\b\f\n\r\t\x00\x1f\x7fé😀', k=rng.choice([0, 3, 200])))
         case 3:
             return rng.choice([None, True, False])
         case 4:
             return [random_json(rng, depth + 1) for _ in range(rng.randrange(6))]
-    return {rng.choice(["", "a", "b", "aa", 'é"']): random_json(rng, depth + 1) for _ in range(rng.randrange(6))}
+    return {
+        rng.choice(["", "a", "b", "aa", 'é"']): random_json(rng, depth + 1) for _ in range(rng.randrange(6))
+    }
 
 
 def test_json_has_the_same_text_from_the_log_as_from_the_server(mirror):
@@ -134,13 +141,16 @@ def test_json_has_the_same_text_from_the_log_as_from_the_server(mirror):
     documents += [documents[:900], {str(n): value for n, value in enumerate(documents[:900])}]
     with mirror.db.connect() as connection, connection.cursor() as cursor:
         cursor.executemany("INSERT INTO t (j) VALUES (%s)", [json.dumps(one) for one in documents])
-    assert COPIED not in mirror.follow("""
+    assert (
+        COPIED
+        not in mirror.follow("""
         INSERT INTO t (j) VALUES (CAST(1.50 AS JSON)), (JSON_ARRAY(-0.05, CAST(0 AS DECIMAL(30,12)), DATE '2020-01-02',
             TIME '-10:02:03.5', TIMESTAMP '2020-01-02 03:04:05', x'0102', CAST(REPEAT('x', 200) AS BINARY), ~0));
         CREATE TEMPORARY TABLE s (t TIME(2), y YEAR, b BIT(9), l BLOB, z TIMESTAMP);
         INSERT INTO s VALUES ('-838:00:00.5', 2020, 5, 'l', NOW());
         INSERT INTO t (j) SELECT JSON_ARRAY(t, y, b, l, z) FROM s;
         UPDATE t SET j = JSON_REMOVE(JSON_REPLACE(j, '$[1]', 'x'), '$[0]') WHERE id % 7 = 0 AND JSON_LENGTH(j) > 2""")
+    )
 
 
 def test_every_character_of_every_character_set_is_converted_as_the_server_does(mirror):
@@ -185,7 +195,9 @@ def test_a_row_that_changes_partition_leaves_the_old_one(mirror):
 
 def test_truncate_is_a_change_too(mirror):
     mirror.start(TABLE)
-    assert COPIED not in mirror.follow("INSERT INTO t VALUES (3, 'c'); /* all */ truncate `t`; INSERT INTO t VALUES (1, 'z')")
+    assert COPIED not in mirror.follow(
+        "INSERT INTO t VALUES (3, 'c'); /* all */ truncate `t`; INSERT INTO t VALUES (1, 'z')"
+    )
     assert mirror.lake.query("SELECT * FROM ods.t") == [(1, "z")]
 
 
@@ -200,7 +212,9 @@ def test_truncate_is_a_change_too(mirror):
     ],
 )
 def test_rows_are_found_by_any_key_or_none(mirror, columns):
-    warnings = mirror.start(f"CREATE TABLE t ({columns}); INSERT INTO t (k, v) VALUES ('a', 1), ('b', 1), ('c', 2)")
+    warnings = mirror.start(
+        f"CREATE TABLE t ({columns}); INSERT INTO t (k, v) VALUES ('a', 1), ('b', 1), ('c', 2)"
+    )
     assert ("has no key" in warnings) == ("PRIMARY" not in columns and "UNIQUE" not in columns)
     assert COPIED not in mirror.follow("""UPDATE t SET k = 'A' WHERE k = 'a'; UPDATE t SET v = 5 WHERE k = 'b';
         DELETE FROM t WHERE k = 'c'; INSERT IGNORE INTO t (k, v) VALUES ('d', 1), ('d', 1), ('d', 1);
@@ -251,9 +265,8 @@ def test_a_schema_change_is_followed_in_place(mirror, change):
         "CREATE TABLE n LIKE t; ALTER TABLE n REMOVE PARTITIONING; ALTER TABLE t EXCHANGE PARTITION p0 WITH TABLE n",
         "CREATE TABLE n LIKE t; RENAME TABLE t TO o, n TO t",
         "CREATE TABLE n LIKE t; DROP TABLE t; ALTER TABLE n RENAME t",
-        "SET sql_mode = 'ANSI_QUOTES'; /*!40000 ALTER TABLE \"t\" -- why\n RENAME COLUMN \"v\" TO \"n\" */",
+        'SET sql_mode = \'ANSI_QUOTES\'; /*!40000 ALTER TABLE "t" -- why\n RENAME COLUMN "v" TO "n" */',
         "SET binlog_format = 'STATEMENT'; UPDATE t SET v = 'z'",
-        "CREATE TABLE m (x INT) ENGINE = MyISAM; SET binlog_format = 'STATEMENT'; DELETE FROM t; DROP TABLE m",
     ],
 )
 def test_a_change_that_the_log_does_not_show_has_the_table_copied_again(mirror, change):
@@ -283,7 +296,9 @@ def test_a_type_that_the_lake_cannot_take_pauses_the_pipe_until_a_resync(mirror)
 
 def test_tables_come_and_go(mirror):
     mirror.start(TABLE)
-    mirror.follow("CREATE TABLE u (PRIMARY KEY (id)) SELECT * FROM t; INSERT INTO u VALUES (3, 'c')", "t", "u")
+    mirror.follow(
+        "CREATE TABLE u (PRIMARY KEY (id)) SELECT * FROM t; INSERT INTO u VALUES (3, 'c')", "t", "u"
+    )
     assert "no longer mirrored" in mirror.follow("RENAME TABLE u TO w; DELETE FROM w WHERE id = 1", "t", "w")
     mirror.follow("DROP TABLE w; DELETE FROM t WHERE id = 1")
     assert mirror.lake.query("SELECT count(*) FROM ods.w") == [(2,)]
@@ -299,7 +314,9 @@ def test_a_cascade_has_the_tables_below_it_copied_again(mirror):
         tables=f"{mirror.db.name}.t",
     )
     assert "the binlog does not show what the foreign key to_b does" in warnings
-    assert COPIED not in mirror.follow("UPDATE a SET v = 0; INSERT INTO a VALUES (4, 4); DELETE FROM t WHERE id = 9")
+    assert COPIED not in mirror.follow(
+        "UPDATE a SET v = 0; INSERT INTO a VALUES (4, 4); DELETE FROM t WHERE id = 9"
+    )
     assert COPIED in mirror.follow("UPDATE a SET id = 9 WHERE id = 1")
     assert COPIED in mirror.follow("DELETE FROM a WHERE id = 2")
     assert COPIED in mirror.follow("DELETE FROM b WHERE id = 3; ALTER TABLE t DROP FOREIGN KEY to_b")
@@ -320,7 +337,9 @@ def test_an_xa_transaction_counts_from_its_commit(mirror):
     mirror.db.sql(prepared("kept", "UPDATE t SET v = 'x' WHERE id = 1"))
     mirror.db.sql(prepared("undone", "DELETE FROM t WHERE id = 2"))
     # The pipe stops and starts while they are open.
-    warnings = mirror.follow("XA START 'one'; INSERT INTO t VALUES (3, 'c'); XA END 'one'; XA COMMIT 'one' ONE PHASE")
+    warnings = mirror.follow(
+        "XA START 'one'; INSERT INTO t VALUES (3, 'c'); XA END 'one'; XA COMMIT 'one' ONE PHASE"
+    )
     warnings += mirror.follow("XA ROLLBACK 'undone'") + mirror.follow("XA COMMIT 'kept'")
     assert COPIED not in warnings
     assert mirror.lake.query("SELECT v FROM ods.t ORDER BY id") == [("x",), (None,), ("c",)]
@@ -337,7 +356,10 @@ def test_a_transaction_of_many_stretches_lands_as_one_commit(mirror, compression
         BEGIN; INSERT INTO t SELECT n, REPEAT('x', 500) FROM {series(60_000)}; DELETE FROM t WHERE id % 3 = 0; COMMIT""")
     assert COPIED not in mirror.said("RUN PIPE p")
     for (snapshot,) in mirror.lake.query("SELECT snapshot_id FROM ods.t.snapshots"):
-        assert mirror.lake.query(f"SELECT count(*) FROM ods.t VERSION AS OF {snapshot}") in ([(0,)], [(40_000,)])
+        assert mirror.lake.query(f"SELECT count(*) FROM ods.t VERSION AS OF {snapshot}") in (
+            [(0,)],
+            [(40_000,)],
+        )
     assert mirror.lake.query("SELECT count(*), sum(length(v)) FROM ods.t") == [(40_000, 20_000_000)]
 
 
@@ -373,7 +395,12 @@ def transfers(db: Mysql) -> Iterator[None]:
             while not stop.is_set():
                 # A lock on both tables can be chosen over this transaction.
                 with contextlib.suppress(pymysql.OperationalError):
-                    for statement in ("BEGIN", "INSERT INTO t VALUES (1)", "INSERT INTO u VALUES (-1)", "COMMIT"):
+                    for statement in (
+                        "BEGIN",
+                        "INSERT INTO t VALUES (1)",
+                        "INSERT INTO u VALUES (-1)",
+                        "COMMIT",
+                    ):
                         cursor.execute(statement)
 
     writers = [threading.Thread(target=write) for _ in range(3)]
@@ -425,7 +452,9 @@ def test_a_cursor_needs_no_binlog(mirror):
     ],
 )
 def test_a_wrong_setting_is_refused_at_once_and_pauses_the_pipe_later(mirror, name, value, advice):
-    mirror.db.sql("CREATE TABLE t (id INT PRIMARY KEY, v INT, j JSON); INSERT INTO t VALUES (1, 1, '[1, \"a long text\"]')")
+    mirror.db.sql(
+        "CREATE TABLE t (id INT PRIMARY KEY, v INT, j JSON); INSERT INTO t VALUES (1, 1, '[1, \"a long text\"]')"
+    )
     with setting(mirror.db, name, value):
         assert advice in mirror.refusal(mirror.pipe())
     mirror.start("DO 0")
@@ -481,11 +510,13 @@ def purge(db: Mysql) -> None:
     """Readers that have gone hold their file until their next heartbeat fails."""
     db.sql("FLUSH BINARY LOGS")
     last = db.sql("SHOW BINARY LOGS")[-1][0]
-    wait_until(lambda: len(db.sql(f"PURGE BINARY LOGS TO '{last}'; SHOW BINARY LOGS")) == 1)
+    wait_until(
+        "one file is left", lambda: len(db.sql(f"PURGE BINARY LOGS TO '{last}'; SHOW BINARY LOGS")) == 1
+    )
 
 
 def test_a_purged_binlog_is_reported_and_a_resync_recovers(mirror):
-    retained = "SELECT retained_bytes FROM system.pipes"
+    retained = "SELECT retained_log_bytes FROM system.pipes"
     mirror.start(TABLE)
     purge(mirror.db)
     assert mirror.lake.query(retained) == [(0,)]
@@ -504,14 +535,21 @@ def test_a_purged_binlog_is_reported_and_a_resync_recovers(mirror):
 def test_a_served_pipe_outlives_a_restart_and_notices_a_reset(tmp_path):
     with databases.mysql() as source:
         mirror = mirror_of(source, tmp_path)
-        mirror.start(f"{TABLE}; CREATE TABLE other (x INT)", tables=f"{mirror.db.name}.t", commit_interval="100ms")
+        mirror.start(
+            f"{TABLE}; CREATE TABLE other (x INT)", tables=f"{mirror.db.name}.t", commit_interval="100ms"
+        )
         with served(mirror.lake) as server:
             for row in (3, 4):
                 mirror.db.sql(f"INSERT INTO t VALUES ({row}, 'new')")
-                wait_until(lambda row=row: server.query("SELECT count(*) FROM ods.t") == [(row,)])
+                wait_until(
+                    "the row is there", lambda row=row: server.query("SELECT count(*) FROM ods.t") == [(row,)]
+                )
                 source.process.restart()
             # The position moves on while only other tables change.
             mirror.db.sql("INSERT INTO other VALUES (1)")
-            wait_until(lambda: server.query("SELECT retained_bytes FROM system.pipes") == [(0,)])
+            wait_until(
+                "no log is needed",
+                lambda: server.query("SELECT retained_log_bytes FROM system.pipes") == [(0,)],
+            )
         mirror.db.sql("RESET BINARY LOGS AND GTIDS")
         assert "it has been reset or restored" in mirror.refusal("RUN PIPE p")

@@ -25,7 +25,9 @@ def db(mysql) -> Mysql:
 
 def attach(url: str, **options: object) -> str:
     named = {name.replace("_", "-"): value for name, value in options.items()}
-    return f"CREATE OR REPLACE CATALOG my {with_options({'type': 'mysql', 'uri': url, **named})}"
+    return (
+        f"DROP CATALOG IF EXISTS my; CREATE CATALOG my {with_options({'type': 'mysql', 'uri': url, **named})}"
+    )
 
 
 @pytest.fixture
@@ -121,7 +123,7 @@ def random_query(rng: random.Random) -> str:
         name = rng.choice(list(constants))
         one, other = rng.choices(constants[name], k=2)
         forms = [f"{rng.choice(['=', '=', '<>', '<', '>='])} {one}", f"IN ({one}, {other})", "IS NULL"]
-        forms += [f"LIKE {rng.choice(["'a%'", "'_'", "'%S'", "'a_'"])}"] * (name in "splwxe")
+        forms += [f"LIKE '{rng.choice(['a%', '_', '%S', 'a_'])}'"] * (name in "splwxe")
         return f"{rng.choice(['', '', 'NOT '])}a.{name} {rng.choice(forms)}"
 
     where = f"{condition()} {rng.choice(['AND', 'OR', 'OR'])} {condition()}"
@@ -147,7 +149,8 @@ def test_pushdown_changes_no_answer(db, lake, seed):
     rows = ", ".join(f"({row}, {', '.join(map(rng.choice, pools))})" for row in range(40))
     keys = "".join(f", KEY ({declared[0]})" for declared in AWKWARD if seed % 2 and "TEXT" not in declared)
     db.sql(f"""SET sql_mode = 'ALLOW_INVALID_DATES';
-        CREATE TABLE t (id INT PRIMARY KEY, {", ".join(AWKWARD)}{keys}); INSERT INTO t VALUES {rows}""")
+        CREATE TABLE t (id INT PRIMARY KEY, {", ".join(AWKWARD)}{keys}) CHARSET utf8mb4;
+        INSERT INTO t VALUES {rows}""")
     queries = [random_query(rng) for _ in range(300)]
     pushed, plain = lake.sql(*queries), lake.sql("SET disabled_optimizations = 'pushdown'", *queries)[1:]
     for query, *answers in zip(queries, pushed, plain, strict=True):
@@ -168,7 +171,9 @@ def test_conditions_are_exact_and_still_use_indexes(db, lake):
 
 
 def test_the_servers_defaults_change_no_value(db, lake):
-    db.sql("CREATE TABLE t (c CHAR(3), z TIMESTAMP); INSERT INTO t VALUES ('a', FROM_UNIXTIME(60)), ('\\\\', NULL)")
+    db.sql(
+        "CREATE TABLE t (c CHAR(3), z TIMESTAMP); INSERT INTO t VALUES ('a', FROM_UNIXTIME(60)), ('\\\\', NULL)"
+    )
     db.sql("""SET GLOBAL time_zone = '+08:00', GLOBAL sql_select_limit = 1, GLOBAL autocommit = 0,
         GLOBAL sql_mode = 'ANSI,NO_BACKSLASH_ESCAPES,PAD_CHAR_TO_FULL_LENGTH'""")
     try:
@@ -206,7 +211,9 @@ def test_an_insert_with_one_bad_value_adds_nothing(db, lake, declared, value, me
 
 
 def test_an_insert_leaves_other_columns_to_mysql(db, lake):
-    db.sql("CREATE TABLE t (id INT AUTO_INCREMENT PRIMARY KEY, v BIGINT, d INT DEFAULT 7, g BIGINT AS (v + 1))")
+    db.sql(
+        "CREATE TABLE t (id INT AUTO_INCREMENT PRIMARY KEY, v BIGINT, d INT DEFAULT 7, g BIGINT AS (v + 1))"
+    )
     lake.sql("INSERT INTO my.t (v) SELECT * FROM range(30000)")
     assert db.sql("SELECT count(DISTINCT id), max(v), min(d), max(g) FROM t") == [(30000, 29999, 7, 30000)]
     assert "MySQL computes the column g" in refusal(lake, "INSERT INTO my.t VALUES (0, 1, 2, 3)")
@@ -221,12 +228,14 @@ def test_an_insert_is_refused_where_it_could_not_be_undone(db, lake):
 
 
 def test_a_query_that_is_given_up_stops_in_mysql_and_a_closed_connection_is_replaced(db, lake):
-    db.sql("CREATE TABLE t (v INT); INSERT INTO t VALUES (1); CREATE VIEW slow AS SELECT BENCHMARK(1e12, MD5(v)) FROM t")
+    db.sql(
+        "CREATE TABLE t (v INT); INSERT INTO t VALUES (1); CREATE VIEW slow AS SELECT BENCHMARK(1e12, MD5(v)) FROM t"
+    )
     others = f"SELECT ID FROM information_schema.PROCESSLIST WHERE DB = '{db.name}' AND ID <> CONNECTION_ID()"
     with served(lake) as server:
         with pytest.raises(VatnError, match="time"):
             server.sql("SET statement_timeout = '1s'; SELECT * FROM my.slow")
-        wait_until(lambda: not db.sql(f"{others} AND INFO LIKE '%slow%'"))
+        wait_until("the query is gone", lambda: not db.sql(f"{others} AND INFO LIKE '%slow%'"))
         assert server.query("SELECT * FROM my.t") == [(1,)]
         db.sql(";".join(f"KILL {number}" for (number,) in db.sql(others)))
         assert server.query("SELECT * FROM my.t") == [(1,)]
@@ -256,7 +265,9 @@ def test_the_socket_is_used_only_when_it_is_named(db, lake):
 
 def test_tls_checks_the_server_and_shows_a_certificate(tmp_path):
     def openssl(name: str, *words: str) -> None:
-        request = f"openssl req -x509 -newkey rsa:2048 -nodes -subj /CN={name} -out {name}.pem -keyout {name}.key"
+        request = (
+            f"openssl req -x509 -newkey rsa:2048 -nodes -subj /CN={name} -out {name}.pem -keyout {name}.key"
+        )
         subprocess.run([*request.split(), *words], check=True, capture_output=True, cwd=tmp_path)
 
     openssl("ca")
@@ -268,10 +279,11 @@ def test_tls_checks_the_server_and_shows_a_certificate(tmp_path):
     with databases.mysql(f"--ssl-ca={ca}", f"--ssl-cert={leaf}", f"--ssl-key={key}") as server:
         db = server.fresh()
         assert how_connected(db, lake, ssl_ca=ca, ssl_server_name="db.test") == "SSL/TLS"
-        assert how_connected(db, lake, ssl_ca=ca.read_text(), ssl_server_name="db.test") == "SSL/TLS"
         stranger = {"ssl_ca": tmp_path / "stranger.pem", "ssl_server_name": "db.test"}
         for options in ({"ssl_ca": ca}, {"ssl_mode": "verify_identity"}, stranger):
-            assert "invalid peer certificate" in refusal(lake, attach(db.url, **options), "SELECT * FROM my.me")
+            assert "invalid peer certificate" in refusal(
+                lake, attach(db.url, **options), "SELECT * FROM my.me"
+            )
 
         db.sql(f"CREATE USER carded REQUIRE X509; GRANT SELECT ON {db.name}.* TO carded")
         url = f"mysql://carded@127.0.0.1:{db.port}/{db.name}"

@@ -70,12 +70,20 @@ CASES = [
     Case("VARCHAR(300)", "STRING", {"REPEAT('é', 300)": "é" * 300, r"'a\\b\'c\0'": "a\\b'c\0"}),
     *(_as_written(f"{size}TEXT", "STRING", "x" * 200, "") for size in ("TINY", "", "MEDIUM", "LONG")),
     Case("VARCHAR(9) CHARSET latin1", "STRING", {"'café €'": "café €", "x'81'": "\x81"}),
-    *(_as_written(f"CHAR(9) CHARSET {name}", "STRING", "a 字") for name in ("ucs2", "gbk", "sjis", "utf8mb3")),
-    *(_as_written(f"TEXT CHARSET {name}", "STRING", "é😀字") for name in ("utf16", "utf16le", "utf32", "gb18030")),
+    *(
+        _as_written(f"CHAR(9) CHARSET {name}", "STRING", "a 字")
+        for name in ("ucs2", "gbk", "sjis", "utf8mb3")
+    ),
+    *(
+        _as_written(f"TEXT CHARSET {name}", "STRING", "é😀字")
+        for name in ("utf16", "utf16le", "utf32", "gb18030")
+    ),
     Case("BINARY(4)", "BINARY", {"'a'": "61000000", "''": "00000000", "x'00ff2020'": "00FF2020"}),
     Case("VARBINARY(300)", "BINARY", {"x'ff00'": "FF00", "''": ""}),
     *(Case(f"{size}BLOB", "BINARY", {"x'00fe'": "00FE"}) for size in ("TINY", "", "MEDIUM", "LONG")),
-    Case("ENUM('z','it''s','😀','1')", "STRING", {"'z'": "z", "2": "it's", "'😀'": "😀", "4": "1", "'no'": ""}),
+    Case(
+        "ENUM('z','it''s','😀','1')", "STRING", {"'z'": "z", "2": "it's", "'😀'": "😀", "4": "1", "'no'": ""}
+    ),
     _as_written("ENUM('é','b') CHARSET latin1", "STRING", "é"),
     _as_written(f"ENUM({','.join(repr(f'v{n}') for n in range(300))})", "STRING", "v0", "v299"),
     Case("SET('b','a','c')", "STRING", {"'a,b'": "b,a", "''": "", "'c'": "c"}),
@@ -91,7 +99,7 @@ ROWS = max(len(case.values) for case in CASES) + 1
 
 def create(db: Mysql, table: str) -> None:
     columns = ", ".join(f"c{at} {case.declared}" for at, case in enumerate(CASES))
-    db.sql(f"CREATE TABLE {table} (id INT PRIMARY KEY, {columns})")
+    db.sql(f"CREATE TABLE {table} (id INT PRIMARY KEY, {columns}) CHARSET utf8mb4")
 
 
 def fill(db: Mysql, table: str, first: int = 0) -> None:

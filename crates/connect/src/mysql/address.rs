@@ -162,14 +162,6 @@ impl Given {
         }
     }
 
-    /// Certificates in PEM, given as they are or by their file.
-    fn certificates(&self, option: &str) -> Result<Option<Vec<u8>>> {
-        match self.options.get(option) {
-            Some(text) if text.contains("-----BEGIN CERTIFICATE") => Ok(Some(text.clone().into_bytes())),
-            _ => self.file(option),
-        }
-    }
-
     fn file(&self, option: &str) -> Result<Option<Vec<u8>>> {
         if self.options.get(option).is_some_and(|text| text.contains("-----BEGIN")) {
             return Err(Error::invalid(format!("the option {option} must name a file")));
@@ -216,7 +208,7 @@ impl Given {
                     .with_hint("it is 'disabled', 'preferred', 'required' or 'verify_identity'"));
             }
         };
-        let identity = match (self.certificates("ssl-cert")?, self.file("ssl-key")?) {
+        let identity = match (self.file("ssl-cert")?, self.file("ssl-key")?) {
             (Some(chain), Some(key)) => Some(ClientIdentity::new(chain.into(), key.into())),
             (None, None) => None,
             _ => return Err(Error::invalid("the options ssl-cert and ssl-key go together")),
@@ -225,7 +217,7 @@ impl Given {
     }
 
     fn verification(&self) -> Result<SslOpts> {
-        let own = self.certificates("ssl-ca")?;
+        let own = self.file("ssl-ca")?;
         let tls = SslOpts::default()
             .with_disable_built_in_roots(own.is_some())
             .with_danger_tls_hostname_override(self.options.get("ssl-server-name").cloned());
