@@ -54,7 +54,7 @@ class Mirror:
         return self.said(self.pipe(**options), "RUN PIPE p")
 
     def follow(self, source: str = "DO 0", *tables: str) -> str:
-        """Changes the source, catches up, and holds the lake's tables to the source's. Returns the warnings."""
+        """Changes the source, catches up, and compares the tables. Returns the warnings."""
         self.db.sql(source)
         warnings = self.said("RUN PIPE p")
         for table in tables or ("t",):
@@ -141,16 +141,15 @@ def test_json_has_the_same_text_from_the_log_as_from_the_server(mirror):
     documents += [documents[:900], {str(n): value for n, value in enumerate(documents[:900])}]
     with mirror.db.connect() as connection, connection.cursor() as cursor:
         cursor.executemany("INSERT INTO t (j) VALUES (%s)", [json.dumps(one) for one in documents])
-    assert (
-        COPIED
-        not in mirror.follow("""
-        INSERT INTO t (j) VALUES (CAST(1.50 AS JSON)), (JSON_ARRAY(-0.05, CAST(0 AS DECIMAL(30,12)), DATE '2020-01-02',
-            TIME '-10:02:03.5', TIMESTAMP '2020-01-02 03:04:05', x'0102', CAST(REPEAT('x', 200) AS BINARY), ~0));
+    assert COPIED not in mirror.follow("""
+        INSERT INTO t (j) VALUES (CAST(1.50 AS JSON)), (JSON_ARRAY(-0.05, CAST(0 AS DECIMAL(30,12)),
+            DATE '2020-01-02', TIME '-10:02:03.5', TIMESTAMP '2020-01-02 03:04:05',
+            x'0102', CAST(REPEAT('x', 200) AS BINARY), ~0));
         CREATE TEMPORARY TABLE s (t TIME(2), y YEAR, b BIT(9), l BLOB, z TIMESTAMP);
         INSERT INTO s VALUES ('-838:00:00.5', 2020, 5, 'l', NOW());
         INSERT INTO t (j) SELECT JSON_ARRAY(t, y, b, l, z) FROM s;
-        UPDATE t SET j = JSON_REMOVE(JSON_REPLACE(j, '$[1]', 'x'), '$[0]') WHERE id % 7 = 0 AND JSON_LENGTH(j) > 2""")
-    )
+        UPDATE t SET j = JSON_REMOVE(JSON_REPLACE(j, '$[1]', 'x'), '$[0]')
+            WHERE id % 7 = 0 AND JSON_LENGTH(j) > 2""")
 
 
 def test_every_character_of_every_character_set_is_converted_as_the_server_does(mirror):
@@ -170,7 +169,8 @@ def test_changes_apply_in_log_order_and_an_explicit_null_is_not_the_default(mirr
     mirror.start("CREATE TABLE t (id INT PRIMARY KEY, v INT DEFAULT 7); INSERT INTO t VALUES (1, 1), (2, 2)")
     assert COPIED not in mirror.follow("""
         INSERT INTO t (id) VALUES (3); INSERT INTO t VALUES (4, NULL); UPDATE t SET v = NULL WHERE id = 1;
-        BEGIN; DELETE FROM t WHERE id = 2; INSERT INTO t VALUES (2, 20); REPLACE INTO t VALUES (2, 21); COMMIT;
+        BEGIN; DELETE FROM t WHERE id = 2; INSERT INTO t VALUES (2, 20);
+            REPLACE INTO t VALUES (2, 21); COMMIT;
         BEGIN; INSERT INTO t VALUES (5, 5); SAVEPOINT s; DELETE FROM t; ROLLBACK TO s; COMMIT;
         FLUSH BINARY LOGS; FLUSH TABLES; UPDATE t SET id = id + 1 ORDER BY id DESC;
         SET gtid_next = 'AUTOMATIC:tagged'; DELETE FROM t WHERE id = 6""")
@@ -208,7 +208,7 @@ def test_truncate_is_a_change_too(mirror):
         "k VARCHAR(9), v INT, PRIMARY KEY (v, k(3))",
         "k VARCHAR(9) NOT NULL, v INT, UNIQUE (k)",
         "k VARCHAR(9), v INT",
-        "k VARCHAR(9), v INT, g INT AS (v + 1), s INT AS (v + 2) STORED, i INT DEFAULT 3 INVISIBLE, KEY ((v * 2))",
+        "k CHAR(9), v INT, g INT AS (v + 1), s INT AS (-v) STORED, i INT DEFAULT 3 INVISIBLE, KEY ((v * 2))",
     ],
 )
 def test_rows_are_found_by_any_key_or_none(mirror, columns):
@@ -216,7 +216,8 @@ def test_rows_are_found_by_any_key_or_none(mirror, columns):
         f"CREATE TABLE t ({columns}); INSERT INTO t (k, v) VALUES ('a', 1), ('b', 1), ('c', 2)"
     )
     assert ("has no key" in warnings) == ("PRIMARY" not in columns and "UNIQUE" not in columns)
-    assert COPIED not in mirror.follow("""UPDATE t SET k = 'A' WHERE k = 'a'; UPDATE t SET v = 5 WHERE k = 'b';
+    assert COPIED not in mirror.follow("""
+        UPDATE t SET k = 'A' WHERE k = 'a'; UPDATE t SET v = 5 WHERE k = 'b';
         DELETE FROM t WHERE k = 'c'; INSERT IGNORE INTO t (k, v) VALUES ('d', 1), ('d', 1), ('d', 1);
         DELETE FROM t WHERE k = 'd' LIMIT 1""")
 
@@ -226,7 +227,8 @@ def test_rows_are_found_by_any_key_or_none(mirror, columns):
     [
         "ALTER TABLE t ADD n INT",
         "ALTER TABLE t ADD COLUMN n TEXT NULL DEFAULT NULL COMMENT 'NOT NULL, DEFAULT 1' FIRST, ADD KEY (v)",
-        "ALTER TABLE t ADD (n DECIMAL(9,2), o ENUM('a', 'b')); UPDATE t SET n = 1; ALTER TABLE t MODIFY o ENUM('b', 'c', 'a')",
+        """ALTER TABLE t ADD (n DECIMAL(9,2), o ENUM('a', 'b')); UPDATE t SET n = 1;
+            ALTER TABLE t MODIFY o ENUM('b', 'c', 'a')""",
         "ALTER TABLE t DROP w",
         "ALTER TABLE t MODIFY id BIGINT NOT NULL AUTO_INCREMENT, CHANGE v v VARCHAR(99) AFTER w",
         "ALTER TABLE t MODIFY w DOUBLE, MODIFY v TEXT",
@@ -262,7 +264,8 @@ def test_a_schema_change_is_followed_in_place(mirror, change):
         "ALTER TABLE t DROP PRIMARY KEY, ADD PRIMARY KEY (id, at)",
         "ALTER TABLE t TRUNCATE PARTITION p0",
         "ALTER TABLE t DROP PARTITION p0",
-        "CREATE TABLE n LIKE t; ALTER TABLE n REMOVE PARTITIONING; ALTER TABLE t EXCHANGE PARTITION p0 WITH TABLE n",
+        """CREATE TABLE n LIKE t; ALTER TABLE n REMOVE PARTITIONING;
+            ALTER TABLE t EXCHANGE PARTITION p0 WITH TABLE n""",
         "CREATE TABLE n LIKE t; RENAME TABLE t TO o, n TO t",
         "CREATE TABLE n LIKE t; DROP TABLE t; ALTER TABLE n RENAME t",
         'SET sql_mode = \'ANSI_QUOTES\'; /*!40000 ALTER TABLE "t" -- why\n RENAME COLUMN "v" TO "n" */',
@@ -271,7 +274,8 @@ def test_a_schema_change_is_followed_in_place(mirror, change):
 )
 def test_a_change_that_the_log_does_not_show_has_the_table_copied_again(mirror, change):
     mirror.start("""CREATE TABLE t (id INT PRIMARY KEY, v VARCHAR(9), w VARCHAR(9), at DATETIME(6))
-            PARTITION BY RANGE (id) (PARTITION p0 VALUES LESS THAN (2), PARTITION p1 VALUES LESS THAN MAXVALUE);
+            PARTITION BY RANGE (id)
+            (PARTITION p0 VALUES LESS THAN (2), PARTITION p1 VALUES LESS THAN MAXVALUE);
         INSERT INTO t VALUES (1, 'é ', NULL, '2020-01-01 00:00:00.4'), (2, 'b', 'c', '2020-01-01')""")
     assert COPIED in mirror.follow(change)
     assert COPIED not in mirror.follow("DELETE FROM t WHERE id = 2")
@@ -307,10 +311,12 @@ def test_tables_come_and_go(mirror):
 def test_a_cascade_has_the_tables_below_it_copied_again(mirror):
     warnings = mirror.start(
         """CREATE TABLE a (id INT PRIMARY KEY, v INT);
-        CREATE TABLE b (id INT PRIMARY KEY, FOREIGN KEY (id) REFERENCES a (id) ON DELETE CASCADE ON UPDATE CASCADE);
+        CREATE TABLE b (id INT PRIMARY KEY,
+            FOREIGN KEY (id) REFERENCES a (id) ON DELETE CASCADE ON UPDATE CASCADE);
         CREATE TABLE t (id INT PRIMARY KEY, b INT,
             CONSTRAINT to_b FOREIGN KEY (b) REFERENCES b (id) ON DELETE SET NULL ON UPDATE CASCADE);
-        INSERT INTO a VALUES (1, 1), (2, 2), (3, 3); INSERT INTO b SELECT id FROM a; INSERT INTO t SELECT id, id FROM a""",
+        INSERT INTO a VALUES (1, 1), (2, 2), (3, 3);
+        INSERT INTO b SELECT id FROM a; INSERT INTO t SELECT id, id FROM a""",
         tables=f"{mirror.db.name}.t",
     )
     assert "the binlog does not show what the foreign key to_b does" in warnings
@@ -353,7 +359,8 @@ def test_an_xa_transaction_counts_from_its_commit(mirror):
 def test_a_transaction_of_many_stretches_lands_as_one_commit(mirror, compression):
     mirror.start("CREATE TABLE t (id INT PRIMARY KEY, v TEXT)")
     mirror.db.sql(f"""{LONG}, binlog_transaction_compression = {compression};
-        BEGIN; INSERT INTO t SELECT n, REPEAT('x', 500) FROM {series(60_000)}; DELETE FROM t WHERE id % 3 = 0; COMMIT""")
+        BEGIN; INSERT INTO t SELECT n, REPEAT('x', 500) FROM {series(60_000)};
+        DELETE FROM t WHERE id % 3 = 0; COMMIT""")
     assert COPIED not in mirror.said("RUN PIPE p")
     for (snapshot,) in mirror.lake.query("SELECT snapshot_id FROM ods.t.snapshots"):
         assert mirror.lake.query(f"SELECT count(*) FROM ods.t VERSION AS OF {snapshot}") in (
@@ -386,7 +393,7 @@ def test_chunks_hold_every_row_once(mirror, key, value):
 
 @contextlib.contextmanager
 def transfers(db: Mysql) -> Iterator[None]:
-    """Rows come in pairs that sum to nothing, one in each of two tables without a key, which show any row twice."""
+    """Rows come in pairs that sum to nothing. The tables have no key, so a row that is read twice shows."""
     db.sql("CREATE TABLE t (v INT); CREATE TABLE u (v INT)")
     stop = threading.Event()
 
@@ -453,7 +460,7 @@ def test_a_cursor_needs_no_binlog(mirror):
 )
 def test_a_wrong_setting_is_refused_at_once_and_pauses_the_pipe_later(mirror, name, value, advice):
     mirror.db.sql(
-        "CREATE TABLE t (id INT PRIMARY KEY, v INT, j JSON); INSERT INTO t VALUES (1, 1, '[1, \"a long text\"]')"
+        "CREATE TABLE t (id INT PRIMARY KEY, j JSON); INSERT INTO t VALUES (1, JSON_ARRAY(1, 'a long text'))"
     )
     with setting(mirror.db, name, value):
         assert advice in mirror.refusal(mirror.pipe())
@@ -553,3 +560,21 @@ def test_a_served_pipe_outlives_a_restart_and_notices_a_reset(tmp_path):
             )
         mirror.db.sql("RESET BINARY LOGS AND GTIDS")
         assert "it has been reset or restored" in mirror.refusal("RUN PIPE p")
+
+
+def test_a_pipe_goes_on_at_a_replica_that_takes_over(mirror):
+    first = mirror.db
+    with databases.mysql("--server-id=2") as server:
+        ((executed,),) = first.sql("SELECT @@gtid_executed")
+        server.sql(f"""CREATE DATABASE {first.name}; RESET BINARY LOGS AND GTIDS;
+            SET GLOBAL gtid_purged = '{executed}';
+            CHANGE REPLICATION SOURCE TO SOURCE_HOST = '127.0.0.1', SOURCE_PORT = {first.port},
+                SOURCE_USER = '{databases.USER}', SOURCE_PASSWORD = '{first.password}', SOURCE_SSL = 1,
+                SOURCE_AUTO_POSITION = 1;
+            START REPLICA""")
+        mirror.start(TABLE)
+        ((executed,),) = first.sql("DELETE FROM t WHERE id = 1; SELECT @@gtid_executed")
+        assert server.sql(f"SELECT WAIT_FOR_EXECUTED_GTID_SET('{executed}', 300); STOP REPLICA") == [(0,)]
+        mirror.db = replace(server, name=first.name)
+        mirror.said(f"ALTER CATALOG my SET ('uri' = '{mirror.db.url}')")
+        assert COPIED not in mirror.follow("INSERT INTO t VALUES (3, 'c')")

@@ -128,7 +128,7 @@ def random_query(rng: random.Random) -> str:
 
     where = f"{condition()} {rng.choice(['AND', 'OR', 'OR'])} {condition()}"
     one, other = rng.choices(list(constants), k=2)
-    partner = rng.choice("splwxe") if one in "splwxe" else one
+    joined = f"a.{one} = b.{rng.choice('splwxe') if one in 'splwxe' else one}"
     order = f"{rng.choice(['ASC', 'DESC'])} NULLS {rng.choice(['FIRST', 'LAST'])}"
     extremes = f"min({other}), max({other})" if other != "f" else "sum(u)"
     return rng.choice([
@@ -137,8 +137,8 @@ def random_query(rng: random.Random) -> str:
         f"SELECT {one}, count({other}), {extremes}, sum(m), sum(b) FROM my.t a WHERE {where} GROUP BY 1",
         f"SELECT {one}, count(*) FROM my.t GROUP BY 1 ORDER BY 1 {order} LIMIT 3",
         f"SELECT count(DISTINCT {one}) FROM my.t a WHERE {where}",
-        f"SELECT a.id, b.id AS b FROM my.t a LEFT JOIN my.t b ON a.{one} = b.{partner} WHERE {condition()}",
-        f"SELECT id FROM my.t a WHERE NOT EXISTS (SELECT 1 FROM my.t b WHERE a.{one} = b.{partner} AND b.id < 4)",
+        f"SELECT a.id, b.id AS b FROM my.t a LEFT JOIN my.t b ON {joined} WHERE {condition()}",
+        f"SELECT id FROM my.t a WHERE NOT EXISTS (SELECT 1 FROM my.t b WHERE {joined} AND b.id < 4)",
     ])  # fmt: skip
 
 
@@ -171,9 +171,8 @@ def test_conditions_are_exact_and_still_use_indexes(db, lake):
 
 
 def test_the_servers_defaults_change_no_value(db, lake):
-    db.sql(
-        "CREATE TABLE t (c CHAR(3), z TIMESTAMP); INSERT INTO t VALUES ('a', FROM_UNIXTIME(60)), ('\\\\', NULL)"
-    )
+    db.sql("CREATE TABLE t (c CHAR(3), z TIMESTAMP)")
+    db.sql("INSERT INTO t VALUES ('a', FROM_UNIXTIME(60)), ('\\\\', NULL)")
     db.sql("""SET GLOBAL time_zone = '+08:00', GLOBAL sql_select_limit = 1, GLOBAL autocommit = 0,
         GLOBAL sql_mode = 'ANSI,NO_BACKSLASH_ESCAPES,PAD_CHAR_TO_FULL_LENGTH'""")
     try:
@@ -228,9 +227,8 @@ def test_an_insert_is_refused_where_it_could_not_be_undone(db, lake):
 
 
 def test_a_query_that_is_given_up_stops_in_mysql_and_a_closed_connection_is_replaced(db, lake):
-    db.sql(
-        "CREATE TABLE t (v INT); INSERT INTO t VALUES (1); CREATE VIEW slow AS SELECT BENCHMARK(1e12, MD5(v)) FROM t"
-    )
+    db.sql("CREATE TABLE t (v INT); INSERT INTO t VALUES (1)")
+    db.sql("CREATE VIEW slow AS SELECT BENCHMARK(1e12, MD5(v)) FROM t")
     others = f"SELECT ID FROM information_schema.PROCESSLIST WHERE DB = '{db.name}' AND ID <> CONNECTION_ID()"
     with served(lake) as server:
         with pytest.raises(VatnError, match="time"):

@@ -22,8 +22,8 @@ const DEFAULT_PORT: u16 = 3306;
 const LARGEST_PACKET: usize = 1 << 30;
 const KEEPALIVE: Duration = Duration::from_secs(60);
 
-/// Whatever the server's defaults are, these give values and statements the meaning that the driver assumes. A
-/// result may be left unread for long, while the lake takes in what has come.
+/// Whatever the server's defaults are, these give values and statements the meaning that the driver assumes.
+/// A result may be left unread for long, while the lake takes in what has come.
 const SESSION: &str = "SET NAMES utf8mb4, time_zone = '+00:00', autocommit = 1, completion_type = 0, \
     sql_mode = 'STRICT_ALL_TABLES,NO_ENGINE_SUBSTITUTION,NO_AUTO_VALUE_ON_ZERO', sql_auto_is_null = 0, \
     sql_select_limit = 18446744073709551615, sql_notes = 1, max_sort_length = 262144, \
@@ -79,8 +79,8 @@ impl Address {
             .db_name(decoded(url.path().trim_start_matches('/')))
             .ssl_opts(tls.filter(|_| socket.is_none()))
             .socket(socket)
-            // The library would ask the server for the path of its socket, and sign in there on this machine. It
-            // serves LOAD DATA LOCAL only through a handler, and is given none.
+            // The library would ask the server for the path of its socket, and sign in there on this machine.
+            // It serves LOAD DATA LOCAL only through a handler, and is given none.
             .prefer_socket(false)
             .max_allowed_packet(Some(LARGEST_PACKET))
             .wait_timeout(Some(0))

@@ -242,7 +242,9 @@ impl BatchBuilder {
     }
 
     pub fn finish(&mut self) -> Result<RecordBatch> {
-        let finish = |column: &mut ColumnBuilder| each!(&mut column.values, builder => Arc::new(builder.finish()) as ArrayRef);
+        let finish = |column: &mut ColumnBuilder| -> ArrayRef {
+            each!(&mut column.values, builder => Arc::new(builder.finish()))
+        };
         let options = RecordBatchOptions::new().with_row_count(Some(std::mem::take(&mut self.rows)));
         let columns = self.columns.iter_mut().map(finish).collect();
         RecordBatch::try_new_with_options(self.schema.clone(), columns, &options)

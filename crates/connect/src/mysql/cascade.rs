@@ -1,4 +1,5 @@
-//! Foreign keys that change rows. InnoDB does that by itself, and the binlog shows only the change that set it off.
+//! Foreign keys that change rows. InnoDB does that by itself, and the binlog shows only the change that set
+//! it off.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -50,9 +51,10 @@ pub(super) async fn reaching(
 async fn in_schemas(connection: &mut Connection, schemas: &str) -> Result<BTreeMap<TableName, Vec<Cascade>>> {
     let acts = "IN ('CASCADE', 'SET NULL')";
     let keys = format!(
-        "SELECT CONSTRAINT_SCHEMA, TABLE_NAME, CONSTRAINT_NAME, UNIQUE_CONSTRAINT_SCHEMA, REFERENCED_TABLE_NAME, \
-         DELETE_RULE {acts}, UPDATE_RULE {acts} FROM information_schema.REFERENTIAL_CONSTRAINTS \
-         WHERE CONSTRAINT_SCHEMA IN ({schemas}) AND (DELETE_RULE {acts} OR UPDATE_RULE {acts})"
+        "SELECT CONSTRAINT_SCHEMA, TABLE_NAME, CONSTRAINT_NAME, UNIQUE_CONSTRAINT_SCHEMA, \
+         REFERENCED_TABLE_NAME, DELETE_RULE {acts}, UPDATE_RULE {acts} FROM \
+         information_schema.REFERENTIAL_CONSTRAINTS WHERE CONSTRAINT_SCHEMA IN ({schemas}) AND (DELETE_RULE \
+         {acts} OR UPDATE_RULE {acts})"
     );
     let keys = connection.records(&keys).await?;
     let mut columns = BTreeMap::<_, Vec<_>>::new();

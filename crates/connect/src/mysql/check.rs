@@ -85,7 +85,8 @@ pub(super) async fn copying(connection: &mut Connection, tables: &[TableName]) -
     for (table, storage) in describe::storage(connection, tables).await? {
         if let (Some(engine), false) = (storage.engine, storage.has_transactions) {
             warnings.push(format!(
-                "{table} is stored by {engine}, which has no snapshots, so its rows are those of whenever it is read"
+                "{table} is stored by {engine}, which has no snapshots, so its rows are those of whenever \
+                 it is read"
             ));
         }
     }
@@ -132,8 +133,8 @@ pub(super) async fn following(connection: &mut Connection, tables: &[TableName])
     for (table, shape) in describe::shapes(connection, tables).await? {
         if shape.key.is_empty() {
             warnings.push(format!(
-                "{table} has no key, so it is copied in one piece and its rows are matched by all their values; \
-                 in MySQL: ALTER TABLE {} ADD PRIMARY KEY (…)",
+                "{table} has no key, so it is copied in one piece and its rows are matched by all their \
+                 values; in MySQL: ALTER TABLE {} ADD PRIMARY KEY (…)",
                 dialect::table(&table)
             ));
         }
@@ -141,8 +142,8 @@ pub(super) async fn following(connection: &mut Connection, tables: &[TableName])
     for (table, cascades) in cascade::reaching(connection, tables).await? {
         warnings.extend(cascades.iter().map(|cascade| {
             format!(
-                "the binlog does not show what the foreign key {} does to {table}, which is copied again whenever \
-                 a change of {} may have set it off; if that is often, make the key RESTRICT",
+                "the binlog does not show what the foreign key {} does to {table}, which is copied again \
+                 whenever a change of {} may have set it off; if that is often, make the key RESTRICT",
                 quote_name(&cascade.name),
                 cascade.parent,
             )
@@ -176,7 +177,8 @@ struct Variables(BTreeMap<String, String>);
 impl Variables {
     async fn read(connection: &mut Connection) -> Result<Self> {
         let sql = "SHOW GLOBAL VARIABLES WHERE Variable_name LIKE '%binlog%' \
-            OR Variable_name IN ('version', 'log_bin', 'gtid_mode', 'log_slave_updates', 'log_replica_updates')";
+            OR Variable_name IN ('version', 'log_bin', 'gtid_mode', 'log_slave_updates', \
+            'log_replica_updates')";
         let rows = connection.records(sql).await?;
         Ok(Self(rows.iter().map(|row| (row.text(0).to_owned(), row.text(1).to_owned())).collect()))
     }
@@ -235,8 +237,8 @@ impl Variables {
         let mut warnings = Vec::new();
         if let Ok(seconds @ 1..LEAST_RETENTION_SECONDS) = self.get("binlog_expire_logs_seconds").parse() {
             warnings.push(format!(
-                "MySQL keeps its binlog for {seconds} seconds, and a pipe that is down for longer must copy all \
-                 again; in MySQL: SET PERSIST binlog_expire_logs_seconds = 604800"
+                "MySQL keeps its binlog for {seconds} seconds, and a pipe that is down for longer must copy \
+                 all again; in MySQL: SET PERSIST binlog_expire_logs_seconds = 604800"
             ));
         }
         if self.get("sync_binlog") != "1" {

@@ -11,7 +11,8 @@ use crate::capture::{Chunk, Reading};
 use crate::{Column, Dialect, SourceTable};
 
 const MOST_CHUNKS: u64 = 10_000;
-/// What InnoDB needs for the least of rows. Its estimate of a table's bytes can lag far behind that of its rows.
+/// What InnoDB needs for the least of rows. Its estimate of a table's bytes can lag far behind that of its
+/// rows.
 const LEAST_ROW_BYTES: u64 = 24;
 /// Integers with at most this many values for each row are cut evenly, without reading the index.
 const SPARSEST: i128 = 4;

@@ -67,8 +67,8 @@ impl Connection {
     }
 }
 
-/// Left to itself, the library would read the rest of an unfinished result in the background, however long it is.
-/// Once it has begun to disconnect, dropping it just closes the socket.
+/// Left to itself, the library would read the rest of an unfinished result in the background, however long it
+/// is. Once it has begun to disconnect, dropping it just closes the socket.
 impl Drop for Connection {
     fn drop(&mut self) {
         if let Some(conn) = self.0.take() {

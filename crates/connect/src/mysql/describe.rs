@@ -96,7 +96,8 @@ pub(super) async fn tables(
 
 fn column(row: &Record) -> Column {
     let extra = row.text(4);
-    // With no primary key, MySQL marks the first unique index of NOT NULL columns, which the binlog takes too.
+    // With no primary key, MySQL marks the first unique index of NOT NULL columns, which the binlog takes
+    // too.
     let marks = [
         (row.text(3) == "PRI", IN_KEY),
         (extra.contains("auto_increment"), AUTO_INCREMENT),

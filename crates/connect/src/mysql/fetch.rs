@@ -15,8 +15,8 @@ use super::builder::{BatchBuilder, Cell, microseconds};
 use super::connection::{Connection, failure};
 use crate::{BATCH_BYTES, BATCH_ROWS, Column};
 
-/// What `work` sends, and then its error if it has one. It runs as a task from the first poll until the stream is
-/// dropped, so that it reads and decodes while the consumer works.
+/// What `work` sends, and then its error if it has one. It runs as a task from the first poll until the
+/// stream is dropped, so that it reads and decodes while the consumer works.
 pub(super) fn produced<T, F>(work: impl FnOnce(Sender<T>) -> F) -> BoxStream<'static, Result<T>>
 where
     T: Send + 'static,

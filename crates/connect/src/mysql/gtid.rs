@@ -141,7 +141,8 @@ const PREPARED: &str = "; prepared ";
 #[derive(Debug, Clone, Default)]
 pub(super) struct Place {
     pub passed: GtidSet,
-    /// Those of them that prepared an XA transaction which has not ended. Their rows are read again after a restart.
+    /// Those of them that prepared an XA transaction which has not ended. Their rows are read again after a
+    /// restart.
     pub prepared: GtidSet,
 }
 

@@ -1,4 +1,5 @@
-//! The binlog as a pipe's log. A pipe keeps nothing in the server, which purges its binlog without regard to it.
+//! The binlog as a pipe's log. A pipe keeps nothing in the server, which purges its binlog without regard to
+//! it.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -18,7 +19,8 @@ use crate::{SourceTable, TableName};
 struct Version {
     /// A checksum of the columns and the key.
     shape: u32,
-    /// They are stored because a foreign key that has since been dropped may have acted in what is yet to be read.
+    /// They are stored because a foreign key that has since been dropped may have acted in what is yet to be
+    /// read.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     cascades: BTreeSet<Cascade>,
 }

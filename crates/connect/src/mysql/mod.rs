@@ -1,6 +1,7 @@
 //! MySQL: queries, inserts, consistent views and the binlog.
 //!
-//! A query's values and the binlog's both become [`Cell`](builder::Cell)s, and one builder maps those to Arrow.
+//! A query's values and the binlog's both become [`Cell`](builder::Cell)s, and one builder maps those to
+//! Arrow.
 
 mod address;
 mod binlog;

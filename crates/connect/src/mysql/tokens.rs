@@ -1,5 +1,5 @@
-//! MySQL's statements and types as tokens. A parser of whole statements would have to know every clause of every
-//! release, and a statement that it refused could not be told from one that matters.
+//! MySQL's statements and types as tokens. A parser of whole statements would have to know every clause of
+//! every release, and a statement that it refused could not be told from one that matters.
 
 use crate::TableName;
 

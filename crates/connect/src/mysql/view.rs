@@ -1,7 +1,7 @@
 //! One consistent view on several connections.
 //!
-//! MySQL cannot hand a snapshot to another connection, nor say which transactions one holds. So all connections take
-//! theirs while nothing commits, and the GTIDs are read in that same moment.
+//! MySQL cannot hand a snapshot to another connection, nor say which transactions one holds. So all
+//! connections take theirs while nothing commits, and the GTIDs are read in that same moment.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -95,8 +95,9 @@ async fn begin_together(
     Ok(executed)
 }
 
-/// A transaction owns its GTID from before it can be seen until that counts as executed. So if none is owned after
-/// the snapshots, and then no more have been executed than before them, each snapshot holds exactly those.
+/// A transaction owns its GTID from before it can be seen until that counts as executed. So if none is owned
+/// after the snapshots, and then no more have been executed than before them, each snapshot holds exactly
+/// those.
 async fn begin_if_quiet(connections: &mut [Connection]) -> Result<Option<GtidSet>> {
     let before = GtidSet::read(&mut connections[0], "executed").await?;
     begin(connections).await?;
@@ -111,8 +112,9 @@ async fn lock(connection: &mut Connection, tables: &[TableName]) -> Result<()> {
         Error::new(ErrorKind::Busy, "MySQL commits without a pause, and so has given no consistent view")
             .because(why)
     };
-    // A flush waits for running statements, and until they end it holds up all others on their tables, even after it
-    // has been given up. But unlike LOCK TABLES, it neither waits for whole transactions nor yields to new ones.
+    // A flush waits for running statements, and until they end it holds up all others on their tables, even
+    // after it has been given up. But unlike LOCK TABLES, it neither waits for whole transactions nor yields
+    // to new ones.
     let slow = "SELECT 1 FROM information_schema.PROCESSLIST \
         WHERE COMMAND IN ('Query', 'Execute') AND TIME > 1 AND INFO IS NOT NULL";
     let statement = if grants.may_flush() && connection.records(slow).await?.is_empty() {

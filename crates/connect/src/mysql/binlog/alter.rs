@@ -1,12 +1,12 @@
-//! What `ALTER TABLE` does to the rows that a table has, none of which the binlog shows. A clause that is not known
-//! to leave them alone is taken to rewrite them.
+//! What `ALTER TABLE` does to the rows that a table has, none of which the binlog shows. A clause that is not
+//! known to leave them alone is taken to rewrite them.
 
 use vatn_base::quote_name;
 
 use super::statement::Statement;
 use crate::Column;
 use crate::TableName;
-use crate::mysql::kind::{AUTO_INCREMENT, GENERATED, Kind};
+use crate::mysql::kind::{AUTO_INCREMENT, GENERATED, IN_KEY, Kind};
 use crate::mysql::tokens::{Cursor, Token};
 
 pub(super) const RENAMED: &str = "it was renamed, or another table was given its name";
@@ -49,12 +49,12 @@ impl Definition {
         }
     }
 
-    /// Whether all the column's values stay as they are. In strict mode, MySQL refuses the statement rather than
-    /// replace a null, or a character that the new character set lacks.
+    /// Whether all the column's values stay as they are. In strict mode, MySQL refuses the statement rather
+    /// than replace a null, or a character that the new character set lacks.
     pub fn keeps(&self, old: &Column, is_strict: bool) -> bool {
         let Some(kind) = &self.kind else { return false };
         let fills_nulls =
-            self.is_required && old.nullable && (!is_strict || matches!(kind, Kind::Timestamp(_)));
+            self.is_required && old.code & IN_KEY == 0 && (!is_strict || matches!(kind, Kind::Timestamp(_)));
         Kind::of(old).fits_in(kind)
             && (is_strict || !kind.is_text())
             && (!self.counts || old.code & AUTO_INCREMENT != 0)
@@ -187,7 +187,10 @@ fn clause(mut item: Cursor<'_>, clauses: &mut Vec<Clause>) -> Option<()> {
             false => Clause::Rewrite(format!("its column {} was renamed", quote_name(old))),
         });
     } else {
-        let is_innodb = |token: &Token| matches!(token, Token::Word(name) | Token::Name(name) | Token::Text(name) if name.eq_ignore_ascii_case("InnoDB"));
+        let is_innodb = |token: &Token| match token {
+            Token::Word(name) | Token::Name(name) | Token::Text(name) => name.eq_ignore_ascii_case("InnoDB"),
+            Token::Mark(_) => false,
+        };
         let keeps_engine = !item.has("ENGINE") || item.0.iter().any(is_innodb);
         return (item.eat_any(&OPTIONS) && keeps_engine).then_some(());
     }

@@ -1,7 +1,7 @@
 //! The binlog's text, which is in its column's character set, as UTF-8.
 //!
-//! A query's text is converted by the server, whose tables differ here and there from everybody else's. So they are
-//! asked of the server.
+//! A query's text is converted by the server, whose tables differ here and there from everybody else's. So
+//! they are asked of the server.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -98,7 +98,8 @@ pub(super) struct Charsets {
 impl Charsets {
     pub async fn read(address: Arc<Address>, connection: &mut Connection) -> Result<Self> {
         let sql = "SELECT ID, COLLATION_NAME, CHARACTER_SET_NAME, MAXLEN \
-            FROM information_schema.COLLATIONS JOIN information_schema.CHARACTER_SETS USING (CHARACTER_SET_NAME)";
+            FROM information_schema.COLLATIONS JOIN information_schema.CHARACTER_SETS USING \
+            (CHARACTER_SET_NAME)";
         let mut collations = HashMap::new();
         for row in connection.records(sql).await? {
             let (name, charset) = (row.text(1).to_owned(), row.text(2).to_owned());
@@ -127,7 +128,8 @@ impl Charsets {
     }
 }
 
-/// Has the server convert every sequence of bytes that could be a character. It gives null for those that are not.
+/// Has the server convert every sequence of bytes that could be a character. It gives null for those that are
+/// not.
 async fn table(address: &Address, collation: &Collation) -> Result<Encoding> {
     let pairs = "FROM b x, b y WHERE x.n >= 128";
     let mut codes = vec!["SELECT n FROM b".to_owned()];

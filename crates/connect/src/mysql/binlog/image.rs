@@ -79,8 +79,8 @@ fn unit(bytes: usize) -> i64 {
     100_i64.pow(3 - bytes as u32)
 }
 
-/// MySQL's number for a time, whose low 24 bits are microseconds. It is stored big-endian, offset by half its range,
-/// with `whole` bytes before a shorter fraction.
+/// MySQL's number for a time, whose low 24 bits are microseconds. It is stored big-endian, offset by half its
+/// range, with `whole` bytes before a shorter fraction.
 fn packed(stored: &[u8], whole: usize) -> i64 {
     let value = big(stored).wrapping_sub(1 << (8 * stored.len() - 1)) as i64;
     let (size, fraction) = (value.unsigned_abs() as i64, stored.len() - whole);
@@ -98,7 +98,8 @@ pub(super) fn moment(packed: i64) -> Cell<'static> {
     Cell::Moment { year: months / 13, month: months % 13, day, time: span(packed & ((1 << 41) - 1)) }
 }
 
-/// A decimal is stored in groups of nine digits from its point outwards. These are the bytes for so many digits.
+/// A decimal is stored in groups of nine digits from its point outwards. These are the bytes for so many
+/// digits.
 const GROUP_BYTES: [usize; 10] = [0, 1, 1, 2, 2, 3, 3, 4, 4, 4];
 
 /// The digits in each group before the point, and after it.

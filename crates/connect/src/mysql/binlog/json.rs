@@ -98,7 +98,8 @@ fn string(out: &mut Vec<u8>, text: &[u8]) -> Option<()> {
     serde_json::to_writer(out, &String::from_utf8_lossy(text)).ok()
 }
 
-/// The shortest digits, with an exponent only if they would need more than 15 places of zeros and whole digits.
+/// The shortest digits, with an exponent only if they would need more than 15 places of zeros and whole
+/// digits.
 fn double(out: &mut Vec<u8>, value: f64) -> Option<()> {
     let start = out.len();
     write!(out, "{value}").ok()?;

@@ -176,7 +176,8 @@ impl Reader {
         Ok(())
     }
 
-    /// Passes over an event of any other type: those that are left accompany a statement, or hold other events.
+    /// Passes over an event of any other type: those that are left accompany a statement, or hold other
+    /// events.
     async fn rows(&mut self, event: &Event) -> Result<()> {
         use EventType::*;
         let (action, has_extra) = match event.header().event_type() {

@@ -61,7 +61,8 @@ impl<'a> Rows<'a> {
             _ => return Ok(()),
         };
         Err(Error::unsupported(format!("the binlog has a change of {table} with {what}")).with_hint(format!(
-            "in MySQL: SET PERSIST {setting}, and have the sessions that write connect again; then ALTER PIPE … RESYNC"
+            "in MySQL: SET PERSIST {setting}, and have the sessions that write connect again; then ALTER \
+             PIPE … RESYNC"
         )))
     }
 

@@ -7,8 +7,8 @@ use crate::mysql::tokens::{Cursor, Quoting, Token, tokens};
 pub(super) enum Statement {
     Begin,
     Commit,
-    /// Some or all of the rows before it are taken back. MySQL logs such rows only if the transaction also did
-    /// something that cannot be.
+    /// Some or all of the rows before it are taken back. MySQL logs such rows only if the transaction also
+    /// did something that cannot be.
     Rollback {
         ends: bool,
     },
