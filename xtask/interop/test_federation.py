@@ -122,6 +122,15 @@ def test_an_insert_is_whole_or_nothing_and_never_part_of_a_transaction(request, 
     assert database.query("SELECT * FROM t ORDER BY id") == wanted
 
 
+def test_a_nan_is_above_every_number_whatever_its_sign(lake, postgres):
+    database = postgres.fresh()
+    database.sql("CREATE TABLE t AS SELECT 'Infinity'::float8 - 'Infinity' AS x UNION ALL SELECT 'NaN'")
+    lake.sql(attach("db", "postgres", database.url))
+    query = "SELECT count(*) AS n FROM db.t WHERE x > 1"
+    pushed, _, plain = lake.sql(query, "SET disabled_optimizations = 'pushdown'", query)
+    assert pushed == plain == [{"n": 2}]
+
+
 @dataclass(frozen=True)
 class Column:
     name: str

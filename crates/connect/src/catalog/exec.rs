@@ -3,9 +3,9 @@
 use std::fmt;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions};
+use arrow::array::{ArrayRef, AsArray, RecordBatch, RecordBatchOptions};
 use arrow::compute::{CastOptions, cast_with_options};
-use arrow::datatypes::{FieldRef, SchemaRef};
+use arrow::datatypes::{DataType, FieldRef, Float32Type, Float64Type, SchemaRef};
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::error::Result as PlanResult;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
@@ -21,11 +21,28 @@ use vatn_dialect::{engine_error, external};
 use super::Source;
 use crate::{Column, Select};
 
+/// Arrow compares floats by their bits, which puts a NaN with its sign set below every number. Databases have
+/// one NaN, whatever bits their arithmetic left in it.
+fn with_one_nan(column: &ArrayRef) -> ArrayRef {
+    match column.data_type() {
+        DataType::Float32 => {
+            let floats = column.as_primitive::<Float32Type>();
+            Arc::new(floats.unary::<_, Float32Type>(|x| if x.is_nan() { f32::NAN } else { x }))
+        }
+        DataType::Float64 => {
+            let doubles = column.as_primitive::<Float64Type>();
+            Arc::new(doubles.unary::<_, Float64Type>(|x| if x.is_nan() { f64::NAN } else { x }))
+        }
+        _ => column.clone(),
+    }
+}
+
 /// The same rows under another schema, which differs in names and time zones.
 pub(super) fn conformed(batch: &RecordBatch, schema: &SchemaRef) -> Result<RecordBatch> {
     let strictly = CastOptions { safe: false, ..CastOptions::default() };
-    let column =
-        |(column, field): (&ArrayRef, &FieldRef)| cast_with_options(column, field.data_type(), &strictly);
+    let column = |(column, field): (&ArrayRef, &FieldRef)| {
+        cast_with_options(&with_one_nan(column), field.data_type(), &strictly)
+    };
     let options = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
     let columns = batch.columns().iter().zip(schema.fields()).map(column).collect::<Result<Vec<_>, _>>();
     columns
