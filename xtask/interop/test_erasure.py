@@ -46,14 +46,17 @@ def history(lake) -> dict[int, list[tuple]]:
     [(location,)] = lake.query("SELECT metadata_location FROM system.tables WHERE name = 'riders'")
     table = StaticTable.from_metadata(location)
     scans = {one.snapshot_id: table.scan(snapshot_id=one.snapshot_id) for one in table.snapshots()}
-    return {key: sorted(tuple(row.values()) for row in scan.to_arrow().to_pylist()) for key, scan in scans.items()}
+    return {
+        key: sorted(tuple(row.values()) for row in scan.to_arrow().to_pylist()) for key, scan in scans.items()
+    }
 
 
 @pytest.mark.parametrize(("version", "layout"), [(2, ""), (3, "PARTITIONED BY (id)")])
 def test_no_file_holds_the_value_and_history_has_the_rest(tmp_path, version, layout):
     lake = Lake(tmp_path)
     lake.sql(
-        f"CREATE TABLE riders (id STRING, name STRING, n INT) {layout} TBLPROPERTIES ('format-version' = '{version}',"
+        f"CREATE TABLE riders (id STRING, name STRING, n INT) {layout} TBLPROPERTIES ("
+        f"'format-version' = '{version}',"
         " 'write.delete.mode' = 'merge-on-read', 'write.update.mode' = 'merge-on-read')",
         "INSERT INTO riders VALUES ('r1', 'Bob', 1), ('r4242', 'Ann Quill', 2), ('r4242', 'Ann Quill', 3),"
         " ('r1', 'Bob', 4), ('r1', 'Bob', 5)",
@@ -83,35 +86,51 @@ def test_engines_carry_on_and_cannot_commit_what_was_deleted_under_them(account)
     server = account.server
     server.sql("CREATE TABLE db.people AS SELECT * FROM VALUES ('r1'), ('r4242') AS v(id)")
     table = account.pyiceberg().load_table("db.people")
-    with pytest.raises((CommitFailedException, BadRequestError)), table.transaction() as slow:
-        slow.append(people("lost"))
-        server.sql("ERASE FROM db.people WHERE id = 'r4242'")
+    slow = table.transaction()
+    slow.append(people("lost"))
+    server.sql("ERASE FROM db.people WHERE id = 'r4242'")
+    with pytest.raises((CommitFailedException, BadRequestError)):
+        slow.commit_transaction()
+    # The branch stays where it is, so nothing but its files' absence can stop this one.
+    slow = table.refresh().transaction()
+    slow.append(people("lost too"))
+    server.sql("ERASE FROM db.people WHERE id = 'nobody'")
+    with pytest.raises(BadRequestError, match="ERASE has deleted files of people"):
+        slow.commit_transaction()
     table.refresh().append(people("r2"))
     with attach(server.iceberg_url, account.token) as duck:
         assert duck.sql("SELECT id FROM lake.db.people ORDER BY id").fetchall() == [("r1",), ("r2",)]
     assert server.query("SELECT id FROM db.people ORDER BY id") == [("r1",), ("r2",)]
 
 
-@pytest.mark.parametrize("version", [2, pytest.param(3, marks=pytest.mark.full)])
+@pytest.mark.full
+@pytest.mark.parametrize("version", [2, 3])
 def test_spark_reads_and_changes_its_own_table_afterwards(account, spark, version):
     engine, name = spark.attached(account.java_properties()), f"db.erased_{version}"
     engine.sql(
         f"CREATE TABLE {name} (id STRING, n INT) USING iceberg"
         f" TBLPROPERTIES ('format-version' = '{version}', 'write.delete.mode' = 'merge-on-read')"
     )
-    engine.sql(f"INSERT INTO {name} SELECT /*+ COALESCE(1) */ * FROM VALUES ('r4242', 1), ('r1', 2), ('r2', 3), ('r3', 4)")
+    engine.sql(
+        f"INSERT INTO {name} SELECT /*+ COALESCE(1) */ *"
+        " FROM VALUES ('r4242', 1), ('r1', 2), ('r2', 3), ('r3', 4)"
+    )
     [(first,)] = engine.query(f"SELECT snapshot_id FROM {name}.snapshots")
     engine.sql(f"DELETE FROM {name} WHERE n = 2")
     account.server.sql(f"ERASE FROM {name} WHERE id = 'r4242'")
     assert engine.query(f"SELECT n FROM {name} VERSION AS OF {first} ORDER BY n") == [(2,), (3,), (4,)]
     engine.sql(f"DELETE FROM {name} WHERE n = 3")
-    assert engine.query(f"SELECT * FROM {name}") == account.server.query(f"SELECT * FROM {name}") == [("r3", 4)]
+    assert (
+        engine.query(f"SELECT * FROM {name}") == account.server.query(f"SELECT * FROM {name}") == [("r3", 4)]
+    )
 
 
 def test_a_catalog_in_postgresql_loses_the_value_too(tmp_path, postgres):
     database = postgres.fresh()
     lake = Lake(tmp_path, {"VATN_CATALOG_URL": database.url})
-    lake.sql("CREATE USER ana", "CREATE TABLE t AS SELECT 'r4242' AS id", "REQUEST SELECT ON t REASON 'for r4242'")
+    lake.sql(
+        "CREATE USER ana", "CREATE TABLE t AS SELECT 'r4242' AS id", "REQUEST SELECT ON t REASON 'for r4242'"
+    )
     report = lake.query("ERASE FROM t WHERE id = 'r4242'")
     assert ("the catalog", "catalog", "erased") in [line[:3] for line in report]
     assert holding(tmp_path) == set()
