@@ -5,6 +5,7 @@
 
 mod deletes;
 mod files;
+mod hold;
 mod select;
 mod sweep;
 
@@ -30,7 +31,7 @@ use crate::syntax::Running;
 use crate::transaction::OpenTable;
 
 /// How often it catches up with other writers before it gives up.
-const ROUNDS: u32 = 50;
+const ROUNDS: u32 = 6;
 
 /// What has been done to one table.
 #[derive(Debug, Default)]
@@ -61,6 +62,8 @@ pub struct Eraser {
     copies: HashMap<FilePlace, Vec<DataFile>>,
     doubts: Vec<String>,
     written: NewFiles,
+    /// When it last began what other commits must not come between, and so has lost a race.
+    last_try: Option<tokio::time::Instant>,
 }
 
 impl Eraser {
@@ -76,6 +79,7 @@ impl Eraser {
             copies: HashMap::new(),
             doubts: Vec::new(),
             written: NewFiles::default(),
+            last_try: None,
         }
     }
 
@@ -174,11 +178,18 @@ impl Eraser {
 
     async fn round(&mut self, session: &mut Session, pin: Option<crate::lake::Pin>) -> Result<Erased> {
         // The long part comes first, and only what is committed meanwhile is done while writers wait.
+        let lost_after = self.last_try.take().map(|began| began.elapsed());
         session.transaction.roll_back().await;
         session.transaction.catch_up(pin.clone()).await?;
         self.prepare(session).await?;
         let turn = Arc::new(session.lake.take_turn(self.table).await);
         session.transaction.early_turn = Arc::downgrade(&turn);
+        if let Some(took) = lost_after {
+            session.transaction.catch_up(pin.clone()).await?;
+            let table = self.open(session).await?.object;
+            Box::pin(session.hold(&table, took)).await?;
+        }
+        self.last_try = Some(tokio::time::Instant::now());
         session.transaction.catch_up(pin).await?;
         let (files, stored) = self.prepare(session).await?;
 
@@ -209,6 +220,7 @@ impl Eraser {
         foreign.sort();
         let had_statistics = !open.table.metadata.statistics().is_empty();
         session.transaction.rewrite(&open.object, rewritten);
+        session.transaction.update(&open.object, |table| drop(table.properties.remove(hold::HELD_UNTIL)));
         session.transaction.give_up(&open.object, own);
         // The sweep waits for other statements, and tells of them.
         let warnings = session.transaction.commit("ERASE").await?;

@@ -266,7 +266,10 @@ impl Transaction {
             && matches!(object.kind, vatn_catalog::Kind::Table | vatn_catalog::Kind::Volume);
         let mut start = pending.start.clone();
         if let Some(base) = &pending.base {
-            let fresh = self.fresh(base).await?;
+            let mut fresh = self.fresh(base).await?;
+            if !pending.rewritten {
+                fresh = self.lake.once_released(fresh).await?;
+            }
             if fresh.version != base.version {
                 object = rebased(base, object, &fresh)?;
                 start = self.revalidate(pending, base, &fresh).await?;

@@ -120,7 +120,11 @@ pub(super) async fn derived(
 
     let tables = tables(session).await?;
     for id in BTreeSet::from_iter(derivations.iter().map(|one| one.target.0).filter(|id| *id != source.id)) {
-        let Some(table) = tables.get(&id) else { continue };
+        // Its own quarantine goes with it in any case.
+        let Some(table) = tables.get(&id).filter(|_| crate::quality::quarantine_of(&source) != Some(id))
+        else {
+            continue;
+        };
         let mut selectors = Vec::new();
         for (condition, columns) in [(&erase.condition, &read), (&by_key, &key)] {
             let selector =

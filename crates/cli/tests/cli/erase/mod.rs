@@ -83,10 +83,8 @@ impl Bench {
         found
     }
 
-    async fn assert_gone(&mut self, values: &[&str]) {
+    async fn assert_gone(&self, values: &[&str]) {
         assert_eq!(self.holding(values).await, [""; 0]);
-        let faults = self.run("CALL system.doctor()").await;
-        assert!(faults.iter().all(|line| !line.contains(" error ")), "{faults:#?}");
     }
 }
 

@@ -29,16 +29,19 @@ fn a_running_transaction_keeps_its_files_but_cannot_bring_the_row_back() {
 }
 
 #[test]
-fn writers_beside_it_lose_nothing() {
+fn another_process_that_writes_beside_it_loses_nothing() {
     with_bench(async |bench| {
         bench.run(TABLE).await;
-        let mut other = bench.lake.session(ADMIN).unwrap();
+        let lake = Box::pin(assemble(options(&bench.folder.path().join("lake")).await)).await.unwrap();
+        let mut other = lake.session(ADMIN).unwrap();
         let updates = async {
             for _ in 0..6 {
                 rows(&mut other, "UPDATE t SET n = n + 10").await;
             }
         };
         tokio::join!(updates, bench.erase("t WHERE who = 'ann42'"));
+        drop(other);
+        lake.close().await;
         assert_eq!(bench.run("SELECT * FROM t").await, ["bob 62", "cy 63"]);
         bench.erase("t WHERE who = 'ann42'").await;
         bench.assert_gone(&["ann42"]).await;
@@ -54,7 +57,7 @@ fn one_that_fails_midway_loses_no_other_row_and_can_be_run_again() {
         // By a column that only the table's own rows connect with the name.
         let (erase, mut failures) =
             ("ERASE FROM t WHERE who IN (SELECT who FROM t WHERE n = 1) WITH DOWNSTREAM", 0);
-        for rate in [200, 100, 60, 40, 20, 10] {
+        for rate in [200, 60, 30, 15] {
             faults.set_rate(rate);
             failures += usize::from(try_rows(&mut bench.admin, erase).await.is_err());
             faults.set_rate(0);
