@@ -1,10 +1,10 @@
-"""Column lineage of the TPC-H queries, and Spark's OpenLineage events in the same graph."""
+"""Column lineage of the TPC-H queries, and a database, a topic and Spark's events in the same graph."""
 
 import pytest
 
 from interop.engines.spark_reporting import run_reporting
 from interop.harness import duck
-from interop.harness.cli import Lake
+from interop.harness.cli import Lake, with_options
 
 TABLES = {"c": "customer", "l": "lineitem", "n": "nation", "o": "orders"}
 TABLES |= {"p": "part", "ps": "partsupp", "r": "region", "s": "supplier"}
@@ -130,6 +130,41 @@ def test_a_tpch_query_has_the_lineage_that_its_text_gives(tpch, number, prefix):
     ]
     assert sorted(edge for edge in edges if edge[0]) == sorted(expected)
     assert {edge[1:3] for edge in edges if not edge[0]} == set(map(in_table, choosing.split()))
+
+
+def test_lineage_goes_into_a_database_and_back_with_the_catalog_in_postgresql(postgres, tmp_path):
+    database = postgres.fresh()
+    database.sql("CREATE TABLE report (town text)")
+    lake = Lake(tmp_path, {"VATN_CATALOG_URL": postgres.fresh().url})
+    lake.sql(
+        f"CREATE CATALOG shop {with_options({'type': 'postgres', 'uri': database.url})}",
+        "CREATE TABLE rides AS SELECT 'Wuhan' AS city",
+        "INSERT INTO shop.report SELECT upper(city) FROM rides",
+        "CREATE TABLE back AS SELECT town FROM shop.report",
+        "CREATE LINEAGE FROM back TO 'a dashboard'",
+    )
+    assert lake.query("SELECT target_table, target_column FROM downstream('rides', 'city')") == [
+        ("shop.public.report", "town"),
+        ("default.back", "town"),
+    ]
+    assert lake.query("SELECT name FROM impact('back')") == [("a dashboard",)]
+
+
+@pytest.mark.full
+def test_a_topic_is_one_node_for_the_pipes_that_write_and_read_it(kafka, tmp_path):
+    topic, lake = kafka.topic(), Lake(tmp_path)
+    options = {"brokers": kafka.plain, "topic": topic, "format": "json"}
+    lake.sql(
+        "CREATE TABLE rides AS SELECT 'Wuhan' AS city",
+        f"CREATE PIPE out INTO KAFKA FROM TABLE rides {with_options(options)}",
+        "RUN PIPE out",
+        f"CREATE PIPE back INTO copy FROM KAFKA {with_options(options)}",
+        "RUN PIPE back",
+    )
+    assert lake.query("SELECT source_table, job FROM upstream('copy', 'city')") == [
+        (f"kafka://{kafka.plain}/{topic}", "back"),
+        ("default.rides", "out"),
+    ]
 
 
 @pytest.mark.full
