@@ -94,6 +94,10 @@ def setting(db: Mysql, name: str, value: str) -> Iterator[None]:
         db.sql(f"SET GLOBAL {name} = '{before}'")
 
 
+def count_of(db: Mysql, status: str) -> int:
+    return int(db.sql(f"SHOW GLOBAL STATUS LIKE '{status}'")[0][1])
+
+
 def series(count: int) -> str:
     """A table `s` of the numbers `n` from 0."""
     numbers = f"WITH RECURSIVE s (n) AS (SELECT 0 UNION ALL SELECT n + 1 FROM s WHERE n < {count - 1})"
@@ -330,9 +334,11 @@ def test_a_cascade_has_the_tables_below_it_copied_again(mirror):
 
 
 def test_rows_that_were_logged_and_rolled_back_never_show(mirror):
-    mirror.start(f"{TABLE}; CREATE TABLE m (x INT) ENGINE = MEMORY", tables=f"{mirror.db.name}.t")
-    mirror.follow("""BEGIN; INSERT INTO t VALUES (3, 'c'); SAVEPOINT s; DELETE FROM t;
-        CREATE TEMPORARY TABLE scratch (x INT); ROLLBACK TO s; COMMIT""")
+    mirror.start(TABLE)
+    assert "were rolled back" in mirror.follow("""
+        CREATE TEMPORARY TABLE m (x INT) ENGINE = MyISAM;
+        BEGIN; INSERT INTO t VALUES (3, 'c'); INSERT INTO m VALUES (1);
+        SAVEPOINT s; DELETE FROM t; INSERT INTO m VALUES (2); ROLLBACK TO s; COMMIT""")
 
 
 def test_an_xa_transaction_counts_from_its_commit(mirror):
@@ -384,10 +390,9 @@ def test_a_transaction_of_many_stretches_lands_as_one_commit(mirror, compression
 def test_chunks_hold_every_row_once(mirror, key, value):
     mirror.db.sql(f"""{LONG}, sql_mode = ''; CREATE TABLE t ({key}, n INT, PRIMARY KEY (k, n));
         INSERT INTO t SELECT {value}, n FROM {series(4000)}; ANALYZE TABLE t""")
-    executed = "SHOW GLOBAL STATUS LIKE 'Com_stmt_execute'"
-    before = int(mirror.db.sql(executed)[0][1])
+    before = count_of(mirror.db, "Com_stmt_execute")
     mirror.start("DO 0", chunk_size="16KB", connections=3)
-    assert int(mirror.db.sql(executed)[0][1]) - before > 4
+    assert count_of(mirror.db, "Com_stmt_execute") - before > 4
     mirror.follow()
 
 
@@ -424,14 +429,21 @@ def transfers(db: Mysql) -> Iterator[None]:
 BALANCE = "SELECT sum(v) FROM (SELECT v FROM ods.t UNION ALL SELECT v FROM ods.u)"
 
 
-@pytest.mark.parametrize("lock", ["RELOAD, PROCESS", "LOCK TABLES"])
-def test_there_is_no_gap_between_the_copy_and_the_log_under_writes(mirror, lock):
-    with transfers(mirror.db):
+@pytest.mark.parametrize(
+    ("lock", "counter"), [("RELOAD, PROCESS", "Com_flush"), ("LOCK TABLES", "Com_lock_tables")]
+)
+def test_there_is_no_gap_between_the_copy_and_the_log_under_writes(mirror, lock, counter):
+    before = count_of(mirror.db, counter)
+    with transfers(mirror.db), mirror.db.connect() as owner:
+        # While a GTID is owned, no moment counts as quiet.
+        owner.cursor().execute("SET gtid_next = '00000000-0000-0000-0000-000000000001:1'")
         mirror.user(f"SELECT, REPLICATION SLAVE, REPLICATION CLIENT, {lock} ON *.*")
         mirror.start("DO 0", connections=2)
-        for _ in range(3):
-            assert mirror.lake.query(BALANCE) == [(0,)]
-            mirror.said("ALTER PIPE p RESYNC", "RUN PIPE p")
+        assert mirror.lake.query(BALANCE) == [(0,)]
+        assert count_of(mirror.db, counter) > before
+        owner.cursor().execute("ROLLBACK")
+        mirror.said("ALTER PIPE p RESYNC", "RUN PIPE p")
+        assert mirror.lake.query(BALANCE) == [(0,)]
     mirror.follow("DO 0", "t", "u")
 
 
