@@ -140,6 +140,10 @@ impl Quarantine {
         session.transaction.change(&open, change);
         // So that the columns have their originals' levels, and pass them on.
         let plan = session.plan_of_source(self.source.clone(), &self.columns)?;
-        session.derive_by_name(&open, &plan, None).await
+        // An update carries the stored values along, also where its writer sees a mask.
+        let masked = std::mem::take(&mut session.transaction.learnt.masked);
+        let derived = session.derive_by_name(&open, &plan, None).await;
+        session.transaction.learnt.masked = masked;
+        derived
     }
 }

@@ -83,11 +83,19 @@ async fn stage(session: &mut Session, table: &Object, name: &str, check: Option<
     .await?;
     let key = referrer_key(table.id);
     for id in before.iter().filter(|id| !after.contains(id)) {
-        amend(session, *id, |parent| Ok(drop(parent.properties.remove(&key)))).await?;
+        amend(session, *id, |parent| {
+            parent.properties.remove(&key);
+            Ok(())
+        })
+        .await?;
     }
     // Even if it knows: its new version makes a commit that is on its way look at this check too.
     if let Some((id, _)) = check.and_then(Check::referred) {
-        amend(session, id, |parent| Ok(drop(parent.properties.insert(key, String::new())))).await?;
+        amend(session, id, |parent| {
+            parent.properties.insert(key, String::new());
+            Ok(())
+        })
+        .await?;
     }
     Ok(())
 }
@@ -206,8 +214,11 @@ impl Create {
         })?;
         session.mark_copy_of(&made, object.id);
         let id = made.id.to_string();
-        amend(session, object.id, |table| Ok(drop(table.properties.insert(QUARANTINE.to_owned(), id))))
-            .await?;
+        amend(session, object.id, |table| {
+            table.properties.insert(QUARANTINE.to_owned(), id);
+            Ok(())
+        })
+        .await?;
         Ok(spell(&wanted))
     }
 

@@ -66,12 +66,21 @@ struct Trial<'a> {
 
 impl Trial<'_> {
     async fn hold(&mut self) -> Result<()> {
-        for table in self.landing.tables.clone() {
+        for mut table in self.landing.tables.clone() {
             // An erasure only copies rows, though into snapshots that no change of files describes.
             if Check::any_on(&table.object) && !is_erasure(&self.landing.operation) {
                 Box::pin(self.judge_arrivals(&table)).await?;
             }
             if !referrers(&table.object).is_empty() {
+                if is_erasure(&self.landing.operation) {
+                    // What it gives as the table before is already without the rows.
+                    let lake = self.landing.lake.clone();
+                    let catalog = lake.create_catalog().await?;
+                    if let Some(stored) = catalog.object(CommitNumber::LATEST, table.object.id).await? {
+                        table.before = Some(lake.load_table(&stored).await?);
+                        table.changes.clear();
+                    }
+                }
                 Box::pin(self.judge_departures(&table)).await?;
             }
         }
@@ -196,7 +205,9 @@ impl Trial<'_> {
                 }
                 false => keys::missing(&examiner, (&children, &check.columns), (left, key)).await?,
             };
-            self.landing.expect(&child);
+            if !is_erasure(&self.landing.operation) {
+                self.landing.expect(&child);
+            }
             if orphans > 0 {
                 // The writer may have no right to know how many.
                 let problem = Some("rows refer to keys that the commit removes".to_owned());
