@@ -59,7 +59,9 @@ def test_one_query_joins_four_databases_and_the_lake(lake, tmp_path, postgres, m
     )
     with web.connect() as client:
         client[web.name].reviews.insert_many([dict(review) for review in reviews])
-    script = f"CREATE TABLE rates (region TEXT, rate INT); INSERT INTO rates VALUES {str([*rates.items()])[1:-1]}"
+    script = (
+        f"CREATE TABLE rates (region TEXT, rate INT); INSERT INTO rates VALUES {str([*rates.items()])[1:-1]}"
+    )
     lake.sql(
         attach("shop", "postgres", shop.url),
         attach("crm", "mysql", crm.url),
@@ -76,7 +78,8 @@ def test_one_query_joins_four_databases_and_the_lake(lake, tmp_path, postgres, m
     wanted = sorted((region, len(some), sum(some)) for region, some in amounts.items())
     query = """
         SELECT region, count(*) AS orders, sum(amount * rate) AS total
-        FROM shop.public.orders o JOIN crm.customers c ON c.id = o.customer JOIN web.reviews r ON r.`order` = o.id
+        FROM shop.public.orders o JOIN crm.customers c ON c.id = o.customer
+          JOIN web.reviews r ON r.`order` = o.id
           JOIN cities USING (city) JOIN app.rates USING (region)
         WHERE stars >= 4 AND amount > 10 GROUP BY region ORDER BY region"""
     assert len(wanted) == 3
@@ -140,7 +143,26 @@ class Column:
     values: Sequence[object]
 
 
-WORDS = ["", " ", "a", "A", "a ", "ab", "aB", "á", "ss", "ß", "😀", "\uff5e", "1", "01", "it's", "a%", "a_", "a\nb"]
+WORDS = [
+    "",
+    " ",
+    "a",
+    "A",
+    "a ",
+    "ab",
+    "aB",
+    "á",
+    "ss",
+    "ß",
+    "😀",
+    "\uff5e",
+    "1",
+    "01",
+    "it's",
+    "a%",
+    "a_",
+    "a\nb",
+]
 TEXTS = [text(word) for word in WORDS]
 SMALL = [0, 1, -1, 2, 100, 2147483647, -2147483648]
 LARGE = [0, 1, -1, 2, 9007199254740993, 9223372036854775807, -9223372036854775807]
@@ -258,7 +280,9 @@ def fill(request, kind: str, dice: random.Random, folder: Path) -> object:
             for name in "ab":
                 blind = {"locale": "en", "strength": 1}
                 rows = [row(number, None) for number in range(ROWS)]
-                sparse = [{k: v for k, v in it.items() if v is not None or dice.random() < 0.5} for it in rows]
+                sparse = [
+                    {k: v for k, v in it.items() if v is not None or dice.random() < 0.5} for it in rows
+                ]
                 client[database.name].create_collection(name, collation=blind).insert_many(sparse)
         return database.url
     script = PREAMBLES[kind]
@@ -372,7 +396,9 @@ def seeds() -> range:
     ("kind", "count"),
     [("postgres", 100), *(pytest.param(kind, 300, marks=FULL) for kind in COLUMNS)],
 )
-def test_random_queries_get_equal_answers_with_pushdown_on_and_off(request, lake, tmp_path, kind, count, seed):
+def test_random_queries_get_equal_answers_with_pushdown_on_and_off(
+    request, lake, tmp_path, kind, count, seed
+):
     dice = random.Random(f"{seed} {count}")
     lake.sql(attach("db", kind, fill(request, kind, dice, tmp_path)))
     writer, zone = Writer(dice, COLUMNS[kind]), "SET TIME ZONE 'Europe/London'"
