@@ -514,7 +514,7 @@ SCHEMA_CHANGES = {
     "new key": ("DROP CONSTRAINT t_pkey, ADD PRIMARY KEY (id, n)", True),
     "replace": ("RENAME TO old; CREATE TABLE t (LIKE old INCLUDING ALL); DROP TABLE old", True),
 }
-QUICK_CHANGES = ("add", "drop", "constant default", "widen")
+QUICK_CHANGES = ("add", "widen")
 
 
 @pytest.mark.parametrize(
@@ -540,6 +540,7 @@ def test_a_schema_change_is_followed_and_copies_the_table_only_if_it_must(pair, 
     assert mirrored == [row for row in source if copies or row["id"] != 3]
 
 
+@pytest.mark.full
 def test_a_type_that_the_lake_cannot_follow_pauses_the_pipe_until_it_is_resynced(pair):
     pair.mirror("CREATE TABLE t (id int PRIMARY KEY, n int); INSERT INTO t VALUES (1, 1)")
     pair.source.sql("ALTER TABLE t ALTER n TYPE text; INSERT INTO t VALUES (2, 'two')")
