@@ -102,8 +102,8 @@ def commits(server: Served) -> int:
 
 def chunks(server: Served) -> int:
     """The finished ones of the tables that have a key, which outlive a crash."""
-    copied = "SELECT coalesce(sum(chunks_copied), 0) FROM system.mirrored_tables WHERE target <> 'ods.transfers'"
-    return int(server.query(copied)[0][0])
+    copied = server.query("SELECT target, chunks_copied FROM system.mirrored_tables")
+    return sum(count or 0 for target, count in copied if target != "ods.transfers")
 
 
 def kill_while_copying(lake: Lake, before: int) -> int:
@@ -150,7 +150,8 @@ def survives(source: Source, lake: Lake, schema: str, accounts: int, kills: tupl
         assert sorted(lake.query(f"SELECT {columns} FROM ods.{table}")) == wanted, table
     moments = lake.query("SELECT DISTINCT committed_at FROM system.commits ORDER BY 1")
     asked = [sql for (moment,) in moments for sql in (f"SET as_of = '{moment}'", "SHOW DATABASES")]
-    shown = [moment for (moment,), names in zip(moments, lake.sql(*asked)[1::2], strict=True) if len(names) > 1]
+    namespaces = lake.sql(*asked)[1::2]
+    shown = [moment for (moment,), names in zip(moments, namespaces, strict=True) if len(names) > 1]
     assert len(shown) > kills[1]
     totals = lake.sql(*(sql for moment in shown for sql in (f"SET as_of = '{moment}'", TOTALS)))[1::2]
     right = {"total": 2 * accounts * BALANCE, "saved": accounts * BALANCE, "accounts": 2 * accounts}

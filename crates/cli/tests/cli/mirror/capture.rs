@@ -105,7 +105,7 @@ fn a_new_table_joins_with_the_others_and_a_dropped_one_keeps_its_rows() {
     block_on(|| async {
         let mut scene = Scene::mirrored().await;
         scene.world().create("c", "id:int").insert("c", "1, 21").update("a", "1", "1 11 x").commit();
-        scene.refuse("read", 2);
+        scene.refuse("follow", 0);
         scene.fails("RUN PIPE p", "the source refuses").await;
         assert_eq!(scene.rows("SELECT v FROM ods.a WHERE id = 1").await, ["10"]);
         scene.fails("SELECT * FROM ods.c", "there is no table").await;

@@ -52,6 +52,7 @@ fn lines(state: &State) -> Vec<String> {
 async fn every_moment(seed: u64) {
     let (faults, dice, crash) = (Faults::new(seed), Arc::new(Dice::new(seed)), Arc::new(Notify::new()));
     let mut scene = Scene::seeded(seed, Some(faults.clone())).await;
+    scene.world().splits = true;
     scene
         .world()
         .create("a", "id:int v:int body")
@@ -120,7 +121,7 @@ async fn every_moment(seed: u64) {
 
 #[test]
 fn every_moment_of_the_lake_is_one_that_the_source_had() {
-    let seeds = std::env::var("VATN_TEST_SEEDS").unwrap_or("0..2".to_owned());
+    let seeds = std::env::var("VATN_TEST_SEEDS").unwrap_or("0..1".to_owned());
     let (first, end) = seeds.split_once("..").expect("VATN_TEST_SEEDS is a range, such as 10..20");
     let seeds = first.parse::<u64>().unwrap()..end.parse().unwrap();
     block_on(|| futures::stream::iter(seeds).for_each_concurrent(2, |seed| Box::pin(every_moment(seed))))

@@ -149,6 +149,9 @@ impl View for Moment {
     }
 
     fn split<'a>(&'a self, _: &'a SourceTable, _: &'a [String], _: u64) -> Running<'a, Vec<Chunk>> {
+        if !self.source.0.lock().splits {
+            return ready(Ok(vec![Chunk::default()]));
+        }
         ready(Ok((0..CHUNKS).map(|chunk| Chunk(chunk.to_string())).collect()))
     }
 

@@ -8,6 +8,7 @@ use super::Scene;
 fn finished_chunks_are_kept_out_of_sight_and_the_log_is_replayed_over_them() {
     block_on(|| async {
         let mut scene = Scene::new().await;
+        scene.world().splits = true;
         scene
             .world()
             .create("a", "id:int v:int body")
@@ -48,6 +49,7 @@ fn finished_chunks_are_kept_out_of_sight_and_the_log_is_replayed_over_them() {
 fn a_large_value_that_moved_out_of_a_later_chunk_is_not_taken_from_its_successor() {
     block_on(|| async {
         let mut scene = Scene::new().await;
+        scene.world().splits = true;
         scene.world().create("a", "id:int body").insert("a", "1 x, 31 mine").commit();
         scene.create(", 'connections' = '1'").await;
         scene.refuse("read", 1);

@@ -94,7 +94,7 @@ fn shards_merge_into_one_table_and_each_is_truncated_and_copied_alone() {
         scene.world().create("s3.orders", "id:int v:int").insert("s3.orders", "1 9").commit();
         scene.run("ALTER PIPE p RESYNC TABLE s1.orders").await;
         scene.catch_up(&[]).await;
-        assert_eq!(scene.world().reads.len(), 8);
+        assert_eq!(scene.world().reads.len(), 2);
         assert_eq!(scene.rows(query).await, ["s1.orders 5 5 NULL", "s2.orders 1 3 y", "s3.orders 1 9 NULL"]);
         scene.world().create("s4.orders", "id:int v:text").commit();
         scene.fails("RUN PIPE p", "its column v is STRING, and theirs is INT").await;

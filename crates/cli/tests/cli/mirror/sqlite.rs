@@ -56,6 +56,7 @@ fn a_snapshot_is_taken_once_with_keys_and_again_when_asked() {
 fn a_snapshot_has_one_view_and_comments_and_keeps_to_its_limits() {
     block_on(|| async {
         let mut scene = Scene::new().await;
+        scene.world().splits = true;
         scene
             .world()
             .create("a", "id:int")

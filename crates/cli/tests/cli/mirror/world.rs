@@ -45,6 +45,8 @@ pub struct World {
     /// The chunks that have been read.
     pub reads: Vec<String>,
     pub most_readers: usize,
+    /// Whether a table has more than one chunk.
+    pub splits: bool,
     /// How many changes a stretch holds, at most.
     pub stretch: Option<usize>,
 }
