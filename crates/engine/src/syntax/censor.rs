@@ -64,10 +64,17 @@ fn lexemes(sql: &str) -> Vec<Range<usize>> {
     found
 }
 
+/// Whether a word starts as vatn's tokens do: with a prefix, and an id of 16 hexadecimal digits.
+fn is_token(word: &str) -> bool {
+    let rest =
+        word.strip_prefix("vatn_").or(word.strip_prefix("vatns_")).and_then(|rest| rest.split_once('_'));
+    rest.is_some_and(|(id, _)| id.len() == 16 && id.bytes().all(|digit| digit.is_ascii_hexdigit()))
+}
+
 /// `None` if the statement holds nothing that looks secret.
 pub(crate) fn censor(sql: &str) -> Option<Censored> {
     let lower = sql.to_ascii_lowercase();
-    if !SUBJECTS.iter().chain(&KEYS).chain(&["://", "vatn_"]).any(|word| lower.contains(word)) {
+    if !SUBJECTS.iter().chain(&KEYS).chain(&["://", "vatn_", "vatns_"]).any(|word| lower.contains(word)) {
         return None;
     }
     let lexemes = lexemes(&lower);
@@ -82,6 +89,14 @@ pub(crate) fn censor(sql: &str) -> Option<Censored> {
         let has_login = own.split_once("://").is_some_and(|(_, rest)| {
             rest.contains('@') && rest.contains(':') || SIGNED.iter().any(|key| rest.contains(key))
         });
+        // A token without quotes. A short-lived one has marks in it, and so is several words.
+        let mut joined = (0..=at)
+            .rev()
+            .take(32)
+            .take_while(|next| *next == at || lexemes[*next].end == lexemes[next + 1].start);
+        if joined.any(|at| is_token(word(at))) && !quoted && own != ";" {
+            return true;
+        }
         if about_secrets {
             // A password without quotes, or with a stray one, runs to the statement's end.
             let is_value = quoted && !is_key || before().next() == Some("=");
@@ -89,7 +104,10 @@ pub(crate) fn censor(sql: &str) -> Option<Censored> {
         }
         own.starts_with('\'')
             && !is_key
-            && (KEYS.iter().any(|secret| key.contains(secret)) || has_login || own.starts_with("'vatn_"))
+            && (KEYS.iter().any(|secret| key.contains(secret))
+                || has_login
+                || own.starts_with("'vatn_")
+                || is_token(&own[1..]))
     };
     let (mut censored, mut done) = (Censored { text: String::new(), secrets: Vec::new() }, 0);
     for range in (0..lexemes.len()).filter(|at| is_secret(*at)).map(|at| lexemes[at].clone()) {

@@ -79,6 +79,22 @@ fn copies(start: Column, derivations: &[Derivation]) -> BTreeSet<Column> {
     reached
 }
 
+/// Whether lineage knows of no value in a column but those of `roots`. In any other, the same value may be another
+/// row's key, and a row's key may have become another value.
+async fn holds_only(session: &mut Session, column: Column, roots: &BTreeSet<Column>) -> Result<bool> {
+    let (mut reached, mut left) = (BTreeSet::from([column]), vec![column]);
+    while let Some(column) = left.pop() {
+        let mut sources = crate::lineage::copied_from(session, column).await?;
+        sources.remove(&Some(column));
+        if sources.is_empty() || sources.contains(&None) {
+            return Ok(false);
+        }
+        let others = sources.into_iter().flatten().filter(|source| !roots.contains(source));
+        left.extend(others.filter(|source| reached.insert(*source)));
+    }
+    Ok(true)
+}
+
 /// Each way in which a table has copies of all these columns.
 fn ways(table: ObjectId, columns: &[(String, BTreeSet<Column>)]) -> Vec<Vec<(String, FieldId)>> {
     let mut ways = Vec::from_iter((!columns.is_empty()).then(Vec::new));
@@ -105,17 +121,25 @@ pub(super) async fn derived(
     for id in fields.keys() {
         derivations.extend(crate::lineage::derivations_from(session, (source.id, *id)).await?);
     }
-    // A table that has been replaced has had other columns of the same names.
-    let with_copies = |name: &String, id: FieldId| {
-        let same = fields.values().filter(|field| field.id == id || vatn_base::same_name(&field.name, name));
-        (name.clone(), same.flat_map(|field| copies((source.id, field.id), &derivations)).collect())
-    };
-    let read: Vec<_> = reading.columns.iter().map(|(name, id)| with_copies(name, *id)).collect();
     let schema = metadata.schema();
-    let top = |id: &FieldId| {
-        schema.fields.iter().find(|field| field.id == *id).map(|field| with_copies(&field.name, *id))
-    };
+    let top =
+        |id: &FieldId| schema.fields.iter().find(|field| field.id == *id).map(|own| (own.name.clone(), *id));
     let key: Vec<_> = schema.identifier_field_ids.iter().map(top).collect::<Option<_>>().unwrap_or_default();
+    let (mut with_copies, mut mixed) = (Vec::new(), BTreeSet::new());
+    for (name, id) in reading.columns.iter().chain(&key) {
+        // A table that has been replaced has had other columns of the same names.
+        let same = fields.values().filter(|field| field.id == *id || vatn_base::same_name(&field.name, name));
+        let roots: BTreeSet<Column> = same.map(|field| (source.id, field.id)).collect();
+        let mut pure = BTreeSet::new();
+        for copy in BTreeSet::from_iter(roots.iter().flat_map(|root| copies(*root, &derivations))) {
+            match holds_only(session, copy, &roots).await? {
+                true => pure.insert(copy),
+                false => mixed.insert(copy.0),
+            };
+        }
+        with_copies.push((name.clone(), pure));
+    }
+    let (read, key) = with_copies.split_at(reading.columns.len());
     let by_key = erase.condition.by_key(&path, &Vec::from_iter(key.iter().map(|(name, _)| name.clone())))?;
 
     let tables = tables(session).await?;
@@ -126,17 +150,23 @@ pub(super) async fn derived(
             continue;
         };
         let mut selectors = Vec::new();
-        for (condition, columns) in [(&erase.condition, &read), (&by_key, &key)] {
+        for (condition, columns) in [(&erase.condition, read), (&by_key, key)] {
             let selector =
                 |columns| Selector::Where { condition: condition.clone(), columns, spares_nulls: true };
             selectors.extend(ways(id, columns).into_iter().map(selector));
         }
         let holder = Holder::new(session, table.clone(), "derived table", selectors).await?;
         if holder.selectors.is_empty() {
+            let why = match mixed.contains(&id) {
+                true => {
+                    "its copy of the key also takes other values, so the key may not find the same rows there"
+                }
+                false => "lineage shows no unchanged copy of the condition's columns, or of the primary key",
+            };
             report.unreached(
                 &holder.name,
                 holder.kind,
-                "it has no unchanged copy of the condition's columns, or of the primary key",
+                &format!("{why}: erase from it by a condition of its own"),
             );
         } else if !erase.goes_downstream {
             report.unreached(&holder.name, holder.kind, "it carries the key: add WITH DOWNSTREAM");

@@ -16,6 +16,8 @@ const MOST_VALUES: usize = 20_000;
 /// Of a longer text, only the start is.
 const LONGEST_TEXT: usize = 200;
 const SHORTEST_TEXT: usize = 3;
+/// In digits. From here a whole number may be a phone's or an account's.
+const SHORTEST_NUMBER: usize = 7;
 /// A text of this length means the same whatever stands next to it, as in a binary message.
 const UNMISTAKABLE: usize = 16;
 /// A shorter value may well be about something else, in a statement that has not used the table.
@@ -77,10 +79,15 @@ impl Gathering {
                 let (start, length) = entries(array.as_map().offsets());
                 self.add_texts(&array.as_map().values().slice(start, length))
             }
-            DataType::Utf8 | DataType::Utf8View | DataType::LargeUtf8 => {
-                let texts = arrow::compute::cast(array, &DataType::Utf8View).map_err(unreadable)?;
-                for text in texts.as_string_view().iter().flatten().filter(|text| text.len() >= SHORTEST_TEXT)
-                {
+            ty @ (DataType::Utf8
+            | DataType::Utf8View
+            | DataType::LargeUtf8
+            | DataType::Int32
+            | DataType::Int64
+            | DataType::Decimal128(_, 0)) => {
+                let shortest = if ty.is_numeric() { SHORTEST_NUMBER } else { SHORTEST_TEXT };
+                let texts = arrow::compute::cast(array, &DataType::Utf8).map_err(unreadable)?;
+                for text in texts.as_string::<i32>().iter().flatten().filter(|text| text.len() >= shortest) {
                     self.is_partial |= self.texts.len() >= MOST_VALUES;
                     self.texts.extend((self.texts.len() < MOST_VALUES).then(|| clipped(text)));
                 }

@@ -7,7 +7,7 @@ use vatn_catalog::{Dataset, Family, Link, ObjectId};
 use vatn_engine::Session;
 use vatn_table::FieldId;
 
-use super::edge::{Column, Kind};
+use super::edge::{Column, Edge, Kind};
 use super::ledger::Ledger;
 use super::record::Traced;
 use crate::policy::Derivation;
@@ -70,4 +70,26 @@ pub(crate) async fn derivations_from(
         above.clear();
     }
     Ok(derivations)
+}
+
+/// For each edge into a column, the column of the lake that it copies unchanged, or `None` if it does anything else.
+pub(crate) async fn copied_from(
+    session: &mut Session,
+    (table, field): (ObjectId, FieldId),
+) -> Result<BTreeSet<Option<(ObjectId, FieldId)>>> {
+    let (lake, target, mut ledger) = (session.lake().clone(), Dataset::Object(table), Ledger::default());
+    ledger.load_into(lake.create_catalog().await?, &target).await?;
+    let mut sources = BTreeSet::new();
+    for entry in ledger.entries_into(&target) {
+        let source = entry.link.source.object();
+        // What is read through a view also has an edge from the table beneath, and a view's columns go by name.
+        let is_of_view = |edge: &Edge| source.is_some() && matches!(edge.source, Some(Column::Name(_)));
+        for edge in
+            entry.edges.iter().filter(|edge| edge.writes(&Column::Field(field.0), &[]) && !is_of_view(edge))
+        {
+            let copied = edge.carries().filter(|_| edge.kind == Kind::Identity);
+            sources.insert(source.zip(copied.map(|(from, _)| from)));
+        }
+    }
+    Ok(sources)
 }

@@ -24,7 +24,7 @@ use std::sync::Arc;
 
 use vatn_engine::Extensions;
 
-pub(crate) use derived::derivations_from;
+pub(crate) use derived::{copied_from, derivations_from};
 pub use openlineage::{Accepted, Sender, accept_event};
 
 pub(crate) fn plug(extensions: &mut Extensions) {

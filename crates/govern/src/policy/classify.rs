@@ -6,7 +6,7 @@ use vatn_engine::extend::{Rule, Running, Statement, Syntax, Token, boxed};
 use vatn_engine::{Outcome, Session};
 use vatn_table::{Field, FieldId, Schema, TableMetadata};
 
-use super::{Label, Level, Protection, own_table};
+use super::{Derivation, Label, Level, Protection, own_table};
 use crate::mask::Mask;
 use crate::sql::read_to_change;
 
@@ -161,6 +161,21 @@ fn relabel<'a>(
         let mut derivations = Vec::new();
         for id in std::collections::BTreeSet::from_iter(namesakes.map(|field| field.id)) {
             derivations.extend(crate::lineage::derivations_from(session, (table.id, id)).await?);
+        }
+        // A replacement can give a column another name and id, and old snapshots have its values under the former.
+        let (mut formers, mut left) = (std::collections::BTreeSet::new(), vec![(table.id, column)]);
+        while let Some(source) = left.pop() {
+            for target in crate::lineage::copied_from(session, source).await?.into_iter().flatten() {
+                if target.0 == table.id
+                    && metadata.schema().field(target.1).is_none()
+                    && formers.insert(target)
+                {
+                    derivations.push(Derivation { source, target, is_copy: true });
+                    let further = crate::lineage::derivations_from(session, target).await?;
+                    derivations.extend(further.into_iter().filter(|one| one.target.0 != table.id));
+                    left.push(target);
+                }
+            }
         }
         super::inherit::stage(session, &derivations).await?;
         Ok(label)

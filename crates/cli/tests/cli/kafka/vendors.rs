@@ -24,7 +24,7 @@ async fn assert_mirrors(table: Typed) {
     table.send(&rig, update(lacking.clone()));
     assert_eq!(
         rig.sql(&format!("{DEBEZIUM}); RUN PIPE p; {}", table.select)).await,
-        [table.expected.clone()]
+        [table.expected.as_str()]
     );
     table.send(&rig, event("d", lacking, Value::Null));
     assert_eq!(rig.sql("RUN PIPE p; SELECT count(*) FROM t").await, ["0"]);
