@@ -13,7 +13,7 @@ import pytest
 
 from interop.harness import databases
 from interop.harness.catalog import wait_until
-from interop.harness.cli import Lake, with_options
+from interop.harness.cli import Lake, VatnError, with_options
 from interop.harness.served import Served, served
 
 BALANCE = 100
@@ -194,3 +194,28 @@ def test_a_cursor_is_sent_to_postgresql_and_finds_a_slow_transaction(tmp_path, p
         assert lake.query(ids) == [(2,)]
     source.sql("INSERT INTO t VALUES (3, now() - interval '2 hours')")
     assert lake.sql("RUN PIPE p", ids)[1] == [{"id": 1}, {"id": 2}]
+
+
+@pytest.mark.parametrize(
+    ("change", "suspect"),
+    [
+        ("ALTER TABLE us RENAME ssn TO ssn_old; ALTER TABLE us ADD ssn text", "ssn_old"),
+        ("ALTER TABLE us RENAME TO us_old; CREATE TABLE us (LIKE us_old INCLUDING ALL)", "us_old"),
+    ],
+)
+def test_a_hidden_value_does_not_land_when_its_name_is_given_to_another(tmp_path, postgres, change, suspect):
+    source, lake = postgres.fresh(), Lake(tmp_path)
+    source.sql(
+        "CREATE TABLE us (id int PRIMARY KEY, ssn text, note text); INSERT INTO us VALUES (1, 'x', 'n')"
+    )
+    lake.sql(
+        f"CREATE CATALOG s WITH ('type' = 'postgres', 'uri' = '{source.url}')",
+        "CREATE PIPE p INTO ods FROM CATALOG s WITH ('tables' = 'public.*', 'omit.public.us' = 'ssn')",
+        "RUN PIPE p",
+    )
+    source.sql(change)
+    with pytest.raises(VatnError, match=f"{suspect} may be .* new name"):
+        lake.sql("RUN PIPE p")
+    assert lake.query("SELECT name FROM system.tables") == [("us",)]
+    assert lake.query("SELECT * FROM ods.us") == [(1, "n")]
+    lake.sql("DROP PIPE p")

@@ -141,6 +141,42 @@ pub(super) fn check_hidden(old: &SourceTable, new: &SourceTable, settings: &Sett
         )))
 }
 
+fn may_show(column: &str, old: &Member, how: String) -> Error {
+    let name = &old.table.name;
+    Error::invalid(format!("the column {column} of {name} must not reach the lake as it is, and {how}"))
+        .with_hint(format!(
+            "omit or transform that too with ALTER PIPE … SET, or if all is well, run ALTER PIPE … RESYNC TABLE {name}"
+        ))
+}
+
+/// A hidden column may have been renamed, and its name given to another. That shows as a change of its place.
+pub(super) fn check_places(old: &Member, new: &SourceTable, settings: &Settings) -> Result<()> {
+    let rules = settings.rules_for(&new.name)?;
+    for (was, hidden) in old.table.columns.iter().enumerate().filter(|(_, own)| rules.hides(&own.name)) {
+        let Some(is) = position(new, &hidden.name) else { continue };
+        let has_crossed = |(at, other): &(usize, &Column)| match position(&old.table, &other.name) {
+            _ if rules.hides(&other.name) => false,
+            Some(then) => (then < was) != (*at < is),
+            None => *at < is && is > was,
+        };
+        if let Some((_, other)) = new.columns.iter().enumerate().find(has_crossed) {
+            return Err(may_show(&hidden.name, old, format!("{} may be its new name", other.name)));
+        }
+    }
+    Ok(())
+}
+
+/// A new table may be an old one under another name, if that has been made anew meanwhile.
+pub(super) fn check_successor(old: &Member, new: &Member) -> Result<()> {
+    let shows = |column: &&Column| old.rules.hides(&column.name) && !new.rules.hides(&column.name);
+    match new.table.columns.iter().find(shows) {
+        Some(column) if old.stale.as_ref().is_some_and(|stale| !stale.is_asked) => {
+            Err(may_show(&column.name, old, format!("{} may be that table's new name", new.table.name)))
+        }
+        _ => Ok(()),
+    }
+}
+
 /// The lake's table for these sources: the columns of all, each in its widest type.
 pub(super) fn outline(shapers: &[&Shaper]) -> Result<Outline> {
     let Some(first) = shapers.first() else { return Ok(Outline::default()) };

@@ -192,10 +192,12 @@ impl Run<'_> {
             Some(old) => {
                 columns::check_hidden(&old.table, &member.table, &self.settings)?;
                 if old.stale.as_ref().is_none_or(|stale| !stale.is_asked) {
+                    columns::check_places(old, &member.table, &self.settings)?;
                     columns::check_types(old, &member.table)?;
                 }
             }
             None => {
+                self.members.values().try_for_each(|old| columns::check_successor(old, &member))?;
                 let mut own = self.settings.rules.iter().filter(|rule| rule.pattern.is_one_table());
                 own.try_for_each(|rule| check_columns(rule, &[&member.table]))?;
             }

@@ -272,9 +272,10 @@ impl Run<'_> {
             let mut all = self.members.values().filter(|own| own.rules.target == old.rules.target);
             all.any(|own| own.table.name != table.name && columns::position(&own.table, column).is_some())
         };
-        // Both would fail again before the new copy, unless the source has changed back by then.
+        // Each would fail again before the new copy, unless the source has changed back by then.
         if let Err(error) = columns::check_types(old, table)
             .and_then(|()| columns::check_hidden(&old.table, table, &self.settings))
+            .and_then(|()| columns::check_places(old, table, &self.settings))
         {
             return Ok(Some(error.message().to_owned()));
         }
