@@ -150,7 +150,7 @@ fn flags_override_the_file_and_wrong_settings_stop_the_start() {
     serve(&["--pg-listen=off"]).failed(&["lissen"]);
 
     let file = format!(
-        "[server]\nlisten = '{address}'\npg_listen = 'off'\nquery_timeout = 0.2\nmax_request_size = '1KB'"
+        "[server]\nlisten = '{address}'\npg_listen = 'off'\nquery_timeout = 1.5\nmax_request_size = '1KB'"
     );
     sandbox.write("served/vatn.toml", file);
     let server = Serving::start_with_only(&sandbox, &["--listen=0", "--flight-listen=off"]);
