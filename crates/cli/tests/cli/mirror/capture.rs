@@ -110,7 +110,7 @@ fn a_new_table_joins_with_the_others_and_a_dropped_one_keeps_its_rows() {
         assert_eq!(scene.rows("SELECT v FROM ods.a WHERE id = 1").await, ["10"]);
         scene.fails("SELECT * FROM ods.c", "there is no table").await;
         scene.relent();
-        assert_eq!(scene.catch_up(&["a", "b", "c"]).await, ["c"]);
+        assert!(scene.catch_up(&["a", "b", "c"]).await.is_empty(), "the finished copy is not read again");
 
         scene.world().tables.remove(&name("b"));
         scene.world().insert("c", "2").commit();
