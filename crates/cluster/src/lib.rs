@@ -1,0 +1,1 @@
+//! Queries and writes across machines, on Ballista.
