@@ -12,6 +12,7 @@ mod cache;
 mod commit;
 pub mod evolve;
 mod expire;
+pub mod lifecycle;
 mod manifest;
 mod metadata;
 mod partition;
