@@ -36,6 +36,13 @@ const TOOLS: &[Tool] = &[
     Tool { name: "mysql", installer: Installer::Conda, pins: "mysql-server=8.4.2" },
     Tool { name: "mongodb", installer: Installer::Conda, pins: "mongodb=8.0.23" },
     Tool { name: "trino", installer: Installer::Conda, pins: "trino-server=434" },
+    Tool {
+        name: "kubernetes",
+        installer: Installer::Conda,
+        pins: "kubernetes-server=1.34.3\nkubernetes-client=1.34.3\netcd=3.4.16\nkubernetes-helm=4.2.0",
+    },
+    Tool { name: "compose", installer: Installer::Conda, pins: "docker-compose=5.5.1" },
+    Tool { name: "prometheus", installer: Installer::Conda, pins: "prometheus=2.34.0" },
     Tool { name: "azurite", installer: Installer::Npm, pins: "azurite@3.35.0" },
     Tool { name: "jdbc", installer: Installer::Maven, pins: "org.postgresql:postgresql:42.7.15" },
     Tool {
