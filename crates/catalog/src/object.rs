@@ -46,10 +46,18 @@ pub enum Family {
     Catalog,
     Pipe,
     Volume,
+    Job,
+    JobGroup,
+    Function,
+    Endpoint,
+    Alert,
+    AlertChannel,
+    ScalingRule,
 }
 
 impl Family {
-    pub(crate) fn as_str(self) -> &'static str {
+    /// Also what its members are called, if it has one kind.
+    pub fn as_str(self) -> &'static str {
         match self {
             Self::Namespace => "namespace",
             Self::Relation => "relation",
@@ -60,6 +68,13 @@ impl Family {
             Self::Catalog => "catalog",
             Self::Pipe => "pipe",
             Self::Volume => "volume",
+            Self::Job => "job",
+            Self::JobGroup => "job group",
+            Self::Function => "function",
+            Self::Endpoint => "endpoint",
+            Self::Alert => "alert",
+            Self::AlertChannel => "alert channel",
+            Self::ScalingRule => "scaling rule",
         }
     }
 }
@@ -79,10 +94,17 @@ pub enum Kind {
     Volume,
     /// The row policies and classifications of one table.
     Protection,
+    Job,
+    JobGroup,
+    Function,
+    Endpoint,
+    Alert,
+    AlertChannel,
+    ScalingRule,
 }
 
 impl Kind {
-    pub(crate) const ALL: [Self; 12] = [
+    pub(crate) const ALL: [Self; 19] = [
         Self::Namespace,
         Self::Table,
         Self::View,
@@ -95,6 +117,13 @@ impl Kind {
         Self::Pipe,
         Self::Volume,
         Self::Protection,
+        Self::Job,
+        Self::JobGroup,
+        Self::Function,
+        Self::Endpoint,
+        Self::Alert,
+        Self::AlertChannel,
+        Self::ScalingRule,
     ];
 
     pub fn as_str(self) -> &'static str {
@@ -111,6 +140,13 @@ impl Kind {
             Self::Pipe => "pipe",
             Self::Volume => "volume",
             Self::Protection => "protection",
+            Self::Job => "job",
+            Self::JobGroup => "job group",
+            Self::Function => "function",
+            Self::Endpoint => "endpoint",
+            Self::Alert => "alert",
+            Self::AlertChannel => "alert channel",
+            Self::ScalingRule => "scaling rule",
         }
     }
 
@@ -125,6 +161,13 @@ impl Kind {
             Self::Catalog => Family::Catalog,
             Self::Pipe => Family::Pipe,
             Self::Volume => Family::Volume,
+            Self::Job => Family::Job,
+            Self::JobGroup => Family::JobGroup,
+            Self::Function => Family::Function,
+            Self::Endpoint => Family::Endpoint,
+            Self::Alert => Family::Alert,
+            Self::AlertChannel => Family::AlertChannel,
+            Self::ScalingRule => Family::ScalingRule,
         }
     }
 }

@@ -44,7 +44,7 @@ pub(crate) mod stored {
     pub(crate) const ON_NAME: &str = "on-name";
 }
 
-pub(crate) const PRIVILEGES: [Privilege; 17] = [
+pub(crate) const PRIVILEGES: [Privilege; 23] = [
     Privilege::ReadFiles,
     Privilege::WriteFiles,
     Privilege::ReadVolume,
@@ -54,6 +54,12 @@ pub(crate) const PRIVILEGES: [Privilege; 17] = [
     Privilege::CreateCatalog,
     Privilege::CreateStorage,
     Privilege::CreatePipe,
+    Privilege::CreateJob,
+    Privilege::CreateEndpoint,
+    Privilege::CreateAlert,
+    Privilege::CreateChannel,
+    Privilege::RunPython,
+    Privilege::Execute,
     Privilege::Usage,
     Privilege::Create,
     Privilege::Select,

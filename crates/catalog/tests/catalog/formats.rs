@@ -10,10 +10,11 @@ pub async fn raw(folder: &Path) -> AnyConnection {
     databases::connect(&databases::postgres_url(folder).await.unwrap_or(sqlite)).await
 }
 
-const RELEASED: [&str; 3] = [
+const RELEASED: [&str; 4] = [
     include_str!("../../migrations/0001_objects_and_log.sql"),
     include_str!("../../migrations/0002_leases_and_runs.sql"),
     include_str!("../../migrations/0003_positions_and_pipes.sql"),
+    include_str!("../../migrations/0004_governance.sql"),
 ];
 
 /// Opens a lake of an earlier format that has one table, some garbage, and `more` rows, in which `{id}` is
@@ -78,6 +79,17 @@ async fn format_3_opens_whole() {
     );
     let events = sqlx::query_scalar::<_, i64>("SELECT count(*) FROM audit_events");
     assert_eq!(events.fetch_one(&mut raw(folder.path()).await).await.unwrap(), 0);
+}
+
+#[tokio::test]
+async fn format_4_opens_whole() {
+    let folder = tempfile::tempdir().unwrap();
+    let (catalog, _) = open_format(folder.path(), 4, "UPDATE audit_settings SET retention_days = 7").await;
+    let days = sqlx::query_scalar::<_, i64>("SELECT retention_days FROM audit_settings");
+    assert_eq!(days.fetch_one(&mut raw(folder.path()).await).await.unwrap(), 7);
+    let job = Object::new(ObjectId(uuid()), Kind::Job, ObjectId::ROOT, "a", "admin");
+    let at = catalog.commit(&commit(8, vec![Edit::Create(job.clone())])).await.unwrap();
+    assert_eq!(catalog.of_family(at, Family::Job).await.unwrap(), [Object { version: at, ..job }]);
 }
 
 #[tokio::test]

@@ -20,7 +20,7 @@ use crate::sql::read_to_change;
 use crate::sql::target::Target;
 
 const LARGEST_FILE: usize = 16 << 20;
-const KINDS: [(&str, Family); 8] = [
+const KINDS: [(&str, Family); 15] = [
     ("namespace", Family::Namespace),
     ("database", Family::Namespace),
     ("table", Family::Relation),
@@ -29,6 +29,13 @@ const KINDS: [(&str, Family); 8] = [
     ("pipe", Family::Pipe),
     ("storage", Family::Storage),
     ("catalog", Family::Catalog),
+    ("job", Family::Job),
+    ("job group", Family::JobGroup),
+    ("function", Family::Function),
+    ("endpoint", Family::Endpoint),
+    ("alert", Family::Alert),
+    ("alert channel", Family::AlertChannel),
+    ("scaling rule", Family::ScalingRule),
 ];
 
 struct Import {

@@ -207,7 +207,7 @@ impl Explain {
             chain.push((id, format!("the {} {name}", object.kind.as_str()), object.owner.clone()));
             id = object.parent;
         }
-        let is_beside = |object: &Object| matches!(object.kind, Kind::Storage | Kind::Catalog | Kind::Pipe);
+        let is_beside = |object: &Object| object.kind != Kind::Namespace && object.parent == ObjectId::ROOT;
         if found.foreign.is_none() && !found.object.as_ref().is_some_and(is_beside) {
             chain.push((ObjectId::ROOT, "the lake".to_owned(), String::new()));
         }

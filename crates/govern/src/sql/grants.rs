@@ -255,9 +255,21 @@ async fn forget_dormant(
     }
     let now_ms = session.lake().ambient().now_ms();
     let mut living = HashSet::from([ObjectId::ROOT, Object::default_namespace().id]);
-    for family in
-        [Family::Namespace, Family::Relation, Family::Storage, Family::Catalog, Family::Pipe, Family::Volume]
-    {
+    for family in [
+        Family::Namespace,
+        Family::Relation,
+        Family::Storage,
+        Family::Catalog,
+        Family::Pipe,
+        Family::Volume,
+        Family::Job,
+        Family::JobGroup,
+        Family::Function,
+        Family::Endpoint,
+        Family::Alert,
+        Family::AlertChannel,
+        Family::ScalingRule,
+    ] {
         living.extend(session.objects_of(family).await?.iter().map(|object| object.id));
     }
     let is_dormant = |grant: &Grant, record: &Object| {

@@ -19,6 +19,13 @@ pub(super) const GRAMMAR: &[Rule] = &[
     ("ALTER STORAGE … OWNER TO", |syntax| parse(syntax, Family::Storage)),
     ("ALTER CATALOG … OWNER TO", |syntax| parse(syntax, Family::Catalog)),
     ("ALTER PIPE … OWNER TO", |syntax| parse(syntax, Family::Pipe)),
+    ("ALTER JOB … OWNER TO", |syntax| parse(syntax, Family::Job)),
+    ("ALTER JOB GROUP … OWNER TO", |syntax| parse(syntax, Family::JobGroup)),
+    ("ALTER FUNCTION … OWNER TO", |syntax| parse(syntax, Family::Function)),
+    ("ALTER ENDPOINT … OWNER TO", |syntax| parse(syntax, Family::Endpoint)),
+    ("ALTER ALERT … OWNER TO", |syntax| parse(syntax, Family::Alert)),
+    ("ALTER ALERT CHANNEL … OWNER TO", |syntax| parse(syntax, Family::AlertChannel)),
+    ("ALTER SCALING RULE … OWNER TO", |syntax| parse(syntax, Family::ScalingRule)),
 ];
 
 struct Transfer {
@@ -41,7 +48,7 @@ impl Statement for Transfer {
             let (name, object) = session.open_object(self.family, &self.name, Action::Own).await?;
             let (directory, noun) = (read_to_change(session).await?, object.kind.as_str());
             let mut kind = self.to.0;
-            if object.kind == Kind::Pipe {
+            if matches!(object.kind, Kind::Pipe | Kind::Job | Kind::Endpoint | Kind::Alert | Kind::Function) {
                 // It runs with its owner's rights, which are not the giver's to lend.
                 session.authorize(Action::Administer, Resource::Lake).await?;
                 kind = Some(Kind::User);

@@ -135,7 +135,7 @@ impl ShowGrants {
             session.visible_objects().await?.into_iter().map(|named| (named.1.id, named)).collect();
         let above = |id: &ObjectId| {
             let (_, object) = objects.get(id)?;
-            matches!(object.kind, Kind::Namespace | Kind::Table | Kind::View | Kind::Volume)
+            matches!(object.kind, Kind::Namespace | Kind::Table | Kind::View | Kind::Volume | Kind::Function)
                 .then_some(object.parent)
         };
         let reaching: Option<Vec<_>> = match &self.on {

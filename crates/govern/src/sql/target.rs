@@ -7,7 +7,7 @@ use vatn_engine::extend::{Action, ForeignTarget, Privilege, Resource, Syntax, To
 
 use crate::directory::PRIVILEGES;
 
-const KINDS: [(&str, Family); 9] = [
+const KINDS: [(&str, Family); 16] = [
     ("DATABASE", Family::Namespace),
     ("SCHEMA", Family::Namespace),
     ("NAMESPACE", Family::Namespace),
@@ -17,6 +17,13 @@ const KINDS: [(&str, Family); 9] = [
     ("CATALOG", Family::Catalog),
     ("PIPE", Family::Pipe),
     ("VOLUME", Family::Volume),
+    ("JOB GROUP", Family::JobGroup),
+    ("JOB", Family::Job),
+    ("FUNCTION", Family::Function),
+    ("ENDPOINT", Family::Endpoint),
+    ("ALERT CHANNEL", Family::AlertChannel),
+    ("ALERT", Family::Alert),
+    ("SCALING RULE", Family::ScalingRule),
 ];
 
 pub(crate) enum Target {
@@ -47,7 +54,14 @@ impl Target {
         if syntax.eat_any(&["LAKE", "CATALOG LAKE"]).is_some() {
             return Ok(Self::Lake);
         }
-        let family = KINDS.iter().find(|(word, _)| syntax.eat(word)).map(|(_, family)| *family);
+        // A table may be called `job`.
+        let is_name = |syntax: &Syntax, word: &str| {
+            ["TO", "FROM"].iter().any(|next| syntax.sees(&format!("{word} {next}")))
+        };
+        let family = KINDS
+            .iter()
+            .find(|(word, _)| !is_name(syntax, word) && syntax.eat(word))
+            .map(|(_, family)| *family);
         Ok(Self::Object(family.unwrap_or(Family::Relation), syntax.name()?))
     }
 
@@ -101,7 +115,7 @@ impl Found {
 
     /// What `GRANT ALL` gives. The privileges that reach beyond the lake's tables must each be named.
     pub(crate) fn all(&self) -> &'static [Privilege] {
-        use Privilege::{Alter, Create, Delete, Drop, Insert, Select, Update, Usage};
+        use Privilege::{Alter, Create, Delete, Drop, Execute, Insert, Select, Update, Usage};
         match self.kind() {
             _ if self.foreign.is_some() => &[Select, Insert],
             Some(Kind::Table) => &[Select, Insert, Update, Delete, Alter, Drop],
@@ -109,6 +123,9 @@ impl Found {
             Some(Kind::Storage) => &[Usage],
             Some(Kind::Volume) => &[Privilege::ReadVolume, Privilege::WriteVolume, Alter, Drop],
             Some(Kind::Pipe) => &[Insert, Alter, Drop],
+            Some(Kind::Job | Kind::Function | Kind::Endpoint) => &[Execute, Alter, Drop],
+            Some(Kind::JobGroup | Kind::AlertChannel) => &[Usage, Alter, Drop],
+            Some(Kind::Alert | Kind::ScalingRule) => &[Alter, Drop],
             _ => &[Select, Insert, Update, Delete, Create, Alter, Drop],
         }
     }
@@ -117,7 +134,7 @@ impl Found {
         match self.kind() {
             None => PRIVILEGES.into_iter().filter(|privilege| *privilege != Privilege::Usage).collect(),
             Some(Kind::Namespace) if self.foreign.is_none() => {
-                [self.all(), &[Privilege::ReadVolume, Privilege::WriteVolume]].concat()
+                [self.all(), &[Privilege::ReadVolume, Privilege::WriteVolume, Privilege::Execute]].concat()
             }
             Some(_) => self.all().to_vec(),
         }

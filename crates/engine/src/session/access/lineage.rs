@@ -55,10 +55,13 @@ impl Lineage {
     /// Whether the object is visible for its own sake. Leave to create tables shows nobody else's.
     pub(super) fn shows(&self, rights: &Rights) -> bool {
         let kind = self.0.first().map(|link| link.kind);
-        let holds_others = kind.is_some_and(|kind| !matches!(kind, Kind::Table | Kind::View | Kind::Volume));
+        let holds_others = kind
+            .is_some_and(|kind| !matches!(kind, Kind::Table | Kind::View | Kind::Volume | Kind::Function));
         let for_files = [Privilege::ReadVolume, Privilege::WriteVolume];
         self.is_owned(rights)
             || REVEALING.iter().any(|privilege| self.grants(rights, *privilege))
+            || !matches!(kind, Some(Kind::Table | Kind::View | Kind::Volume))
+                && self.grants(rights, Privilege::Execute)
             || holds_others && self.grants(rights, Privilege::Create)
             || matches!(kind, Some(Kind::Volume | Kind::Namespace))
                 && for_files.iter().any(|privilege| self.grants(rights, *privilege))

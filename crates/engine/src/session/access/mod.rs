@@ -59,6 +59,13 @@ pub enum Action {
     CreateCatalog,
     CreateStorage,
     CreatePipe,
+    CreateJob,
+    CreateEndpoint,
+    CreateAlert,
+    CreateChannel,
+    RunPython,
+    /// Run a job, or call a function or an endpoint.
+    Execute,
     Administer,
 }
 
@@ -82,12 +89,21 @@ impl Action {
             Self::CreateCatalog => &[Privilege::CreateCatalog],
             Self::CreateStorage => &[Privilege::CreateStorage],
             Self::CreatePipe => &[Privilege::CreatePipe],
+            Self::CreateJob => &[Privilege::CreateJob],
+            Self::CreateEndpoint => &[Privilege::CreateEndpoint],
+            Self::CreateAlert => &[Privilege::CreateAlert],
+            Self::CreateChannel => &[Privilege::CreateChannel],
+            Self::RunPython => &[Privilege::RunPython],
+            Self::Execute => &[Privilege::Execute],
             Self::Describe | Self::Own | Self::Administer => return None,
         })
     }
 
     fn changes_the_lake(self) -> bool {
-        !matches!(self, Self::Describe | Self::Read | Self::Query | Self::Use | Self::Administer)
+        !matches!(
+            self,
+            Self::Describe | Self::Read | Self::Query | Self::Use | Self::Execute | Self::Administer
+        )
     }
 }
 

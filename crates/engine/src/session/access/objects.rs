@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use vatn_base::{Error, Result};
-use vatn_catalog::{Family, Kind, Object, ObjectId};
+use vatn_catalog::{Family, Object, ObjectId};
 
 use super::{Action, Resource};
 use crate::Lake;
@@ -47,14 +47,13 @@ impl Session {
             Family::Volume => {
                 self.open_volume(name, action).await.map(|volume| (volume.name, volume.object))?
             }
+            Family::Function => {
+                let missing = || Error::not_found(format!("there is no function {}", spell(name)));
+                self.find_in_namespace(family, name).await?.ok_or_else(missing)?
+            }
             _ => {
                 let found = self.transaction.child(ObjectId::ROOT, family, &name.join(".")).await?;
-                let noun = match family {
-                    Family::Storage => Kind::Storage,
-                    Family::Pipe => Kind::Pipe,
-                    _ => Kind::Catalog,
-                }
-                .as_str();
+                let noun = family.as_str();
                 let missing = || Error::not_found(format!("there is no {noun} {}", spell(name)));
                 found.map(|object| (vatn_base::quote_name(&object.name), object)).ok_or_else(missing)?
             }
@@ -67,6 +66,26 @@ impl Session {
             return Err(Error::invalid(format!("{name} is temporary, and only this session has it")));
         }
         Ok((name, object))
+    }
+
+    /// An object that lies beside the namespaces, such as a job. The caller authorizes its use.
+    pub async fn find_beside(&mut self, family: Family, name: &str) -> Result<Option<Object>> {
+        self.transaction.child(ObjectId::ROOT, family, name).await
+    }
+
+    /// An object that lies in a namespace, such as a function, with its full name. The caller authorizes its use.
+    pub async fn find_in_namespace(
+        &mut self,
+        family: Family,
+        name: &[String],
+    ) -> Result<Option<(String, Object)>> {
+        let (namespace, last) = self.qualify(name);
+        let Some((mut path, parent)) = self.find_namespace(&namespace).await? else { return Ok(None) };
+        self.transaction.refuse_remote(&parent, &format!("a {}", family.as_str()))?;
+        Ok(self.transaction.child(parent.id, family, &last).await?.map(|object| {
+            path.push(object.name.clone());
+            (spell(Self::in_lake(&path)), object)
+        }))
     }
 
     pub fn stage_create(&mut self, object: &Object) {

@@ -95,6 +95,12 @@ pub enum Privilege {
     CreatePipe,
     ReadVolume,
     WriteVolume,
+    CreateJob,
+    CreateEndpoint,
+    CreateAlert,
+    CreateChannel,
+    RunPython,
+    Execute,
 }
 
 impl Privilege {
@@ -118,6 +124,12 @@ impl Privilege {
             Self::CreatePipe => "CREATE PIPE",
             Self::ReadVolume => "READ VOLUME",
             Self::WriteVolume => "WRITE VOLUME",
+            Self::CreateJob => "CREATE JOB",
+            Self::CreateEndpoint => "CREATE ENDPOINT",
+            Self::CreateAlert => "CREATE ALERT",
+            Self::CreateChannel => "CREATE CHANNEL",
+            Self::RunPython => "RUN PYTHON",
+            Self::Execute => "EXECUTE",
         }
     }
 }
