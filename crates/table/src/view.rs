@@ -124,9 +124,8 @@ impl ViewMetadata {
         summary.extend(
             query_columns.map(|names| (QUERY_COLUMNS.to_owned(), serde_json::json!(names).to_string())),
         );
-        let version_id = self.versions.iter().map(|old| old.version_id + 1).max().unwrap_or(1);
-        self.versions.push(Version {
-            version_id,
+        self.advance(Version {
+            version_id: 0,
             schema_id,
             timestamp_ms,
             summary,
@@ -134,7 +133,19 @@ impl ViewMetadata {
             default_catalog: None,
             default_namespace: namespace,
         });
-        self.version_log.push(LogEntry { timestamp_ms, version_id });
+    }
+
+    /// Adds a version that differs from the current one only in its schema, such as in a column's comment.
+    pub fn describe(&mut self, schema: Schema, timestamp_ms: i64) -> Result<()> {
+        let version = Version { schema_id: self.add_schema(schema), timestamp_ms, ..self.current()?.clone() };
+        self.advance(version);
+        Ok(())
+    }
+
+    fn advance(&mut self, version: Version) {
+        let version_id = self.versions.iter().map(|old| old.version_id + 1).max().unwrap_or(1);
+        self.version_log.push(LogEntry { timestamp_ms: version.timestamp_ms, version_id });
+        self.versions.push(Version { version_id, ..version });
         self.current_version_id = version_id;
     }
 

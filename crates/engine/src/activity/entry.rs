@@ -54,20 +54,20 @@ impl Session {
             door: Some(self.client.door.as_deref().unwrap_or(LOCAL_DOOR).to_owned()),
             address: self.client.address.as_deref().map(str::to_owned),
             operation: operation.to_owned(),
-            statement: Some(text.trim()).filter(|text| !text.is_empty()).map(clipped),
             outcome: AuditEvent::CANCELLED.to_owned(),
             ..AuditEvent::default()
         };
-        let (lake, monitor, erases) = (self.lake.clone(), self.monitor.clone(), syntax::is_erasure(text));
-        AuditEntry {
-            lake,
-            monitor,
+        let mut entry = AuditEntry {
+            lake: self.lake.clone(),
+            monitor: self.monitor.clone(),
             event,
             started: Instant::now(),
             has_objects: false,
             is_wanted: true,
-            erases,
-        }
+            erases: false,
+        };
+        entry.quote(text);
+        entry
     }
 }
 
@@ -77,6 +77,12 @@ impl AuditEntry {
         if !std::mem::replace(&mut self.has_objects, true) {
             self.event.objects = self.monitor.bill(|bill| std::mem::take(&mut bill.objects));
         }
+    }
+
+    /// Sets the statement's text, which has been censored.
+    pub(crate) fn quote(&mut self, text: &str) {
+        self.event.statement = Some(text.trim()).filter(|text| !text.is_empty()).map(clipped);
+        self.erases = syntax::is_erasure(text);
     }
 
     pub fn name(&mut self, operation: &str) {

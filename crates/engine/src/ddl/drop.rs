@@ -3,6 +3,7 @@
 use vatn_base::Error;
 use vatn_catalog::{Family, Kind};
 
+use super::view::inspect::is_view;
 use crate::procedure::{check_gc_enabled, why_not_owned};
 use crate::session::{Action, Outcome, Resource, Session};
 use crate::syntax::{Rule, Running, Statement, boxed, spell};
@@ -74,7 +75,9 @@ pub(crate) struct Rename {
 impl Statement for Rename {
     fn run<'a>(&'a self, session: &'a mut Session) -> Running<'a, Outcome> {
         Box::pin(async move {
-            let (old_name, object) = session.open_relation(&self.from, self.kind, Action::Alter).await?;
+            // As in PostgreSQL, `ALTER TABLE` renames a view too, and tools rely on that.
+            let kind = if is_view(session, &self.from).await? { Kind::View } else { self.kind };
+            let (old_name, object) = session.open_relation(&self.from, kind, Action::Alter).await?;
             // As in Spark, a bare new name stays in the old namespace.
             let temporary = is_temporary(&object) && self.to.len() == 1;
             let namespace =

@@ -8,7 +8,7 @@ use vatn_base::{Error, Result};
 
 use super::stage::{MERGE, has_lineage, stage};
 use super::update::{Assignment, marked_rows, new_values};
-use super::{Target, changed, quoted};
+use super::{Target, changed, condition, quoted};
 use crate::Lift;
 use crate::scan::POSITION_COLUMN;
 use crate::session::{Action, Outcome, Resource, Session};
@@ -89,9 +89,8 @@ impl Clause {
     }
 }
 
-pub(super) fn parse(syntax: &mut Syntax) -> Result<Box<dyn Statement>> {
-    let target = Target::parse(syntax, &["USING"])?;
-    syntax.expect("USING")?;
+/// A table or subquery, and its name in quotes.
+fn source(syntax: &mut Syntax) -> Result<(Fragment, String)> {
     let (factor, mut source) = syntax.captured(Syntax::table_factor)?;
     let source_name = match factor {
         TableFactor::Table { alias: Some(alias), .. } | TableFactor::Derived { alias: Some(alias), .. } => {
@@ -105,6 +104,29 @@ pub(super) fn parse(syntax: &mut Syntax) -> Result<Box<dyn Statement>> {
             "__vatn_source".to_owned()
         }
     };
+    Ok((source, quoted(&source_name)))
+}
+
+/// What follows the `FROM` of an `UPDATE`, which is then a merge with one clause.
+pub(super) fn update_from(
+    syntax: &mut Syntax,
+    target: Target,
+    assignments: Vec<Assignment>,
+) -> Result<Box<dyn Statement>> {
+    let (source, source_name) = source(syntax)?;
+    if !syntax.sees("WHERE") {
+        return Err(syntax
+            .expected("WHERE")
+            .with_hint("FROM takes one table or subquery: join others in that"));
+    }
+    let clause = Clause { side: Side::Both, condition: None, values: Some(Values::Assigned(assignments)) };
+    boxed(Merge { target, source, source_name, on: condition(syntax)?, clauses: vec![clause] })
+}
+
+pub(super) fn parse(syntax: &mut Syntax) -> Result<Box<dyn Statement>> {
+    let target = Target::parse(syntax, &["USING"])?;
+    syntax.expect("USING")?;
+    let (source, source_name) = source(syntax)?;
     syntax.expect("ON")?;
     let (on, mut clauses) = (syntax.expr_fragment()?, Vec::<Clause>::new());
     while clauses.is_empty() || syntax.sees("WHEN") {
@@ -117,7 +139,7 @@ pub(super) fn parse(syntax: &mut Syntax) -> Result<Box<dyn Statement>> {
         }
         clauses.push(clause);
     }
-    boxed(Merge { target, source, source_name: quoted(&source_name), on, clauses })
+    boxed(Merge { target, source, source_name, on, clauses })
 }
 
 #[derive(Clone)]

@@ -131,7 +131,9 @@ pub(super) fn parse(syntax: &mut Syntax) -> Result<Box<dyn Statement>> {
     let target = Target::parse(syntax, &["SET"])?;
     syntax.expect("SET")?;
     let assignments = syntax.list(Assignment::parse)?;
-    syntax.refuse(&[("FROM", "use MERGE to take values from another table")])?;
+    if syntax.eat("FROM") {
+        return super::merge::update_from(syntax, target, assignments);
+    }
     boxed(Update { target, assignments, condition: condition(syntax)? })
 }
 

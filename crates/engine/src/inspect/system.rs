@@ -192,7 +192,15 @@ async fn standard_tables(session: &mut Session, only: Option<&str>) -> Result<Re
 
 async fn columns(session: &mut Session, only: Option<&str>) -> Result<RecordBatch> {
     let mut rows: Vec<([String; 2], String, i32, Field)> = Vec::new();
-    for (namespace, object, path) in if has_lake(only) { relations(session).await? } else { Vec::new() } {
+    let mut own = Vec::new();
+    if has_lake(only) {
+        own = relations(session).await?;
+        // Tools ask for the columns of the temporary tables that they have made, as PostgreSQL lists those.
+        let listing = session.visible().await?;
+        let temporary = listing.of(Family::Relation).filter(|(_, object)| is_temporary(object));
+        own.extend(temporary.map(|(path, object)| (String::new(), object.clone(), path.clone())));
+    }
+    for (namespace, object, path) in own {
         // One table that cannot be read must not hide the others.
         match super::definition::columns(session, &path).await {
             Ok(fields) => rows.extend(fields.into_iter().zip(1..).map(|(field, position)| {
@@ -220,7 +228,7 @@ async fn columns(session: &mut Session, only: Option<&str>) -> Result<RecordBatc
     };
     Columns::of(&rows)
         .text("table_catalog", |([catalog, _], ..)| Some(catalog))
-        .text("table_schema", |([_, namespace], ..)| Some(namespace))
+        .text("table_schema", |([_, namespace], ..)| Some(namespace).filter(|name| !name.is_empty()))
         .text("table_name", |(_, table, ..)| Some(table))
         .text("column_name", |(.., field)| Some(&field.name))
         .int("ordinal_position", |(_, _, position, _)| Some(*position))
@@ -230,5 +238,7 @@ async fn columns(session: &mut Session, only: Option<&str>) -> Result<RecordBatc
         .int("numeric_precision", |(.., field)| Some(decimal(field)?.0))
         .int("numeric_scale", |(.., field)| Some(decimal(field)?.1))
         .text("comment", |(.., field)| field.doc.as_ref())
+        // No text has a greatest length.
+        .int("character_maximum_length", |_| None)
         .finish()
 }

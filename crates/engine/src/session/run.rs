@@ -81,11 +81,14 @@ impl Session {
         statement: &dyn Statement,
         parameters: Arc<Parameters>,
     ) -> Result<()> {
-        let entry = self.audit(AuditEvent::STATEMENT, operation, &syntax::for_the_record(&self.sql));
+        let mut entry = self.audit(AuditEvent::STATEMENT, operation, "");
         let ran = self.run_unlisted(statement, parameters).await;
         match &ran {
             Ok(()) => entry.discard(),
-            Err(error) => entry.end_if_denied(Some(error)),
+            Err(error) => {
+                entry.quote(&syntax::for_the_record(&self.sql));
+                entry.end_if_denied(Some(error));
+            }
         }
         ran
     }

@@ -5,6 +5,8 @@
 use std::borrow::Cow;
 use std::ops::Range;
 
+use vatn_dialect::comment_length;
+
 /// Among a statement's first words, these mean that any value in it may be secret.
 const SUBJECTS: [&str; 6] = ["user", "role", "storage", "catalog", "token", "move_catalog"];
 /// A value after a word or key that holds one of these is secret in any statement.
@@ -33,35 +35,37 @@ impl Censored {
     }
 }
 
-/// The words, quoted texts and marks of `sql`, without comments.
-fn lexemes(sql: &str) -> Vec<Range<usize>> {
-    let (mut found, mut at) = (Vec::new(), 0);
-    while let Some(first) = sql[at..].chars().next() {
-        let rest = &sql[at..];
-        let through =
-            |skip: usize, end: &str| rest[skip..].find(end).map_or(rest.len(), |to| skip + to + end.len());
-        let is_comment = rest.starts_with("--") || rest.starts_with("/*");
-        let length = match first {
-            _ if is_comment => through(2, if first == '-' { "\n" } else { "*/" }),
-            '$' if rest.starts_with("$$") => through(2, "$$"),
-            '\'' | '"' | '`' => {
-                let (bytes, quote, mut end) = (rest.as_bytes(), first as u8, 1);
-                while end < bytes.len() && (bytes[end] != quote || bytes.get(end + 1) == Some(&quote)) {
-                    end += if bytes[end] == quote || bytes[end] == b'\\' && first == '\'' { 2 } else { 1 };
-                }
-                (end + 1).min(rest.len())
+/// The length of the word, quoted text, mark or comment that `rest` starts with, and whether it is code.
+fn first_lexeme(rest: &str) -> Option<(usize, bool)> {
+    let (first, bytes) = (rest.chars().next()?, rest.as_bytes());
+    let through = |end: &str| rest[2..].find(end).map_or(rest.len(), |to| 2 + to + end.len());
+    Some(match first {
+        '-' if rest.starts_with("--") => (through("\n"), false),
+        '/' if rest.starts_with("/*") => (comment_length(bytes).unwrap_or(rest.len()), false),
+        '$' if rest.starts_with("$$") => (through("$$"), true),
+        '\'' | '"' | '`' => {
+            let (quote, mut end) = (first as u8, 1);
+            while end < bytes.len() && (bytes[end] != quote || bytes.get(end + 1) == Some(&quote)) {
+                end += if bytes[end] == quote || bytes[end] == b'\\' && first == '\'' { 2 } else { 1 };
             }
-            _ => rest
-                .find(|c: char| !c.is_alphanumeric() && c != '_')
-                .unwrap_or(rest.len())
-                .max(first.len_utf8()),
-        };
-        if !first.is_whitespace() && !is_comment {
-            found.push(at..at + length);
+            ((end + 1).min(rest.len()), true)
         }
+        _ => {
+            let word = rest.find(|c: char| !c.is_alphanumeric() && c != '_').unwrap_or(rest.len());
+            (word.max(first.len_utf8()), !first.is_whitespace())
+        }
+    })
+}
+
+/// The words, quoted texts and marks of `sql`, without comments.
+fn lexemes(sql: &str) -> impl Iterator<Item = Range<usize>> {
+    let mut at = 0;
+    let all = std::iter::from_fn(move || {
+        let (length, is_code) = first_lexeme(&sql[at..])?;
         at += length;
-    }
-    found
+        Some(is_code.then_some(at - length..at))
+    });
+    all.flatten()
 }
 
 /// Whether a word starts as vatn's tokens do: with a prefix, and an id of 16 hexadecimal digits.
@@ -74,13 +78,18 @@ fn is_token(word: &str) -> bool {
 /// `None` if the statement holds nothing that looks secret.
 pub(crate) fn censor(sql: &str) -> Option<Censored> {
     let lower = sql.to_ascii_lowercase();
-    if !SUBJECTS.iter().chain(&KEYS).chain(&["://", "vatn_", "vatns_"]).any(|word| lower.contains(word)) {
+    if !SUBJECTS
+        .iter()
+        .chain(&KEYS)
+        .chain(&["://", "vatn_", "vatns_", "channel"])
+        .any(|word| lower.contains(word))
+    {
         return None;
     }
-    let lexemes = lexemes(&lower);
+    let lexemes = Vec::from_iter(lexemes(&lower));
     let word = |at: usize| lexemes.get(at).map_or("", |range| &lower[range.clone()]);
     let about_secrets = !["select", "with", "insert", "update", "delete", "merge"].contains(&word(0))
-        && (0..5).any(|at| SUBJECTS.contains(&word(at)));
+        && (0..5).any(|at| SUBJECTS.contains(&word(at)) || [word(at), word(at + 1)] == ["alert", "channel"]);
     let is_secret = |at: usize| {
         let (own, quoted) = (word(at), word(at).starts_with(['\'', '"', '`']) || word(at).starts_with("$$"));
         let before = || (0..at).rev().take(3).map(word);
@@ -104,10 +113,7 @@ pub(crate) fn censor(sql: &str) -> Option<Censored> {
         }
         own.starts_with('\'')
             && !is_key
-            && (KEYS.iter().any(|secret| key.contains(secret))
-                || has_login
-                || own.starts_with("'vatn_")
-                || is_token(&own[1..]))
+            && (KEYS.iter().any(|secret| key.contains(secret)) || has_login || is_token(&own[1..]))
     };
     let (mut censored, mut done) = (Censored { text: String::new(), secrets: Vec::new() }, 0);
     for range in (0..lexemes.len()).filter(|at| is_secret(*at)).map(|at| lexemes[at].clone()) {
@@ -145,11 +151,7 @@ pub(crate) fn without_values(sql: &str) -> String {
 
 /// Whether the statement is an `ERASE`, or was meant to be.
 pub(crate) fn is_erasure(sql: &str) -> bool {
-    let mut rest = sql.trim_start();
-    while let Some(end) = [("--", "\n"), ("/*", "*/")].iter().find(|(start, _)| rest.starts_with(start)) {
-        rest = rest.split_once(end.1).map_or("", |(_, after)| after.trim_start());
-    }
-    let words = rest.split_whitespace().take(2);
+    let words = lexemes(sql).take(2).map(|range| &sql[range]);
     words
         .take_while(|word| word.chars().all(char::is_alphabetic))
         .any(|word| word.eq_ignore_ascii_case("erase"))
@@ -157,9 +159,8 @@ pub(crate) fn is_erasure(sql: &str) -> bool {
 
 /// The text that `system.queries` and the audit log keep. Of an `ERASE` they keep no value.
 pub(crate) fn for_the_record(sql: &str) -> Cow<'_, str> {
-    match censor(sql) {
-        _ if is_erasure(sql) => without_values(sql).into(),
-        Some(censored) => censored.listed().into(),
-        None => sql.into(),
+    if is_erasure(sql) {
+        return without_values(sql).into();
     }
+    censor(sql).map_or(sql.into(), |censored| censored.listed().into())
 }

@@ -5,10 +5,12 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use arrow::array::RecordBatch;
+use arrow::array::{Array, AsArray, RecordBatch};
 use vatn_base::{Result, fold, same_name};
 use vatn_catalog::{Kind, Object, ObjectId};
-use vatn_engine::extend::{Action, Columns, Resource, Rule, Running, Statement, Syntax, SystemTable, boxed};
+use vatn_engine::extend::{
+    Action, Columns, Resource, Rule, Running, Statement, Syntax, SystemTable, boxed, parse_name,
+};
 use vatn_engine::{Outcome, Session};
 
 use super::target::{Found, Target};
@@ -21,6 +23,7 @@ pub(crate) const TABLES: &[SystemTable] = &[
     ("system.roles", |session| Box::pin(principals(session, Kind::Role))),
     ("system.tokens", |session| Box::pin(tokens(session))),
     ("system.users", |session| Box::pin(principals(session, Kind::User))),
+    ("information_schema.role_table_grants", |session| Box::pin(table_grants(session))),
 ];
 
 pub(super) const GRAMMAR: &[Rule] = &[
@@ -92,6 +95,27 @@ async fn tokens(session: &mut Session) -> Result<RecordBatch> {
         .time("created_at", session.zone(), |(token, _)| time(token, stored::CREATED))
         .time("expires_at", session.zone(), |(_, credential)| credential.expires_ms)
         .flag("expired", |(_, credential)| Some(!credential.is_live(now)))
+        .finish()
+}
+
+/// The grants on tables and views themselves, in the standard's columns.
+async fn table_grants(session: &mut Session) -> Result<RecordBatch> {
+    let all = ShowGrants::default().rows(session).await?;
+    let text = |column: &str, row: usize| {
+        let texts = all.column_by_name(column)?.as_string_opt::<i32>()?;
+        texts.is_valid(row).then(|| texts.value(row))
+    };
+    let on_relation = |row: usize| {
+        let is_whole =
+            matches!(text("object_type", row)?, "table" | "view") && !text("privilege", row)?.contains('(');
+        Some((row, parse_name(text("object_name", row).filter(|_| is_whole)?).ok()?))
+    };
+    Columns::of(&Vec::from_iter((0..all.num_rows()).filter_map(on_relation)))
+        .text("grantor", |(row, _)| text("granted_by", *row))
+        .text("grantee", |(row, _)| text("grantee", *row))
+        .text("table_schema", |(_, name)| Some(name.split_last()?.1.join(".")))
+        .text("table_name", |(_, name)| name.last())
+        .text("privilege_type", |(row, _)| text("privilege", *row))
         .finish()
 }
 

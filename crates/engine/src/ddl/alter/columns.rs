@@ -7,6 +7,7 @@ use vatn_table::evolve::{ColumnChange, Place, change_columns};
 
 use super::{altered, comment, stage};
 use crate::ddl::create::check_column_name;
+use crate::ddl::view::{comment_on_column, inspect::is_view};
 use crate::session::{Action, Outcome, Session};
 use crate::syntax::{Running, Statement, Syntax, boxed};
 
@@ -25,16 +26,6 @@ impl Step {
 
 struct AlterColumns(Vec<String>, Vec<Step>);
 
-/// A list whose parentheses may be left out.
-fn loose_list<T>(syntax: &mut Syntax, mut item: impl FnMut(&mut Syntax) -> Result<T>) -> Result<Vec<T>> {
-    let enclosed = syntax.eat_token(&Token::LParen);
-    let items = syntax.list(&mut item)?;
-    if enclosed {
-        syntax.expect_token(&Token::RParen)?;
-    }
-    Ok(items)
-}
-
 fn place(syntax: &mut Syntax) -> Result<Option<Place>> {
     Ok(match syntax.eat_any(&["FIRST", "AFTER"]) {
         Some("FIRST") => Some(Place::First),
@@ -48,26 +39,52 @@ fn last_part(path: &[String]) -> String {
 }
 
 pub(super) fn add(syntax: &mut Syntax, table: Vec<String>) -> Result<Box<dyn Statement>> {
-    let if_not_exists = syntax.eat("IF NOT EXISTS");
-    let steps = loose_list(syntax, |syntax| {
-        let path = syntax.name()?;
-        let column = syntax.column_definition(last_part(&path))?;
-        if column.primary_key {
-            return Err(Error::unsupported("adding a PRIMARY KEY column is not supported")
-                .with_hint("add the column, and then use SET IDENTIFIER FIELDS"));
-        }
-        let place = place(syntax)?.unwrap_or(Place::Last);
-        let change = ColumnChange::Add { field: column.field, place, if_not_exists };
-        Ok(Step { path, change, default: column.default })
-    })?;
-    boxed(AlterColumns(table, steps))
+    add_and_drop(syntax, table, true)
 }
 
 pub(super) fn drop(syntax: &mut Syntax, table: Vec<String>) -> Result<Box<dyn Statement>> {
-    let if_exists = syntax.eat("IF EXISTS");
-    let steps =
-        loose_list(syntax, |syntax| Ok(Step::new(&syntax.name()?, ColumnChange::Drop { if_exists })))?;
-    boxed(AlterColumns(table, steps))
+    add_and_drop(syntax, table, false)
+}
+
+/// A list of columns, whose parentheses may be left out. After a comma another such clause may start.
+fn add_and_drop(syntax: &mut Syntax, table: Vec<String>, mut adds: bool) -> Result<Box<dyn Statement>> {
+    let mut steps = Vec::new();
+    loop {
+        let is_lenient = syntax.eat(if adds { "IF NOT EXISTS" } else { "IF EXISTS" });
+        let step = |syntax: &mut Syntax| match adds {
+            true => addition(syntax, is_lenient),
+            false => Ok(Step::new(&syntax.name()?, ColumnChange::Drop { if_exists: is_lenient })),
+        };
+        let clause = loop {
+            if syntax.eat_token(&Token::LParen) {
+                steps.extend(syntax.list(step)?);
+                syntax.expect_token(&Token::RParen)?;
+            } else {
+                steps.push(step(syntax)?);
+            }
+            if !syntax.eat_token(&Token::Comma) {
+                return boxed(AlterColumns(table, steps));
+            }
+            if let Some(clause) =
+                syntax.eat_any(&["ADD COLUMN", "ADD COLUMNS", "DROP COLUMN", "DROP COLUMNS"])
+            {
+                break clause;
+            }
+        };
+        adds = clause.starts_with("ADD");
+    }
+}
+
+fn addition(syntax: &mut Syntax, if_not_exists: bool) -> Result<Step> {
+    let path = syntax.name()?;
+    let column = syntax.column_definition(last_part(&path))?;
+    if column.primary_key {
+        return Err(Error::unsupported("adding a PRIMARY KEY column is not supported")
+            .with_hint("add the column, and then use SET IDENTIFIER FIELDS"));
+    }
+    let place = place(syntax)?.unwrap_or(Place::Last);
+    let change = ColumnChange::Add { field: column.field, place, if_not_exists };
+    Ok(Step { path, change, default: column.default })
 }
 
 pub(super) fn rename(syntax: &mut Syntax, table: Vec<String>) -> Result<Box<dyn Statement>> {
@@ -125,6 +142,11 @@ pub(super) fn comment_on(syntax: &mut Syntax) -> Result<Box<dyn Statement>> {
 impl Statement for AlterColumns {
     fn run<'a>(&'a self, session: &'a mut Session) -> Running<'a, Outcome> {
         Box::pin(async move {
+            if let [Step { path, change: ColumnChange::Comment(text), .. }] = self.1.as_slice()
+                && is_view(session, &self.0).await?
+            {
+                return comment_on_column(session, &self.0, path, text.clone()).await;
+            }
             let open = session.open_table(&self.0, Action::Alter).await?;
             let mut changes = Vec::new();
             for Step { path, change, default } in &self.1 {

@@ -237,6 +237,24 @@ impl Statement for Create {
     }
 }
 
+pub(super) async fn comment_on_column(
+    session: &mut Session,
+    name: &[String],
+    column: &[String],
+    text: Option<String>,
+) -> Result<Outcome> {
+    let mut view = session.open_view(name, Action::Alter).await?;
+    let mut schema = view.metadata.schema()?.clone();
+    let id = schema.resolve(column)?.id;
+    let Some(field) = schema.fields.iter_mut().find(|field| field.id == id) else {
+        return Err(Error::unsupported("a comment on a field inside a view's column is not supported"));
+    };
+    field.doc = text;
+    view.metadata.describe(schema, session.lake.ambient().now_ms())?;
+    let message = format!("Altered view {}", view.name);
+    session.store_view(view).await.map(|()| Outcome::done(message))
+}
+
 struct Alter {
     name: Vec<String>,
     unset: Vec<String>,

@@ -79,7 +79,9 @@ pub(super) fn find(name: &str) -> Option<(&'static str, &'static str, Body)> {
         "pg_backend_pid" => ("int4", "", |env, _| Some(i64::from(env.facts.process).into())),
         "pg_postmaster_start_time" => ("text", "", |_, _| None),
         "pg_is_in_recovery" => ("bool", "", |_, _| Some(false.into())),
-        "pg_relation_is_publishable" => ("bool", "oid", |_, _| Some(false.into())),
+        "pg_relation_is_publishable" | "pg_is_other_temp_schema" => {
+            ("bool", "oid", |_, _| Some(false.into()))
+        }
         "pg_advisory_unlock_all" => ("text", "", |_, _| Some("".into())),
         "pg_client_encoding" | "pg_encoding_to_char" => ("name", "int4?", |_, _| Some("UTF8".into())),
         "pg_get_userbyid" => ("name", "oid", |env, a| Some(env.facts.role(a[0].int()?)?.into())),

@@ -42,6 +42,8 @@ pub(super) fn respell<'a>(tokens: &'a [Token<'a>], parameters: &'a mut [Type]) -
         } else if speller.sees(at, &["current_database", "(", ")"]) {
             // To Spark a database is a namespace, and to PostgreSQL a catalog.
             speller.words[at] = "current_catalog".into();
+        } else if token.is("current_role") && (at == 0 || !tokens[at - 1].is(".")) {
+            speller.words[at] = "current_user()".into();
         } else if speller.sees(at, &["version", "(", ")"]) {
             speller.words[at..at + 3].fill("".into());
             speller.words[at] = quote_text(&settings::version()).into();
@@ -56,6 +58,7 @@ pub(super) fn respell<'a>(tokens: &'a [Token<'a>], parameters: &'a mut [Type]) -
         }
     }
     speller.column_types();
+    speller.cascade();
     let mut sql = String::new();
     for (at, (token, word)) in tokens.iter().zip(&speller.words).enumerate() {
         if at > 0 {
@@ -143,6 +146,22 @@ impl<'a> Speller<'a> {
         }
     }
 
+    /// A view finds its tables and their columns by name whenever it is read, so nothing hangs on one that is
+    /// dropped, and `CASCADE` has nothing more to drop.
+    fn cascade(&mut self) {
+        let tokens = self.tokens;
+        let [.., before, last] = tokens else { return };
+        let drops_column = self.sees(0, &["alter", "table"])
+            && self.sees(tokens.len().saturating_sub(4), &["drop", "column"]);
+        let drops_relation = [&["drop", "table"][..], &["drop", "view"], &["drop", "materialized"]]
+            .iter()
+            .any(|start| self.sees(0, start));
+        let is_name = ["table", "view", "exists", "."].iter().any(|word| before.is(word));
+        if last.is("cascade") && (drops_column || drops_relation && !is_name) {
+            self.words[tokens.len() - 1] = "".into();
+        }
+    }
+
     /// `ANY('{1,2}')`, which is how psycopg2 spells an empty list too.
     fn quantified(&mut self, at: usize) {
         if let Some(Token { kind: Kind::Text(text), .. }) = self.tokens.get(at)
@@ -204,6 +223,7 @@ impl<'a> Speller<'a> {
             *known
         });
         self.words[name] = match base {
+            Base::Bpchar if self.sees(name + 1, &["varying"]) => return Ok(()),
             Base::Json | Base::Jsonb | Base::Name | Base::Bpchar | Base::Uuid => "string".into(),
             Base::Oid => "bigint".into(),
             Base::Float8 if is_colons && is_bare => "double".into(),
