@@ -25,6 +25,7 @@ pub use crate::syntax::{Rule, Running, Statement, Syntax, boxed, spell};
 pub use crate::transaction::Break;
 pub use crate::transaction::ForeignTarget;
 pub use crate::transaction::guard::{CommitGuard, Landing, LandingTable};
+pub use crate::watch::{Scanned, Watcher, predicate_of};
 pub use crate::write::{Fate, Leaving, Screen};
 pub use crate::{counted, ddl::check_name};
 

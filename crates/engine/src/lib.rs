@@ -34,6 +34,7 @@ mod scan;
 mod session;
 mod syntax;
 mod transaction;
+mod watch;
 mod write;
 
 pub use activity::{Activity, AuditEntry, Counts, QueryLimits};

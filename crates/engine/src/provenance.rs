@@ -94,6 +94,9 @@ impl Session {
             Some(plan) => Mark::Inlined(Arc::downgrade(plan.schema())),
             None => Mark::Scan(Arc::downgrade(&provider)),
         };
+        if let Some(watcher) = self.watcher() {
+            watcher.opened(&source, crate::watch::Scanned::of(provider.as_ref()).is_some());
+        }
         self.transaction.learnt.sources.0.push((mark, source));
         provider
     }

@@ -74,6 +74,45 @@ impl Files {
         })
     }
 
+    /// The rows that a table loses and gains in going from the files `before` to the files `after`. Both may
+    /// also have rows that stay, each as often as the other has it.
+    pub fn lost_and_gained<'a>(
+        lake: &'a Lake,
+        table: &'a Table,
+        before: Vec<ScanTask>,
+        after: Vec<ScanTask>,
+    ) -> Running<'a, [Self; 2]> {
+        Box::pin(async move {
+            let mut unmatched = HashMap::<_, Vec<_>>::new();
+            for task in before {
+                unmatched.entry(task.location.clone()).or_default().push(task);
+            }
+            let reader =
+                DeleteReader::new(table.io.storage.clone(), lake.footers().clone(), table.metadata.clone());
+            let (mut lost, mut gained) = (Vec::new(), Vec::new());
+            for task in after {
+                let earlier = unmatched.get_mut(&task.location);
+                let Some(earlier) = earlier.and_then(|same| same.pop_if(|old| is_same_file(old, &task)))
+                else {
+                    gained.push(FileWork::new(task));
+                    continue;
+                };
+                let (gone, come) =
+                    (only_in(&reader, &earlier, &task).await?, only_in(&reader, &task, &earlier).await?);
+                let (earlier, task) = (FileWork::new(earlier), FileWork::new(task));
+                if let (Some(gone), Some(come)) = (gone, come) {
+                    lost.extend((!gone.is_empty()).then(|| earlier.only(&gone)));
+                    gained.extend((!come.is_empty()).then(|| task.only(&come)));
+                } else {
+                    lost.push(earlier);
+                    gained.push(task);
+                }
+            }
+            lost.extend(unmatched.into_values().flatten().map(FileWork::new));
+            Ok([lost, gained].map(|work| Self::new(table, work, Belief::Nothing)))
+        })
+    }
+
     pub fn is_empty(&self) -> bool {
         self.work.is_empty()
     }

@@ -64,6 +64,12 @@ impl Examiner {
         }
     }
 
+    /// The optimised plan of a query of the table `new`, which has these columns.
+    pub fn optimized(&self, sql: &str, columns: arrow::datatypes::SchemaRef) -> Result<LogicalPlan> {
+        let table = Arc::new(datafusion::datasource::empty::EmptyTable::new(columns));
+        crate::Lift::lift(self.0.state.optimize(&self.plan(sql, &[("new", table)])?))
+    }
+
     /// Users' text in `sql` must be quoted.
     pub fn query<'a>(&'a self, sql: &'a str, given: &'a [(&'a str, Given<'a>)]) -> Running<'a, Rows> {
         let providers = given.iter().map(|(name, given)| Ok((*name, self.provider(given)?)));

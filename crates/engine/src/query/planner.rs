@@ -27,6 +27,7 @@ impl QueryPlanner for Planner {
         plan: &LogicalPlan,
         session: &dyn Session,
     ) -> Result<Arc<dyn ExecutionPlan>> {
+        crate::watch::report(plan, session);
         let plan = answer_from_metadata(push_down(plan.clone(), session)?, session).await?;
         vatn_optimizer::physical_plan(&plan, estimate, session).await
     }

@@ -72,6 +72,19 @@ impl Guarded {
         Self { inner: self.inner.clone().only(files), ..self.clone() }
     }
 
+    pub(crate) fn scanned(&self) -> Option<crate::watch::Scanned> {
+        let masks = self.schema.fields().iter().enumerate().filter_map(|(position, field)| {
+            let value = match self.shown.get(position) {
+                Some(Shown::Masked(mask)) => mask.clone(),
+                Some(_) => return None,
+                None => ident(self.schema.field(self.stored_position(position)).name()),
+            };
+            Some((field.name().clone(), value))
+        });
+        let (policy, masks) = (self.policy.clone(), masks.collect());
+        Some(crate::watch::Scanned { policy, masks, ..self.inner.scanned()? })
+    }
+
     pub(crate) fn is_refused(&self, position: usize) -> bool {
         matches!(self.shown.get(position), Some(Shown::Refused(_)))
     }

@@ -49,6 +49,8 @@ pub(crate) struct TableScan {
     set: Arc<FileSet>,
     /// Where to record each scan, for the commit to validate: the table, and the branch if it is a head.
     record: Option<(Reads, ObjectId, Option<String>)>,
+    /// The same table and branch, for a job's run to hear of, also if it reads chosen files.
+    pub(crate) origin: Option<(ObjectId, Option<String>)>,
     /// The files to read in place of the snapshot's, and what was skipped to arrive at them.
     chosen: Option<(Vec<FileWork>, ScanPlan)>,
     prunes: bool,
@@ -97,6 +99,7 @@ impl TableScan {
             snapshot,
             set: Arc::new(set),
             record: None,
+            origin: None,
             chosen: None,
             prunes: switches.allows(Optimization::Pruning),
             plans: Arc::default(),
@@ -112,7 +115,22 @@ impl TableScan {
 
     #[must_use]
     pub(crate) fn recorded(self, session: &Session, open: &OpenTable, branch: Option<String>) -> Self {
-        Self { record: Some((session.transaction.reads(), open.object.id, branch)), ..self }
+        let origin = Some((open.object.id, branch.clone()));
+        Self { record: Some((session.transaction.reads(), open.object.id, branch)), origin, ..self }
+    }
+
+    pub(crate) fn scanned(&self) -> Option<crate::watch::Scanned> {
+        let (object, branch) = self.origin.clone()?;
+        Some(crate::watch::Scanned {
+            object,
+            branch,
+            snapshot: self.snapshot,
+            metadata: self.table.metadata.clone(),
+            schema: self.schema.clone(),
+            is_whole: self.is_whole(),
+            policy: Vec::new(),
+            masks: Vec::new(),
+        })
     }
 
     /// The positions of these top-level and lineage columns in the scan's schema.

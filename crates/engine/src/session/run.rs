@@ -145,6 +145,7 @@ impl Session {
         let now = chrono::DateTime::from_timestamp_millis(self.lake.ambient().now_ms());
         self.state.execution_props_mut().query_execution_start_time = now;
         self.name_surroundings()?;
+        self.watch_statement(self.operation);
         self.declared = false;
         Ok(self.transaction.start_statement(self.settings.as_of_ms))
     }

@@ -99,6 +99,7 @@ pub(crate) struct Transaction {
     pub(crate) learnt: crate::session::access::Learnt,
     /// Set while the session maintains a table.
     pub(crate) mandate: Option<Mandate>,
+    pub(crate) watching: Option<crate::watch::Watching>,
     lease: Option<Lease>,
     /// A turn to commit that the running statement has taken ahead of time, for as long as it holds it.
     pub(crate) early_turn: std::sync::Weak<Turn>,
@@ -130,6 +131,7 @@ impl Transaction {
             principal: principal.to_owned(),
             learnt: Default::default(),
             mandate: None,
+            watching: None,
             lease: None,
             early_turn: std::sync::Weak::new(),
             explicit: false,
@@ -395,6 +397,7 @@ impl Transaction {
 
     /// Adds an object. `table` is a new table's metadata, which the commit will store.
     pub(crate) fn create(&mut self, object: &Object, table: Option<Table>) {
+        self.tell_watcher(object, None);
         let pending = self.pending_for(object);
         (pending.base, pending.start) = (None, table);
     }
@@ -412,6 +415,7 @@ impl Transaction {
 
     /// Notes that a table has a new definition and new rows, which nothing in its snapshots tells.
     pub(crate) fn mark_replaced(&mut self, object: &Object) {
+        self.tell_watcher(object, None);
         self.pending_for(object).replaced = true;
     }
 
@@ -446,12 +450,20 @@ impl Transaction {
         pending.steps.push(step);
     }
 
-    pub(crate) fn change(&mut self, open: &OpenTable, change: Change) {
+    fn tell_watcher(&self, object: &Object, change: Option<&mut Change>) {
+        if let Some(watching) = &self.watching {
+            watching.watcher.wrote(object, change, watching.operation);
+        }
+    }
+
+    pub(crate) fn change(&mut self, open: &OpenTable, mut change: Change) {
+        self.tell_watcher(&open.object, Some(&mut change));
         self.push(open, Step::Change(Arc::new(change)));
     }
 
     /// Stages a change that, where its checks might find a conflict, `rebase` can work out again.
-    pub(crate) fn change_or_rebase(&mut self, open: &OpenTable, change: Change, rebase: Arc<Rebase>) {
+    pub(crate) fn change_or_rebase(&mut self, open: &OpenTable, mut change: Change, rebase: Arc<Rebase>) {
+        self.tell_watcher(&open.object, Some(&mut change));
         let (steps, change) = (&self.pending_for(&open.object).steps, Arc::new(change));
         let is_alone = steps.iter().all(|step| matches!(step, Step::Edit(_)));
         self.push(open, if is_alone { Step::Rebasing(change, rebase) } else { Step::Change(change) });

@@ -174,7 +174,7 @@ pub(super) fn trace<'a>(session: &'a mut Session, derivation: Derivation<'a>) ->
             readings,
             replaces: derivation.plan.is_none() || target.is_view() || is_file,
             branch: derivation.branch.map(str::to_owned),
-            job: derivation.pipe.map(str::to_owned),
+            job: derivation.pipe.or(session.watcher().map(|run| run.name())).map(str::to_owned),
             ..Traced::new(session, target.dataset.clone(), via).await?
         };
         traced.stage(session).await

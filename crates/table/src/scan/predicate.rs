@@ -2,9 +2,11 @@
 
 use std::cmp::Ordering;
 
+use serde::{Deserialize, Serialize};
+
 use crate::{FieldId, Transform, Type, Value};
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Comparison {
     Eq,
     NotEq,
@@ -42,7 +44,8 @@ impl Comparison {
 }
 
 /// A condition with SQL's meaning: a comparison is not true of a null, and NaN is the greatest number.
-#[derive(Debug, Clone, PartialEq)]
+/// The catalog stores it as JSON, so its variants keep their names.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub enum Predicate {
     Always,
     Never,

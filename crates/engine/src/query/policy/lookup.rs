@@ -69,7 +69,10 @@ impl Session {
         let table = self.lake.load_table(&object).await?;
         let schema =
             Schema { fields: renamed(table.metadata.schema(), &lookup.columns)?, ..Schema::default() };
-        TableScan::new(self, &name, &table, Arc::new(schema), table.metadata.current_snapshot_id)
+        let mut scan =
+            TableScan::new(self, &name, &table, Arc::new(schema), table.metadata.current_snapshot_id)?;
+        scan.origin = Some((id, Some(vatn_table::MAIN.to_owned())));
+        Ok(scan)
     }
 }
 
