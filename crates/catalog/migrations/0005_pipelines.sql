@@ -22,6 +22,19 @@ CREATE TABLE run_reads (
 );
 CREATE INDEX run_reads_by_source ON run_reads (source, job);
 
+-- The definitions that each user has applied from files.
+CREATE TABLE applied_definitions (
+    owner TEXT NOT NULL,
+    kind TEXT NOT NULL,
+    folded_name TEXT NOT NULL,
+    name TEXT NOT NULL,
+    project TEXT NOT NULL,
+    place TEXT NOT NULL,
+    detail TEXT NOT NULL,
+    time_ms BIGINT NOT NULL,
+    PRIMARY KEY (owner, kind, folded_name)
+);
+
 -- Materialized views --------------------------------------------------------------------------------
 
 -- Functions and endpoints ---------------------------------------------------------------------------

@@ -7,6 +7,7 @@
 //!
 //! It never reads a data or metadata file, and takes the time from its caller.
 
+mod applied;
 mod audit;
 mod backend;
 mod checks;
@@ -28,6 +29,7 @@ mod runs;
 mod transfer;
 mod usage;
 
+pub use applied::Applied;
 pub use audit::{AuditEvent, AuditPlace, AuditSettings, Used};
 pub use checks::{CheckResult, CheckTotal};
 pub use commit::{Commit, Edit};

@@ -132,6 +132,15 @@ impl Create {
 }
 
 impl Statement for Create {
+    fn rehearse<'a>(&'a self, session: &'a mut Session) -> Running<'a, ()> {
+        Box::pin(async move {
+            let action =
+                if self.kind == Kind::Storage { Action::CreateStorage } else { Action::CreateCatalog };
+            session.authorize(action, Resource::Lake).await?;
+            self.define(session).await.map(drop)
+        })
+    }
+
     fn run<'a>(&'a self, session: &'a mut Session) -> Running<'a, Outcome> {
         Box::pin(async move {
             let action =

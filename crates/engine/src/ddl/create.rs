@@ -201,6 +201,20 @@ impl Session {
     }
 }
 
+/// The table that a definition would make, in no place, and the properties that the definition names.
+pub(crate) fn defined_by(session: &Session, text: &str) -> Result<(TableMetadata, Properties)> {
+    let Create { definition, query, .. } =
+        crate::syntax::parse_text(text, |syntax| Create::parse(syntax, false))?;
+    if query.is_some() {
+        return Err(Error::unsupported("a table that is made from a query is no lasting definition")
+            .with_hint("list its columns and fill it with a job, or make it a materialized view"));
+    }
+    let schema = definition.schema(session, FieldId(0))?;
+    let (spec, stored) = (definition.spec(&schema)?, definition.stored_properties(&schema)?);
+    let metadata = TableMetadata::new(uuid::Uuid::nil(), "", definition.version()?, schema, spec, stored, 0)?;
+    Ok((metadata, definition.properties))
+}
+
 pub(super) struct Create {
     pub(super) name: Vec<String>,
     if_not_exists: bool,

@@ -88,7 +88,7 @@ impl Arguments {
         self.read(name, "text", |value| Some(value.try_as_str()??.to_owned()))
     }
 
-    pub(crate) fn flag(&self, name: &str) -> Result<Option<bool>> {
+    pub fn flag(&self, name: &str) -> Result<Option<bool>> {
         self.read(name, "true or false", |value| match value {
             ScalarValue::Boolean(flag) => *flag,
             _ => value.try_as_str()??.to_ascii_lowercase().parse().ok(),
@@ -113,7 +113,7 @@ impl Arguments {
         })
     }
 
-    pub(crate) fn map(&self, name: &str) -> Result<Option<BTreeMap<String, String>>> {
+    pub fn map(&self, name: &str) -> Result<Option<BTreeMap<String, String>>> {
         self.read(name, "a map of text, such as map('key', 'value')", |value| {
             let ScalarValue::Map(map) = value else { return None };
             let pairs = map.value(0);

@@ -5,6 +5,7 @@ mod constants;
 mod monitor;
 mod outcome;
 mod prepared;
+mod rehearse;
 mod run;
 pub(crate) mod settings;
 mod work;

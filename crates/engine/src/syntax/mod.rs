@@ -51,6 +51,11 @@ pub trait Statement: Send + Sync {
     /// Does the work, staging any change in the session's transaction. It may be run again after a conflict.
     fn run<'a>(&'a self, session: &'a mut Session) -> Running<'a, Outcome>;
 
+    /// For one that cannot be part of a transaction: checks what it can inside one, with no effect outside it.
+    fn rehearse<'a>(&'a self, _session: &'a mut Session) -> Running<'a, ()> {
+        Box::pin(async { Ok(()) })
+    }
+
     /// The query that the statement would run, for `EXPLAIN`.
     fn plan<'a>(&'a self, _session: &'a mut Session) -> Running<'a, LogicalPlan> {
         Box::pin(async move {
@@ -94,7 +99,7 @@ pub(crate) fn parse(piece: &Piece<'_>, sql: &str, added: &[&'static [Rule]]) -> 
 }
 
 /// Parses all of `text` with `parse`.
-pub(crate) fn parse_text<T>(text: &str, parse: impl FnOnce(&mut Syntax) -> Result<T>) -> Result<T> {
+pub fn parse_text<T>(text: &str, parse: impl FnOnce(&mut Syntax) -> Result<T>) -> Result<T> {
     let mut syntax = Syntax::new(vatn_dialect::tokenize(text)?, text);
     let parsed = parse(&mut syntax)?;
     syntax.end().map(|()| parsed)

@@ -253,6 +253,17 @@ impl Transaction {
             .collect()
     }
 
+    pub(crate) fn changed_since(&self, before: &Savepoint) -> Vec<Object> {
+        let differs = |now: &&Pending| {
+            let then = match before.0.get(&now.object.id) {
+                Some(then) => Some(&then.object).filter(|_| !then.dropped),
+                None => now.base.as_ref(),
+            };
+            then.map(|then| &then.properties) != Some(&now.object.properties).filter(|_| !now.dropped)
+        };
+        self.pending.values().filter(differs).map(|pending| pending.object.clone()).collect()
+    }
+
     pub(crate) fn temporary_folder(&mut self) -> Result<vatn_storage::Location> {
         let folder = match &mut self.temporary_folder {
             Some(folder) => folder,

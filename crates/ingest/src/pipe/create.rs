@@ -224,6 +224,20 @@ fn inherit(old: &Object, new: &mut Object) {
 }
 
 impl Statement for Create {
+    fn rehearse<'a>(&'a self, session: &'a mut Session) -> Running<'a, ()> {
+        Box::pin(async move {
+            session.authorize(Action::CreatePipe, Resource::Lake).await?;
+            if let Some(old) = statements::find(session, &self.name).await? {
+                session.authorize(Action::Own, Resource::Object(&old)).await?;
+            }
+            check_name(&self.name)?;
+            let (id, owner) = (ObjectId(session.lake().ambient().uuid()), session.owner().await?);
+            let bare = Object::new(id, Kind::Pipe, ObjectId::ROOT, &self.name, &owner);
+            let (table, _) = self.target(session).await?;
+            Box::pin(self.define(session, bare, &table, None)).await.map(drop)
+        })
+    }
+
     fn run<'a>(&'a self, session: &'a mut Session) -> Running<'a, Outcome> {
         Box::pin(async move {
             session.authorize(Action::CreatePipe, Resource::Lake).await?;
