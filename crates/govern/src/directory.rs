@@ -44,7 +44,7 @@ pub(crate) mod stored {
     pub(crate) const ON_NAME: &str = "on-name";
 }
 
-pub(crate) const PRIVILEGES: [Privilege; 23] = [
+pub(crate) const PRIVILEGES: [Privilege; 24] = [
     Privilege::ReadFiles,
     Privilege::WriteFiles,
     Privilege::ReadVolume,
@@ -59,6 +59,7 @@ pub(crate) const PRIVILEGES: [Privilege; 23] = [
     Privilege::CreateAlert,
     Privilege::CreateChannel,
     Privilege::RunPython,
+    Privilege::JoinCluster,
     Privilege::Execute,
     Privilege::Usage,
     Privilege::Create,

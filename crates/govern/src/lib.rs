@@ -29,7 +29,7 @@ use vatn_engine::{Extensions, Lake, Outcome, Principal};
 
 pub use lineage::{Accepted, Sender, accept_event};
 pub use quality::{run_timely_checks, watch_checks};
-pub use sign_in::{Attempt, Authenticator, Issued, SCRAM_MECHANISM, Scram};
+pub use sign_in::{Attempt, Authenticator, Issued, SCRAM_MECHANISM, Scram, WorkerToken};
 
 const DAY_MS: i64 = 86_400_000;
 

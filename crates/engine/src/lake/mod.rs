@@ -150,7 +150,7 @@ impl Lake {
         &self.0.folder
     }
 
-    pub(crate) fn spill_folder(&self) -> Option<PathBuf> {
+    pub fn spill_folder(&self) -> Option<PathBuf> {
         self.0.config.spill_folder.clone()
     }
 
@@ -221,7 +221,7 @@ impl Lake {
         self.0.faults.as_ref()
     }
 
-    pub(crate) fn warehouse(&self) -> &Location {
+    pub fn warehouse(&self) -> &Location {
         &self.0.warehouse
     }
 

@@ -5,6 +5,7 @@ mod record;
 mod scram;
 mod short;
 mod throttle;
+mod worker;
 
 use std::net::IpAddr;
 
@@ -15,6 +16,7 @@ use vatn_engine::{Lake, Principal};
 pub use record::Attempt;
 pub use scram::{SCRAM_MECHANISM, Scram};
 pub(crate) use short::is_short_lived;
+pub use worker::WorkerToken;
 
 use crate::authority::Latest;
 use crate::directory::{Credential, Directory, property, stored};

@@ -100,6 +100,7 @@ pub enum Privilege {
     CreateAlert,
     CreateChannel,
     RunPython,
+    JoinCluster,
     Execute,
 }
 
@@ -129,6 +130,7 @@ impl Privilege {
             Self::CreateAlert => "CREATE ALERT",
             Self::CreateChannel => "CREATE CHANNEL",
             Self::RunPython => "RUN PYTHON",
+            Self::JoinCluster => "JOIN CLUSTER",
             Self::Execute => "EXECUTE",
         }
     }
