@@ -158,7 +158,7 @@ pub(crate) fn is_erasure(sql: &str) -> bool {
 }
 
 /// The text that `system.queries` and the audit log keep. Of an `ERASE` they keep no value.
-pub(crate) fn for_the_record(sql: &str) -> Cow<'_, str> {
+pub fn for_the_record(sql: &str) -> Cow<'_, str> {
     if is_erasure(sql) {
         return without_values(sql).into();
     }

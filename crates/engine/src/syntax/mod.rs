@@ -11,8 +11,8 @@ use sqlparser::tokenizer::{Token, TokenWithSpan};
 use vatn_base::{Error, Result, quote_name};
 use vatn_dialect::Piece;
 
-pub use censor::holds_secret;
-pub(crate) use censor::{censor, for_the_record, is_erasure, without_values};
+pub(crate) use censor::{censor, is_erasure, without_values};
+pub use censor::{for_the_record, holds_secret};
 pub(crate) use columns::{ColumnDefinition, TransformOf};
 pub(crate) use fragment::Fragment;
 
@@ -334,6 +334,18 @@ impl<'a> Syntax<'a> {
             Token::Number(digits, _) => format!("{sign}{}", digits.trim_end_matches('L')).parse().ok(),
             _ => None,
         })
+    }
+
+    /// `INTERVAL '5' MINUTE`, `5 MINUTES` or `'5 minutes'`, in milliseconds, of which there must be `least_ms`.
+    pub fn span_ms(&mut self, least_ms: i64) -> Result<i64> {
+        let wrong = self.expected("a span of time, such as INTERVAL '1' HOUR or '90 minutes'");
+        self.eat("INTERVAL");
+        let Ok(amount) = self.property_word() else { return Err(wrong) };
+        let units =
+            ["SECOND", "SECONDS", "MINUTE", "MINUTES", "HOUR", "HOURS", "DAY", "DAYS", "WEEK", "WEEKS"];
+        let text = format!("{amount} {}", self.eat_any(&units).unwrap_or_default());
+        let span = vatn_base::parse_span(text.trim()).filter(|_| text.contains(char::is_alphabetic));
+        span.map(|span| span.as_millis() as i64).filter(|ms| *ms >= least_ms).ok_or(wrong)
     }
 
     pub fn list<T>(&mut self, mut item: impl FnMut(&mut Self) -> Result<T>) -> Result<Vec<T>> {
