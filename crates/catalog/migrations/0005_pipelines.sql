@@ -41,6 +41,53 @@ CREATE TABLE applied_definitions (
 
 -- Alerts --------------------------------------------------------------------------------------------
 
+-- How each alert's last evaluation went. The next lands only if `turn` is still the one that it read.
+CREATE TABLE alert_status (
+    alert_id      TEXT PRIMARY KEY,
+    turn          BIGINT NOT NULL,
+    evaluated_ms  BIGINT NOT NULL,
+    -- The owner by whose rights its incidents were found, and a digest of that owner and the condition.
+    reader        TEXT NOT NULL,
+    basis         TEXT NOT NULL,
+    error         TEXT,
+    deliveries    BIGINT NOT NULL
+);
+
+-- What each alert has found wrong, and has not yet seen the end of.
+CREATE TABLE alert_incidents (
+    alert_id  TEXT NOT NULL,
+    incident  TEXT NOT NULL,
+    summary   TEXT NOT NULL,
+    since_ms  BIGINT NOT NULL,
+    told_ms   BIGINT,
+    well_ms   BIGINT,
+    PRIMARY KEY (alert_id, incident)
+);
+
+-- The outbox, and its history.
+CREATE TABLE alert_deliveries (
+    id          TEXT PRIMARY KEY,
+    alert_id    TEXT NOT NULL,
+    number      BIGINT NOT NULL,
+    channel_id  TEXT NOT NULL,
+    reader      TEXT NOT NULL,
+    event       TEXT NOT NULL,
+    subject     TEXT NOT NULL,
+    message     TEXT NOT NULL,
+    -- A JSON array, until the delivery ends.
+    details     TEXT,
+    created_ms  BIGINT NOT NULL,
+    state       TEXT NOT NULL,
+    -- The fence: an attempt is claimed by raising it.
+    attempts    BIGINT NOT NULL,
+    -- The time of the next attempt, or of the end.
+    due_ms      BIGINT NOT NULL,
+    claimed_ms  BIGINT NOT NULL,
+    error       TEXT
+);
+CREATE INDEX alert_deliveries_by_alert ON alert_deliveries (alert_id, number);
+CREATE INDEX alert_deliveries_by_state ON alert_deliveries (state, alert_id, channel_id, number);
+
 -- Lifecycle -----------------------------------------------------------------------------------------
 
 -- Workers -------------------------------------------------------------------------------------------

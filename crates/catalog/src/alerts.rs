@@ -47,8 +47,11 @@ impl AlertStatus {
             WHERE object_id = $1 AND until_commit = $2 AND since_commit = $3)";
         let overtaken = "SELECT 1 FROM alert_status WHERE alert_id = $1 AND turn >= $2";
         let trim = "DELETE FROM alert_deliveries WHERE alert_id = $1 AND (number <= $2 OR created_ms < $3)";
-        let bounds =
-            vec![id(alert.id), (self.deliveries - DELIVERIES_KEPT).into(), (self.evaluated_ms - AGE_MS).into()];
+        let bounds = vec![
+            id(alert.id),
+            (self.deliveries - DELIVERIES_KEPT).into(),
+            (self.evaluated_ms - AGE_MS).into(),
+        ];
         let mut cells = vec![id(alert.id), self.turn.into(), self.evaluated_ms.into()];
         cells.extend([self.reader.as_str().into(), self.basis.as_str().into(), self.error.as_deref().into()]);
         cells.push(self.deliveries.into());
@@ -110,7 +113,10 @@ impl Incident {
     pub fn update(&self, alert: ObjectId) -> Record {
         let update =
             "UPDATE alert_incidents SET told_ms = $3, well_ms = $4 WHERE alert_id = $1 AND incident = $2";
-        Record::new(update, vec![id(alert), self.key.as_str().into(), self.told_ms.into(), self.well_ms.into()])
+        Record::new(
+            update,
+            vec![id(alert), self.key.as_str().into(), self.told_ms.into(), self.well_ms.into()],
+        )
     }
 
     pub fn delete(&self, alert: ObjectId) -> Record {
@@ -229,13 +235,15 @@ impl Catalog {
 
     /// Oldest first.
     pub async fn incidents(&self, alert: ObjectId) -> Result<Vec<Incident>> {
-        let query = sqlx::query("SELECT * FROM alert_incidents WHERE alert_id = $1 ORDER BY since_ms, summary");
+        let query =
+            sqlx::query("SELECT * FROM alert_incidents WHERE alert_id = $1 ORDER BY since_ms, summary");
         all(query.bind(alert.to_string()).fetch_all(&self.quick).await, Incident::of)
     }
 
     /// Newest first.
     pub async fn deliveries(&self) -> Result<Vec<Delivery>> {
-        let query = sqlx::query("SELECT * FROM alert_deliveries ORDER BY created_ms DESC, number DESC LIMIT $1");
+        let query =
+            sqlx::query("SELECT * FROM alert_deliveries ORDER BY created_ms DESC, number DESC LIMIT $1");
         all(query.bind(DELIVERIES_READ).fetch_all(&self.quick).await, Delivery::of)
     }
 

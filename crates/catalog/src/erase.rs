@@ -10,7 +10,12 @@ use crate::read::object_id;
 use crate::{Catalog, ObjectId, PinId};
 
 /// Columns that may quote users' values, and that nothing depends on.
-const ERRORS: [(&str, &str); 4] = [
+const ERRORS: &[(&str, &str)] = &[
+    ("alert_status", "error"),
+    ("alert_incidents", "summary"),
+    ("alert_deliveries", "message"),
+    ("alert_deliveries", "details"),
+    ("alert_deliveries", "error"),
     ("pipe_status", "error"),
     ("maintenance_runs", "error"),
     ("access_requests", "reason"),
@@ -27,7 +32,8 @@ const STATE: [(&str, &str, &str); 3] = [
     ),
 ];
 /// The tables from which an erasure takes text.
-const WIPED: &str = "audit_events, garbage, pipe_status, maintenance_runs, access_requests";
+const WIPED: &str = "alert_status, alert_incidents, alert_deliveries, \
+    audit_events, garbage, pipe_status, maintenance_runs, access_requests";
 
 /// Work that is running.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -69,7 +75,7 @@ impl Catalog {
     /// Replaces the stored errors and reasons that hold a value, and says how many there were.
     pub async fn redact_errors(&self, holds: Holds<'_>, with: &str) -> Result<u64> {
         let mut count = 0;
-        for (table, column) in ERRORS {
+        for (table, column) in ERRORS.iter().copied() {
             for text in self.texts_that(table, column, holds).await? {
                 let update = format!("UPDATE {table} SET {column} = $1 WHERE {column} = $2");
                 let update = sqlx::query(&update).bind(with).bind(text);

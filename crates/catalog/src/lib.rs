@@ -7,6 +7,7 @@
 //!
 //! It never reads a data or metadata file, and takes the time from its caller.
 
+mod alerts;
 mod applied;
 mod audit;
 mod backend;
@@ -29,6 +30,7 @@ mod runs;
 mod transfer;
 mod usage;
 
+pub use alerts::{AlertStatus, Delivery, Incident, Notice, alert_lease};
 pub use applied::Applied;
 pub use audit::{AuditEvent, AuditPlace, AuditSettings, Used};
 pub use checks::{CheckResult, CheckTotal};

@@ -21,7 +21,7 @@ pub use crate::session::access::{
 };
 pub use crate::session::access::{Volume, is_volume_path, volume_name};
 pub use crate::session::{Action, Resource};
-pub use crate::syntax::{Rule, Running, Statement, Syntax, boxed, parse_text, spell};
+pub use crate::syntax::{Rule, Running, Statement, Syntax, boxed, for_the_record, parse_text, spell};
 pub use crate::transaction::Break;
 pub use crate::transaction::ForeignTarget;
 pub use crate::transaction::guard::{CommitGuard, Landing, LandingTable};

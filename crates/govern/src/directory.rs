@@ -44,7 +44,7 @@ pub(crate) mod stored {
     pub(crate) const ON_NAME: &str = "on-name";
 }
 
-pub(crate) const PRIVILEGES: [Privilege; 24] = [
+pub(crate) const PRIVILEGES: [Privilege; 23] = [
     Privilege::ReadFiles,
     Privilege::WriteFiles,
     Privilege::ReadVolume,
@@ -57,7 +57,6 @@ pub(crate) const PRIVILEGES: [Privilege; 24] = [
     Privilege::CreateJob,
     Privilege::CreateEndpoint,
     Privilege::CreateAlert,
-    Privilege::CreateChannel,
     Privilege::RunPython,
     Privilege::JoinCluster,
     Privilege::Execute,

@@ -9,7 +9,6 @@ use vatn_catalog::Family;
 use vatn_engine::extend::{Action, Running, Syntax};
 use vatn_engine::{Rows, Session};
 
-use super::definition::span_ms;
 use super::finding::{Detail, Finding, Findings, MOST_SHOWN, Row, digest, each_row, rows_of};
 use super::incidents::{Patience, Silence};
 use super::{MINUTE_MS, SECOND_MS, jobs, name, open};
@@ -22,7 +21,7 @@ const OVERLAP_MS: i64 = 10 * SECOND_MS;
 #[serde(rename_all = "kebab-case")]
 pub(super) enum Condition {
     FailedJob(Vec<String>),
-    LateJob { jobs: Vec<String>, by_ms: i64 },
+    LateJob { jobs: Vec<String>, by_ms: Option<i64> },
     StalledPipe(Vec<String>),
     FailedCheck(Vec<Vec<String>>),
     AccessRequest,
@@ -54,8 +53,7 @@ impl Condition {
             Some("FAILED JOB") => Self::FailedJob(names(syntax, name)?),
             Some("LATE JOB") => {
                 let jobs = names(syntax, name)?;
-                syntax.expect("BY").map_err(|e| e.with_hint("say how late, as in BY '30 minutes'"))?;
-                Self::LateJob { jobs, by_ms: span_ms(syntax)? }
+                Self::LateJob { jobs, by_ms: syntax.eat("BY").then(|| syntax.span_ms(1)).transpose()? }
             }
             Some("STALLED PIPE") => Self::StalledPipe(names(syntax, name)?),
             Some("FAILED CHECK") => Self::FailedCheck(tables(syntax)?),

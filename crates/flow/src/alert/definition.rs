@@ -9,7 +9,7 @@ use super::condition::Condition;
 use super::finding::digest;
 use super::incidents::Patience;
 use super::{COMMENT, CREATED, MINUTE_MS, SECOND_MS, name};
-use crate::schedule::Schedule;
+use crate::schedule::{Schedule, Zone};
 
 /// The names of properties, which are part of the lake format.
 pub(super) const RULES: &str = "rules";
@@ -84,7 +84,7 @@ impl Alert {
             _ if self.is_paused() => None,
             Cadence::EveryMs(every) => Some(last_ms.map_or(self.created_ms(), |last| last + every)),
             Cadence::Cron(cron) => {
-                Schedule::new(cron, &self.rules.zone).ok()?.firing_after(last_ms.unwrap_or(self.created_ms()))
+                Schedule::parse(cron, &self.rules.zone).ok()?.next_firing(last_ms.unwrap_or(self.created_ms()))
             }
         }
     }
@@ -102,11 +102,6 @@ pub(super) struct Written {
     recover_ms: Option<i64>,
     remind_ms: Option<i64>,
     is_silent_on_recovery: bool,
-}
-
-/// `INTERVAL '5' MINUTE`, `5 MINUTES` or `'5 minutes'`, in milliseconds.
-pub(super) fn span_ms(syntax: &mut Syntax) -> Result<i64> {
-    SPAN
 }
 
 impl Written {
@@ -128,12 +123,12 @@ impl Written {
             match syntax.eat_any(&clauses).unwrap_or_default() {
                 "ON" => written.condition = Some(Condition::parse(syntax)?),
                 "TO" => written.channels = syntax.list(name)?,
-                "EVERY" => written.cadence = Some(Cadence::EveryMs(span_ms(syntax)?)),
+                "EVERY" => written.cadence = Some(Cadence::EveryMs(syntax.span_ms(SECOND_MS)?)),
                 "SCHEDULE" => written.cadence = Some(Cadence::Cron(syntax.text()?)),
                 "TIME ZONE" => written.zone = Some(syntax.text()?),
-                "FOR" => written.for_ms = Some(span_ms(syntax)?),
-                "RECOVER AFTER" => written.recover_ms = Some(span_ms(syntax)?),
-                "REMIND EVERY" => written.remind_ms = Some(span_ms(syntax)?),
+                "FOR" => written.for_ms = Some(syntax.span_ms(0)?),
+                "RECOVER AFTER" => written.recover_ms = Some(syntax.span_ms(0)?),
+                "REMIND EVERY" => written.remind_ms = Some(syntax.span_ms(SECOND_MS)?),
                 "WITHOUT RECOVERY" => written.is_silent_on_recovery = true,
                 "COMMENT" => written.comment = Some(syntax.text()?),
                 "KEY" => key = Some(syntax.parenthesized(Syntax::word)?),
@@ -170,11 +165,8 @@ impl Written {
         let usual = if is_report { Cadence::Cron(REPORT_SCHEDULE.to_owned()) } else { Cadence::EveryMs(EVERY_MS) };
         let (cadence, zone) = (self.cadence.clone().unwrap_or(usual), self.zone.as_deref().unwrap_or(zone));
         match &cadence {
-            Cadence::EveryMs(every) if *every < SECOND_MS => {
-                return Err(Error::invalid("EVERY takes a second or more"));
-            }
-            Cadence::EveryMs(_) => drop(Schedule::new(REPORT_SCHEDULE, zone)?),
-            Cadence::Cron(cron) => drop(Schedule::new(cron, zone)?),
+            Cadence::EveryMs(_) => drop(Zone::parse(zone)?),
+            Cadence::Cron(cron) => drop(Schedule::parse(cron, zone)?),
         }
         let usual = condition.patience();
         Ok(Rules {

@@ -7,7 +7,7 @@ use std::collections::HashMap;
 use arrow::array::RecordBatch;
 use vatn_base::Result;
 use vatn_catalog::{AlertStatus, Delivery, Family, Incident, Object, ObjectId};
-use vatn_engine::extend::{Action, Columns, Resource, Rule, Running, Statement, SystemTable, boxed};
+use vatn_engine::extend::{Action, Columns, Resource, Rule, Running, Statement, SystemTable, boxed, for_the_record};
 use vatn_engine::{Outcome, Session, owner_name};
 
 use super::condition::Condition;
@@ -118,7 +118,7 @@ async fn alerts(session: &mut Session) -> Result<RecordBatch> {
         .text("owner", |it| Some(owner_name(&it.object.owner)))
         .text("comment", |it| it.object.properties.get(COMMENT))
         .time("created_at", session.zone(), |it| created_ms(&it.object))
-        .text("definition", |it| it.object.properties.get(DEFINITION).map(|text| CENSOR(text)))
+        .text("definition", |it| it.object.properties.get(DEFINITION).map(|text| for_the_record(text)))
         .finish()
 }
 

@@ -79,6 +79,9 @@ pub(super) async fn out_of_reach(
     if !session.objects_of(Family::Volume).await?.is_empty() {
         report.unsearched("volumes", "outside", "their files are users' own, and vatn does not edit them");
     }
+    if !session.objects_of(Family::AlertChannel).await?.is_empty() {
+        report.unsearched("alerts", "outside", "the messages that they have sent are their receivers'");
+    }
     let rest = "backups, a bucket's old versions, servers' logs, clients' copies, and what running sessions and pipes have in memory or in temporary tables";
     report.unsearched("other copies", "outside", rest);
     Ok(())

@@ -1,6 +1,6 @@
 //! The grammar of what follows `EXPECT`.
 
-use vatn_base::{Error, Result, parse_span, quote_text};
+use vatn_base::{Error, Result, quote_text};
 use vatn_engine::extend::{Syntax, Token, parse_name};
 
 use super::check::{Bounds, Expectation};
@@ -83,16 +83,6 @@ fn bounds(syntax: &mut Syntax, highest: f64) -> Result<Bounds> {
     Ok(Bounds { least, most })
 }
 
-fn span_ms(syntax: &mut Syntax) -> Result<i64> {
-    let wrong = syntax.expected("a span of time, such as INTERVAL '1' HOUR or '90 minutes'");
-    syntax.eat("INTERVAL");
-    let Ok(amount) = syntax.property_word() else { return Err(wrong) };
-    let units = ["SECOND", "SECONDS", "MINUTE", "MINUTES", "HOUR", "HOURS", "DAY", "DAYS", "WEEK", "WEEKS"];
-    let text = format!("{amount} {}", syntax.eat_any(&units).unwrap_or_default());
-    let span = parse_span(text.trim()).filter(|_| text.contains(char::is_alphabetic));
-    span.map(|span| span.as_millis() as i64).filter(|ms| *ms > 0).ok_or(wrong)
-}
-
 fn references(syntax: &mut Syntax) -> Result<Typed> {
     syntax.expect("REFERENCES")?;
     let table = syntax.name()?;
@@ -131,7 +121,7 @@ impl Expect {
             Some("FRESH") => {
                 let column = optional_column(syntax)?;
                 syntax.expect("WITHIN")?;
-                (column, Known(Expectation::Fresh { within_ms: span_ms(syntax)? }))
+                (column, Known(Expectation::Fresh { within_ms: syntax.span_ms(1)? }))
             }
             Some(_) => (optional_column(syntax)?, Known(Expectation::Volume(bounds(syntax, f64::MAX)?))),
             None if syntax.sees_token(0, &Token::LParen) => {

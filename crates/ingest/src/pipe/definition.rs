@@ -52,7 +52,7 @@ pub(super) enum PausedBy {
 }
 
 impl PausedBy {
-    fn as_str(self) -> &'static str {
+    pub(super) fn as_str(self) -> &'static str {
         match self {
             Self::User => "user",
             Self::Rejects => "rejects",

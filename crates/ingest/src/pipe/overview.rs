@@ -9,7 +9,7 @@ use vatn_catalog::{Family, Object, PipeStatus, pipe_lease};
 use vatn_engine::extend::{Action, Columns, Resource, Running, Statement, SystemTable, spell};
 use vatn_engine::{Outcome, Session, owner_name};
 
-use super::definition::is_frames;
+use super::definition::{PausedBy, is_frames};
 use super::landing::recorded;
 use super::meter::RATE_MS;
 use super::{Direction, Pipe, claim, mirror, options};
@@ -154,6 +154,7 @@ async fn pipes(session: &mut Session) -> Result<RecordBatch> {
         .text("comment", |one| one.pipe.as_ref()?.comment.as_ref())
         .text_map("options", |one| &one.options)
         .long("retained_log_bytes", |one| one.retained_bytes.and_then(|bytes| bytes.try_into().ok()))
+        .text("paused_by", |one| PausedBy::of(&one.object).map(PausedBy::as_str))
         .finish()
 }
 

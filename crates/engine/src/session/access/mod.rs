@@ -62,7 +62,6 @@ pub enum Action {
     CreateJob,
     CreateEndpoint,
     CreateAlert,
-    CreateChannel,
     RunPython,
     /// Run a job, or call a function or an endpoint.
     Execute,
@@ -92,7 +91,6 @@ impl Action {
             Self::CreateJob => &[Privilege::CreateJob],
             Self::CreateEndpoint => &[Privilege::CreateEndpoint],
             Self::CreateAlert => &[Privilege::CreateAlert],
-            Self::CreateChannel => &[Privilege::CreateChannel],
             Self::RunPython => &[Privilege::RunPython],
             Self::Execute => &[Privilege::Execute],
             Self::Describe | Self::Own | Self::Administer => return None,
