@@ -113,7 +113,8 @@ impl Kernel {
 pub fn is_risky(expr: &Expr) -> bool {
     let risky = |expr: &Expr| match expr {
         Expr::ScalarFunction(call) => {
-            call.func.inner().downcast_ref::<Kernel>().is_some_and(|kernel| kernel.risky)
+            call.name().starts_with(crate::COMPILED)
+                || call.func.inner().downcast_ref::<Kernel>().is_some_and(|kernel| kernel.risky)
         }
         _ => false,
     };

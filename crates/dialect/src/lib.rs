@@ -8,7 +8,7 @@
 //! Spark's answer, since the optimiser and file pruning can read them, and a `Kernel` otherwise.
 //!
 //! The crate knows no lake and does no I/O. It parses no statement but a query, and is handed
-//! every table that a query reads.
+//! every table that a query reads, and every function of users' that it calls.
 
 mod bind;
 mod constants;
@@ -20,18 +20,20 @@ mod null_safe;
 mod operators;
 mod parameters;
 mod relations;
+mod routines;
 mod session;
 mod syntax;
 mod types;
 mod value;
 
-pub use bind::{evaluate, plan_query};
+pub use bind::{Signature, check_routine, evaluate, plan_query, plan_query_given};
 pub use convert::{array_items, assign, assign_array, to_text};
 pub use error::{engine_error, external};
 pub use functions::function_names;
 pub use kernel::is_risky;
 pub use parameters::{Parameter, Parameters, number_parameters};
 pub use relations::{Argument, Relation, TimeTravel, relations};
+pub use routines::{COMPILED, Formal, Given, Routine, RoutineBody, calls, is_built_in};
 pub use session::session_state;
 pub use syntax::{
     Piece, comment_length, is_complete, keywords, parser, split_statements, syntax_error, tokenize,

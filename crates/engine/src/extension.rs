@@ -17,6 +17,7 @@ pub struct Extensions {
     pub table_functions: Vec<&'static [crate::extend::TableFunction]>,
     pub tracer: Option<crate::extend::Tracer>,
     pub federation: Option<std::sync::Arc<dyn crate::extend::Federation>>,
+    pub script_compiler: Option<crate::extend::ScriptCompiler>,
     pub row_loader: Option<crate::extend::RowLoader>,
 }
 

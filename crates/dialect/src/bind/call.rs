@@ -60,7 +60,11 @@ impl Binder<'_> {
         if self.context.aggregates(&name) || call.over.is_some() {
             env.aliases_first = false;
         }
-        let mut modifiers = self.modifiers(call, list, env)?;
+        let (mut modifiers, given) = (self.modifiers(call, list, env)?, self.given);
+        if let Some(routine) = given.routine(&parts(&call.name)).filter(|_| env.definition.is_none()) {
+            modifiers.refuse_for(&name)?;
+            return self.routine_call(routine, &list.args, env);
+        }
         if list
             .args
             .iter()

@@ -54,7 +54,7 @@ impl Binder<'_> {
         }
     }
 
-    fn expr_beside(&mut self, expr: &ast::Expr, ty: &DataType, env: Env) -> Result<Value> {
+    pub(super) fn expr_beside(&mut self, expr: &ast::Expr, ty: &DataType, env: Env) -> Result<Value> {
         let value = self.expr(expr, env)?;
         self.placed(expr, value, ty)
     }
@@ -411,12 +411,16 @@ impl Binder<'_> {
                 )));
             }
         }
-        Ok(None)
+        self.frame.as_ref().map_or(Ok(None), |frame| frame.find(parts, !self.outer.is_empty()))
     }
 
     fn access(&mut self, root: &ast::Expr, mut chain: &[AccessExpr], env: Env) -> Result<Value> {
-        let mut value = match root {
-            ast::Expr::Identifier(first) => {
+        let mut value = match (root, crate::routines::qualified_call(root, chain)) {
+            (_, Some((call, rest))) => {
+                chain = rest;
+                self.function(&call, env)?
+            }
+            (ast::Expr::Identifier(first), _) => {
                 let mut parts = vec![first.clone()];
                 while let [AccessExpr::Dot(ast::Expr::Identifier(part)), rest @ ..] = chain {
                     parts.push(part.clone());
@@ -424,7 +428,7 @@ impl Binder<'_> {
                 }
                 self.name(&parts, env)?
             }
-            other => self.expr(other, env)?,
+            (other, _) => self.expr(other, env)?,
         };
         for step in chain {
             value = match step {

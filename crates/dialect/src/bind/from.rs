@@ -73,6 +73,9 @@ impl Binder<'_> {
         if let Some(generator) = TableGenerator::of(factor)? {
             return self.table_generator(nothing()?, generator, false);
         }
+        if let Some((rel, alias)) = self.routine_factor(factor, &Scope::default())? {
+            return self.derived(rel, Some(&alias));
+        }
         let (rel, alias) = match factor {
             TableFactor::Table {
                 alias,

@@ -19,7 +19,7 @@ use crate::functions::{field, positions};
 use crate::types::{element_of, type_name};
 use crate::value::Value;
 
-pub(super) fn is_generator(name: &str) -> bool {
+pub(crate) fn is_generator(name: &str) -> bool {
     matches!(
         name.trim_end_matches("_outer"),
         "explode" | "posexplode" | "inline" | "unnest" | "stack" | "json_tuple"

@@ -66,9 +66,14 @@ impl Binder<'_> {
                 _ => {}
             }
         }
-        let right = match factor {
+        let lateral = match factor {
             TableFactor::Derived { lateral: true, subquery: query, alias, sample: None } => {
-                let mut rel = self.correlated(query, &left.scope)?;
+                Some((self.correlated(query, &left.scope)?, alias.clone()))
+            }
+            _ => self.routine_factor(factor, &left.scope)?.map(|(rel, alias)| (rel, Some(alias))),
+        };
+        let right = match lateral {
+            Some((mut rel, alias)) => {
                 if !rel.plan.all_out_ref_exprs().is_empty() {
                     refuse(&[(
                         !matches!(kind, JoinType::Inner | JoinType::Left),
@@ -78,7 +83,7 @@ impl Binder<'_> {
                 }
                 self.derived(rel, alias.as_ref())?
             }
-            _ => self.factor(factor)?,
+            None => self.factor(factor)?,
         };
         let shared: Vec<Ident> = match constraint {
             JoinConstraint::Using(names) => {

@@ -13,6 +13,7 @@ mod literal;
 mod naming;
 mod pivot;
 mod query;
+mod routine;
 mod scope;
 mod select;
 mod sets;
@@ -31,11 +32,14 @@ use sqlparser::ast;
 use sqlparser::tokenizer::Span;
 use vatn_base::{Error, Result};
 
+pub(crate) use self::generator::is_generator;
 use self::query::Cte;
+pub use self::routine::{Signature, check_routine};
 use self::scope::{Env, Rel, Scope};
 use crate::error::Ours;
 use crate::functions::Context;
 use crate::relations::Relation;
+use crate::routines::Given;
 
 /// Field metadata that keeps a column out of `*` and natural joins.
 const HIDDEN: &str = "vatn.hidden";
@@ -49,12 +53,23 @@ pub fn plan_query(
     sql: &str,
     sources: &[(Relation, Arc<dyn TableProvider>)],
 ) -> Result<LogicalPlan> {
-    with_users_names(Binder::new(state, sql, sources).query(&query)?)
+    with_users_names(Binder::new(state, sql, sources, &Given::default()).query(&query)?)
+}
+
+/// The same for a query that may call users' functions, which are its [`crate::calls`].
+pub fn plan_query_given(
+    state: &SessionState,
+    query: &ast::Query,
+    sql: &str,
+    given: &Given,
+) -> Result<LogicalPlan> {
+    with_users_names(Binder::new(state, sql, &given.tables, given).query(query)?)
 }
 
 /// The value of an expression that reads no column.
 pub fn evaluate(state: &SessionState, expr: &ast::Expr) -> Result<ScalarValue> {
-    let mut binder = Binder::new(state, "", &[]);
+    let nothing = Given::default();
+    let mut binder = Binder::new(state, "", &[], &nothing);
     let value = binder.expr(expr, Env::new(&Scope::default()))?;
     binder.context.constant(value).map_err(|error| match error.kind() {
         vatn_base::ErrorKind::Data => error,
@@ -67,6 +82,10 @@ struct Binder<'a> {
     parameters: Arc<crate::Parameters>,
     sql: &'a str,
     sources: &'a [(Relation, Arc<dyn TableProvider>)],
+    given: &'a Given,
+    frame: Option<routine::Frame>,
+    /// How many calls of users' functions have been put in place.
+    calls: usize,
     ctes: Vec<Cte>,
     /// What the enclosing queries can see, innermost last.
     outer: Vec<Scope>,
@@ -77,13 +96,21 @@ struct Binder<'a> {
 }
 
 impl<'a> Binder<'a> {
-    fn new(state: &'a SessionState, sql: &'a str, sources: &'a [(Relation, Arc<dyn TableProvider>)]) -> Self {
+    fn new(
+        state: &'a SessionState,
+        sql: &'a str,
+        sources: &'a [(Relation, Arc<dyn TableProvider>)],
+        given: &'a Given,
+    ) -> Self {
         let context = Context::new(state);
         Self {
             context,
             parameters: crate::Parameters::of(state),
             sql,
             sources,
+            given,
+            frame: None,
+            calls: 0,
             ctes: Vec::new(),
             outer: Vec::new(),
             taken: HashSet::new(),

@@ -210,7 +210,7 @@ fn any_row(plan: LogicalPlan, negated: bool, filtering: bool) -> Result<Value> {
 }
 
 /// `expr` as a subquery would have to spell it.
-fn as_outer(expr: Expr, scope: &Scope) -> Result<Expr> {
+pub(super) fn as_outer(expr: Expr, scope: &Scope) -> Result<Expr> {
     use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
     let outer = |expr: Expr| match scope.slots.iter().find(|slot| expr.try_as_col() == Some(&slot.column)) {
         Some(slot) => {

@@ -104,7 +104,7 @@ fn never_fails(from: &DataType, to: &DataType) -> bool {
     }
 }
 
-fn is_allowed(from: &DataType, to: &DataType, storing: bool) -> bool {
+pub(crate) fn is_allowed(from: &DataType, to: &DataType, storing: bool) -> bool {
     use DataType as T;
     let is_time = |ty: &T| matches!(ty, T::Time32(_) | T::Time64(_));
     match (from, to) {

@@ -13,6 +13,7 @@ use vatn_table::Schema;
 
 use super::Examiner;
 use crate::Lift;
+use crate::query::KeptFunction;
 
 #[derive(Debug)]
 pub struct Condition {
@@ -24,12 +25,16 @@ pub struct Condition {
 
 impl Examiner {
     /// `sql` is an expression over the columns of `schema`.
-    pub fn condition(&self, schema: &Schema, sql: &str) -> Result<Condition> {
+    pub fn condition(&self, schema: &Schema, sql: &str, functions: &[KeptFunction]) -> Result<Condition> {
         // Else the optimizer would take a NOT NULL column at its word.
         let loose =
             schema.fields.iter().map(|field| Ok(field.query_field(self.0.zone())?.with_nullable(true)));
         let table = EmptyTable::new(Arc::new(ArrowSchema::new(loose.collect::<Result<Vec<_>>>()?)));
-        let plan = self.plan(&format!("SELECT\n{sql}\nAS holds FROM new"), &[("new", Arc::new(table))])?;
+        let plan = self.plan_calling(
+            &format!("SELECT\n{sql}\nAS holds FROM new"),
+            &[("new", Arc::new(table))],
+            functions,
+        )?;
         let ty = plan.schema().field(0).data_type();
         if *ty != DataType::Boolean {
             return Err(Error::invalid(format!(

@@ -14,6 +14,7 @@ use vatn_dialect::Relation;
 
 pub use self::condition::Condition;
 pub use self::files::{Difference, Files};
+use crate::query::KeptFunction;
 use crate::scan::TableScan;
 use crate::syntax::{Running, parse_text};
 use crate::{Lake, Principal, Rows, Session};
@@ -40,7 +41,21 @@ impl Examiner {
         Ok(Self(session))
     }
 
+    /// Has the functions that it calls stop when the writer's statement is cancelled.
+    pub fn stop_with(&self, writer: &crate::Monitor) {
+        self.0.monitor.adopt(writer.token());
+    }
+
     fn plan(&self, sql: &str, given: &[(&str, Arc<dyn TableProvider>)]) -> Result<LogicalPlan> {
+        self.plan_calling(sql, given, &[])
+    }
+
+    fn plan_calling(
+        &self,
+        sql: &str,
+        given: &[(&str, Arc<dyn TableProvider>)],
+        functions: &[KeptFunction],
+    ) -> Result<LogicalPlan> {
         let query = parse_text(sql, |syntax| syntax.query())?;
         let source = |relation: Relation| {
             let found = given
@@ -50,7 +65,8 @@ impl Examiner {
             Ok((relation, provider.clone()))
         };
         let sources = vatn_dialect::relations(&query, &|_| false)?.into_iter().map(source);
-        vatn_dialect::plan_query(&self.0.state, *query, sql, &sources.collect::<Result<Vec<_>>>()?)
+        let (tables, routines) = (sources.collect::<Result<_>>()?, self.0.plain_routines(functions)?);
+        vatn_dialect::plan_query_given(&self.0.state, &query, sql, &vatn_dialect::Given { tables, routines })
     }
 
     fn provider(&self, given: &Given) -> Result<Arc<dyn TableProvider>> {

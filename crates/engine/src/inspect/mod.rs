@@ -37,6 +37,7 @@ pub(crate) async fn completions(session: &mut Session) -> Result<Vec<String>> {
     words.extend(system::names(session));
     let listing = session.visible().await?;
     words.extend(listing.of(Family::Namespace).map(|(path, _)| spell(path)));
+    words.extend(listing.of(Family::Function).map(|(path, _)| spell(path)));
     for (index, (path, object)) in listing.of(Family::Relation).enumerate() {
         words.extend([spell(path), quote_name(&object.name)]);
         if object.kind == Kind::Table

@@ -11,7 +11,7 @@ use vatn_table::{Content, Field};
 use super::{Columns, definition};
 use crate::ddl::view;
 use crate::session::{Action, Outcome, Resource, Session};
-use crate::syntax::{Rule, Running, Statement, Syntax, boxed};
+use crate::syntax::{Rule, Running, Statement, Syntax, boxed, spell};
 use crate::transaction::{CATALOG, OpenForeign, OpenTable, is_temporary};
 
 pub(crate) const GRAMMAR: &[Rule] = &[
@@ -21,7 +21,10 @@ pub(crate) const GRAMMAR: &[Rule] = &[
     ("SHOW NAMESPACES", |syntax| boxed(Show::Namespaces(Scope::parse(syntax)?))),
     ("SHOW TABLES", |syntax| boxed(Show::Relations(Kind::Table, Scope::parse(syntax)?))),
     ("SHOW VIEWS", |syntax| boxed(Show::Relations(Kind::View, Scope::parse(syntax)?))),
-    ("SHOW FUNCTIONS", |syntax| boxed(Show::Functions(pattern(syntax)?))),
+    ("SHOW FUNCTIONS", |syntax| boxed(Show::Functions(None, Scope::parse(syntax)?))),
+    ("SHOW ALL FUNCTIONS", |syntax| boxed(Show::Functions(None, Scope::parse(syntax)?))),
+    ("SHOW USER FUNCTIONS", |syntax| boxed(Show::Functions(Some(false), Scope::parse(syntax)?))),
+    ("SHOW SYSTEM FUNCTIONS", |syntax| boxed(Show::Functions(Some(true), Scope::parse(syntax)?))),
     ("SHOW COLUMNS", |syntax| {
         syntax.eat_any(&["FROM", "IN"]);
         let table = syntax.name()?;
@@ -95,18 +98,39 @@ enum Show {
     Catalogs(Option<String>),
     Namespaces(Scope),
     Relations(Kind, Scope),
-    Functions(Option<String>),
+    /// Those that are built in, those that are not, or all.
+    Functions(Option<bool>, Scope),
     ColumnNames(Vec<String>),
     Partitions(Vec<String>),
     Properties(Vec<String>, Vec<String>),
     Create(Vec<String>),
     Namespace(Vec<String>),
-    Table { name: Vec<String>, extended: bool },
+    Table {
+        name: Vec<String>,
+        extended: bool,
+    },
     Query(Box<ast::Query>),
 }
 
 fn one_column(name: &str, values: impl IntoIterator<Item = String>) -> Result<Outcome> {
     Columns::of(&values.into_iter().collect::<Vec<_>>()).text(name, Some).finish().map(Outcome::batch)
+}
+
+async fn functions(session: &mut Session, built_in: Option<bool>, scope: &Scope) -> Result<Outcome> {
+    let mut names = super::function_names(session);
+    names.retain(|name| built_in != Some(false) && fits(name, scope.pattern.as_ref()));
+    if built_in != Some(true) {
+        let parent = match &scope.namespace {
+            Some(name) => Some(session.open_namespace(name, Action::Read).await?.1.id),
+            None => None,
+        };
+        let listing = session.visible().await?;
+        let own = listing.of(Family::Function).filter(|(_, function)| {
+            parent.is_none_or(|id| id == function.parent) && fits(&function.name, scope.pattern.as_ref())
+        });
+        names.extend(own.map(|(path, _)| spell(path)));
+    }
+    one_column("function", names)
 }
 
 fn pairs(names: [&str; 2], pairs: impl IntoIterator<Item = (String, String)>) -> Result<Outcome> {
@@ -129,10 +153,7 @@ impl Statement for Show {
                     let names = [CATALOG.to_owned()].into_iter().chain(attached);
                     one_column("catalog", names.filter(|name| fits(name, pattern.as_ref())))
                 }
-                Self::Functions(pattern) => one_column(
-                    "function",
-                    super::function_names(session).into_iter().filter(|name| fits(name, pattern.as_ref())),
-                ),
+                Self::Functions(built_in, scope) => functions(session, *built_in, scope).await,
                 Self::Namespaces(Scope { namespace, pattern }) => {
                     let current = session.current_catalog().await?.map(|catalog| vec![catalog.name]);
                     let name = namespace.clone().or(current).filter(|name| fold(&name.join(".")) != CATALOG);

@@ -28,6 +28,8 @@ struct File {
     lineage: toml::Table,
     #[serde(default)]
     quality: toml::Table,
+    #[serde(default)]
+    scripts: toml::Table,
 }
 
 pub(super) struct Config {
@@ -42,7 +44,7 @@ pub(super) struct Own {
     pub(super) catalog_url: Option<String>,
     pub(super) spill_folder: Option<PathBuf>,
     pub(super) environment: BTreeMap<String, String>,
-    sections: [(&'static str, toml::Table); 5],
+    sections: Vec<(&'static str, toml::Table)>,
 }
 
 impl std::fmt::Debug for Own {
@@ -96,12 +98,13 @@ impl Config {
             spill_folder: (variable("VATN_SPILL_DIR").map(PathBuf::from))
                 .or_else(|| file.spill_dir.map(|path| folder.join(path))),
             environment: environment.clone(),
-            sections: [
+            sections: vec![
                 ("server", file.server),
                 ("maintenance", file.maintenance),
                 ("oidc", file.oidc),
                 ("lineage", file.lineage),
                 ("quality", file.quality),
+                ("scripts", file.scripts),
             ],
         };
         Ok(Self { warehouse, stores, own })

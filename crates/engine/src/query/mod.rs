@@ -4,7 +4,9 @@ mod explain;
 mod functions;
 mod planner;
 mod policy;
+mod published;
 mod relation;
+mod routine;
 
 use std::sync::Arc;
 
@@ -13,12 +15,14 @@ use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_plan::execute_stream;
 use sqlparser::ast;
 use vatn_base::Result;
-use vatn_dialect::Relation;
+use vatn_dialect::{Given, Relation};
 
 pub(crate) use explain::GRAMMAR;
 pub use functions::{Call, TableFunction};
 pub(crate) use planner::{Planner, Pushdown};
+pub use published::{Ordering, Published};
 pub(crate) use relation::Version;
+pub use routine::{Declared, Function, KeptFunction, Language, Returns, ScriptCompiler, parse_type};
 
 use crate::Lift;
 use crate::session::{Action, Outcome, Resource, Rows, Session};
@@ -52,15 +56,15 @@ impl Session {
         given: &[(&str, Arc<dyn TableProvider>)],
     ) -> Result<LogicalPlan> {
         let sources = self.sources_of(query, given).await?;
-        vatn_dialect::plan_query(&self.state, query.clone(), &self.sql, &sources)
+        vatn_dialect::plan_query_given(&self.state, query, &self.sql, &sources)
     }
 
-    /// Opens all that the query reads.
+    /// Opens all that the query reads and calls.
     pub(crate) async fn sources_of(
         &mut self,
         query: &ast::Query,
         given: &[(&str, Arc<dyn TableProvider>)],
-    ) -> Result<Vec<(Relation, Arc<dyn TableProvider>)>> {
+    ) -> Result<Given> {
         self.authorize(Action::Read, Resource::Session).await?;
         let mut sources = Vec::new();
         let relations = vatn_dialect::relations(query, &|name| self.has_table_function(name))?;
@@ -79,7 +83,7 @@ impl Session {
             };
             sources.push((relation, provider));
         }
-        Ok(sources)
+        Ok(Given { tables: sources, routines: self.routines_of(query).await? })
     }
 
     pub(crate) async fn stream(&self, plan: &LogicalPlan) -> Result<Rows> {

@@ -10,7 +10,7 @@ use crate::Lift;
 
 impl Session {
     /// Defines `current_user()` and its like for the next statement.
-    pub(super) fn name_surroundings(&mut self) -> Result<()> {
+    pub(crate) fn name_surroundings(&mut self) -> Result<()> {
         use datafusion::execution::FunctionRegistry;
         use datafusion::logical_expr::{ColumnarValue, Volatility, create_udf};
         let (catalog, namespace) = self.current_place();
@@ -30,7 +30,7 @@ impl Session {
         Ok(())
     }
 
-    pub(crate) fn value_of(&self, expr: &ast::Expr) -> Result<ScalarValue> {
+    pub fn value_of(&self, expr: &ast::Expr) -> Result<ScalarValue> {
         vatn_dialect::evaluate(&self.state, expr)
     }
 

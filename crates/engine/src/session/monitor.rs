@@ -41,6 +41,15 @@ impl Monitor {
         self.0.lock().1
     }
 
+    /// That of the running statement.
+    pub fn token(&self) -> CancellationToken {
+        self.0.lock().0.clone()
+    }
+
+    pub(crate) fn adopt(&self, token: CancellationToken) {
+        self.0.lock().0 = token;
+    }
+
     pub(crate) fn start(&self) -> CancellationToken {
         let token = CancellationToken::new();
         let mut state = self.0.lock();

@@ -54,6 +54,11 @@ impl Syntax<'_> {
         Ok(column)
     }
 
+    /// A type as `CAST` takes it, which need not be one that a table can store.
+    pub fn query_type(&mut self, zone: &str) -> Result<arrow::datatypes::DataType> {
+        vatn_dialect::data_type(&self.lift(|parser| parser.parse_data_type())?, zone)
+    }
+
     pub(crate) fn data_type(&mut self) -> Result<Type> {
         self.nested_type(0, &mut false)
     }

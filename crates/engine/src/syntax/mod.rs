@@ -296,6 +296,23 @@ impl<'a> Syntax<'a> {
         self.lift(Parser::parse_expr)
     }
 
+    /// An expression, or a query of one value without its parentheses.
+    pub fn expr_or_query(&mut self) -> Result<ast::Expr> {
+        match self.sees_query() && !self.sees_token(0, &Token::LParen) {
+            true => self.query().map(ast::Expr::Subquery),
+            false => self.expr(),
+        }
+    }
+
+    /// Text between `$$` and `$$`, or in single quotes.
+    pub fn program(&mut self) -> Result<String> {
+        self.take("a program between $$ and $$", |token| match token {
+            Token::DollarQuotedString(quoted) if quoted.tag.is_none() => Some(quoted.value.clone()),
+            Token::SingleQuotedString(text) => Some(text.clone()),
+            _ => None,
+        })
+    }
+
     pub fn table_factor(&mut self) -> Result<ast::TableFactor> {
         self.lift(Parser::parse_table_factor)
     }

@@ -303,6 +303,20 @@ impl Transaction {
         Ok(())
     }
 
+    /// Moves a statement that has staged nothing back to an earlier commit.
+    pub(crate) async fn rewind(&mut self, at: CommitNumber) -> Result<()> {
+        let moment = self.moment().await?;
+        if at < moment.at {
+            (self.moment, self.as_of_ms) =
+                (Some(Moment { at, ..moment }), Some(self.lake.ambient().now_ms()));
+        }
+        Ok(())
+    }
+
+    pub(crate) fn is_rewound(&self) -> bool {
+        self.as_of_ms.is_some()
+    }
+
     /// The catalog, if there is one yet, and the commit at which to read it.
     pub(crate) async fn catalog(&mut self) -> Result<Option<(Catalog, CommitNumber)>> {
         let moment = self.moment().await?;

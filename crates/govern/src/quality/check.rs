@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 use vatn_base::{Error, Result, fold};
 use vatn_catalog::{Object, ObjectId};
-use vatn_engine::extend::spell;
+use vatn_engine::extend::{KeptFunction, spell};
 use vatn_table::{Field, FieldId, Schema};
 
 /// With a check's folded name, the property that holds it.
@@ -155,6 +155,8 @@ pub(super) struct Check {
     /// That of the session which made it, since a writer can choose their own.
     pub(super) zone: String,
     pub(super) created_ms: i64,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(super) functions: Vec<KeptFunction>,
 }
 
 fn listed<T>(items: &[T], spell: impl Fn(&T) -> String) -> String {

@@ -144,11 +144,13 @@ impl Create {
             names.iter().map(|name| Column::named(schema, name)).collect::<Result<Vec<_>>>()
         };
         let (mut columns, mut parent) = (find(schema, &self.expect.columns)?, None);
+        let mut functions = Vec::new();
         let expectation = match &self.expect.typed {
             Typed::Known(expectation) => expectation.clone(),
             Typed::Expression(text) => {
                 let pieces;
                 (columns, pieces) = formula::take_apart(text, schema, &object.name)?;
+                functions = session.functions_for_check(text).await?;
                 Expectation::Holds(pieces)
             }
             Typed::References { table, columns } => {
@@ -183,6 +185,7 @@ impl Create {
             on_failure: self.on_failure,
             zone: session.zone().to_owned(),
             created_ms: session.lake().ambient().now_ms(),
+            functions,
         };
         Ok((check, parent))
     }

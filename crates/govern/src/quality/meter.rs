@@ -83,8 +83,10 @@ impl Meter {
             }
             Expectation::Unique | Expectation::References { .. } | Expectation::Volume(_) => Vec::new(),
         };
-        let conditions =
-            conditions.iter().map(|sql| examiner.condition(schema, sql)).collect::<Result<_>>()?;
+        let conditions = conditions
+            .iter()
+            .map(|sql| examiner.condition(schema, sql, &check.functions))
+            .collect::<Result<_>>()?;
         Ok(Self { name: check.name.clone(), conditions, counts_failures: check.is_of_rows() })
     }
 

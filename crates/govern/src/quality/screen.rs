@@ -51,6 +51,7 @@ impl Checks {
         let (mut checks, mut meters) = (Vec::new(), Vec::new());
         for mut check in Check::all_on(object)? {
             let examiner = examiners.of(&check)?;
+            examiner.stop_with(&session.monitor());
             // The guard says why, unless a later statement of the transaction mends it.
             if let Ok(meter) = check.follow(schema, false).and_then(|_| Meter::new(&examiner, &check, schema))
             {

@@ -8,7 +8,7 @@ use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder};
 use futures::future::BoxFuture;
 use sqlparser::ast;
 use vatn_base::{Error, Result, same_name};
-use vatn_catalog::Object;
+use vatn_catalog::{Kind, Object};
 use vatn_table::view::ViewDefinition;
 
 use super::OpenView;
@@ -19,28 +19,73 @@ use crate::transaction::is_temporary;
 use crate::write::columns_of;
 
 const DEEPEST_VIEW: usize = 32;
+/// Functions that each call several others would be opened without end.
+const MOST_FUNCTIONS: usize = 1000;
 
-/// The views whose queries are being planned, the innermost last.
+/// The views, functions and endpoint whose SQL is being planned.
 #[derive(Default)]
-pub(crate) struct Nesting(Vec<Object>);
+pub(crate) struct Nesting {
+    /// The innermost last.
+    open: Vec<Object>,
+    /// How many functions have been entered since the outermost was.
+    functions: usize,
+}
 
 impl Nesting {
     /// A lasting view means the same in every session, whatever temporary names that has.
     pub(crate) fn sees_temporary(&self) -> bool {
-        self.0.iter().all(is_temporary)
+        self.open.iter().all(is_temporary)
+    }
+
+    /// Inside an endpoint, its owner and those of all that lies between it and here.
+    pub(crate) fn lenders(&self) -> Option<Vec<String>> {
+        self.open.first().filter(|outermost| outermost.kind == Kind::Endpoint)?;
+        let mut owners: Vec<_> = self.open.iter().map(|object| object.owner.clone()).collect();
+        owners.dedup();
+        Some(owners)
     }
 }
 
-/// A session inside a view. Dropping it leaves the view, so a cancelled statement does too.
-struct Inside<'a> {
-    session: &'a mut Session,
+/// A session inside a definition. Dropping it leaves that, so a cancelled statement does too.
+pub(crate) struct Inside<'a> {
+    pub(crate) session: &'a mut Session,
     outer_namespace: Vec<String>,
     outer_sql: Arc<str>,
 }
 
+impl<'a> Inside<'a> {
+    pub(crate) fn enter(
+        session: &'a mut Session,
+        object: &Object,
+        namespace: Vec<String>,
+        sql: Arc<str>,
+    ) -> Result<Self> {
+        let (Nesting { open, functions }, is_function) = (&mut session.views, object.kind == Kind::Function);
+        if let Some(start) = open.iter().position(|outer| outer.id == object.id) {
+            let cycle: Vec<_> = open[start..].iter().chain([object]).map(|own| own.name.as_str()).collect();
+            let what = if is_function { "a function cannot call" } else { "a view cannot read" };
+            return Err(Error::invalid(format!("{what} itself: {}", cycle.join(" -> "))));
+        }
+        if open.len() >= DEEPEST_VIEW {
+            return Err(Error::limit(format!(
+                "{}s nest more than {DEEPEST_VIEW} levels deep",
+                object.kind.as_str()
+            )));
+        }
+        *functions = if open.is_empty() { 0 } else { *functions } + usize::from(is_function);
+        if *functions > MOST_FUNCTIONS {
+            return Err(Error::limit(format!("one call leads to more than {MOST_FUNCTIONS} functions")));
+        }
+        open.push(object.clone());
+        let outer_namespace = std::mem::replace(&mut session.namespace, namespace);
+        let outer_sql = std::mem::replace(&mut session.sql, sql);
+        Ok(Self { session, outer_namespace, outer_sql })
+    }
+}
+
 impl Drop for Inside<'_> {
     fn drop(&mut self) {
-        self.session.views.0.pop();
+        self.session.views.open.pop();
         self.session.namespace = std::mem::take(&mut self.outer_namespace);
         self.session.sql = self.outer_sql.clone();
     }
@@ -54,19 +99,7 @@ pub(super) async fn plan_inside(
     namespace: Vec<String>,
     sql: Arc<str>,
 ) -> Result<LogicalPlan> {
-    let outer = &session.views.0;
-    if let Some(start) = outer.iter().position(|outer| outer.id == view.object.id) {
-        let cycle: Vec<_> =
-            outer[start..].iter().chain([&view.object]).map(|view| view.name.as_str()).collect();
-        return Err(Error::invalid(format!("a view cannot read itself: {}", cycle.join(" -> "))));
-    }
-    if outer.len() >= DEEPEST_VIEW {
-        return Err(Error::limit(format!("views nest more than {DEEPEST_VIEW} levels deep")));
-    }
-    session.views.0.push(view.object.clone());
-    let outer_namespace = std::mem::replace(&mut session.namespace, namespace);
-    let outer_sql = std::mem::replace(&mut session.sql, sql);
-    let inside = Inside { session, outer_namespace, outer_sql };
+    let inside = Inside::enter(session, &view.object, namespace, sql)?;
     inside.session.plan_query(query).await
 }
 

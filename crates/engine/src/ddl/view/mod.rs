@@ -14,7 +14,7 @@ use vatn_table::properties::{COMMENT, Properties};
 use vatn_table::view::{ViewDefinition, ViewMetadata};
 use vatn_table::{Field, Schema};
 
-pub(crate) use expand::{Nesting, provide};
+pub(crate) use expand::{Inside, Nesting, provide};
 
 use super::alter::{comment, property_names};
 use super::drop::Rename;

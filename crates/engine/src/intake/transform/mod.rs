@@ -11,11 +11,10 @@ use std::sync::Arc;
 use arrow::array::{Array, ArrayRef, NullArray, RecordBatch, RecordBatchOptions, new_null_array};
 use arrow::buffer::BooleanBuffer;
 use arrow::datatypes::{Field as ArrowField, Schema as ArrowSchema};
-use datafusion::catalog::TableProvider;
 use parking_lot::Mutex;
 use sqlparser::ast;
 use vatn_base::{Error, ErrorKind, Result, quote_name, same_name};
-use vatn_dialect::Relation;
+use vatn_dialect::{Given, Relation};
 use vatn_table::Field;
 
 pub use self::map::RowMap;
@@ -42,8 +41,6 @@ pub(super) struct Transform {
     /// The columns that must stay text, for a table of these columns.
     texts: Mutex<Option<(Arc<vatn_table::Schema>, Vec<String>)>>,
 }
-
-type Sources = Vec<(Relation, Arc<dyn TableProvider>)>;
 
 fn batch_of(columns: Vec<(String, ArrayRef)>, rows: usize) -> Result<RecordBatch> {
     let fields = columns.iter().map(|(name, values)| ArrowField::new(name, values.data_type().clone(), true));
@@ -91,7 +88,7 @@ impl Transform {
     }
 
     /// Opens what the query reads, as the session's user, with `input` as the source.
-    async fn sources(&self, session: &mut Session, input: &Arc<Input>) -> Result<Sources> {
+    async fn sources(&self, session: &mut Session, input: &Arc<Input>) -> Result<Given> {
         let mut spellings = Vec::new();
         for relation in vatn_dialect::relations(&self.query, &|_| false)? {
             if let Relation::Table { name, .. } = relation
@@ -117,7 +114,7 @@ impl Transform {
     ) -> Result<Result<Program>> {
         let input = Input::new(rows.schema_ref());
         let sources = self.sources(session, &input).await?;
-        match vatn_dialect::plan_query(&session.state, ast::Query::clone(&self.query), &self.sql, &sources) {
+        match vatn_dialect::plan_query_given(&session.state, &self.query, &self.sql, &sources) {
             Ok(plan) => Program::new(session, input, &plan, keys.map(|names| (rows, names))).map(Ok),
             Err(error) if is_of_columns(&error) => Ok(Err(error)),
             Err(error) => Err(error),

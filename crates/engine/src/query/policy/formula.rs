@@ -17,22 +17,23 @@ use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, cast};
 use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 use datafusion::prelude::ident;
 use sqlparser::ast;
-use vatn_base::{Error, Result, quote_name};
+use vatn_base::{Error, Result};
 use vatn_catalog::Object;
-use vatn_dialect::Relation;
+use vatn_dialect::{Given, Relation};
 use vatn_table::{Field, FieldId, Schema};
 
 use super::lookup::with_answers;
 use super::sealed::{self, Typed};
 use crate::Lift;
+use crate::query::KeptFunction;
 use crate::session::Session;
 use crate::session::access::Formula;
-use crate::syntax::{Fragment, Running, spell};
+use crate::syntax::{Fragment, Running};
 
 /// What a formula's query calls the table.
 pub(super) const ROW: &str = "__vatn_row";
 
-pub(super) type Sources = Vec<(Relation, Arc<dyn TableProvider>)>;
+pub(crate) type Sources = Vec<(Relation, Arc<dyn TableProvider>)>;
 
 /// The columns with these ids, under these names.
 pub(super) fn renamed(schema: &Schema, columns: &BTreeMap<String, FieldId>) -> Result<Vec<Field>> {
@@ -95,6 +96,23 @@ fn columns_read(plan: &LogicalPlan, table: &Arc<dyn TableProvider>) -> Result<Ha
     Ok(columns.into_iter().map(|column| column.name).collect())
 }
 
+/// Leaves, of the columns of each given table, those that the plan reads.
+fn narrow(
+    plan: &LogicalPlan,
+    lists: Vec<&mut BTreeMap<String, FieldId>>,
+    functions: &mut [KeptFunction],
+    given: &Given,
+) -> Result<()> {
+    for (columns, (_, source)) in lists.into_iter().zip(&given.tables) {
+        let read = columns_read(plan, source)?;
+        columns.retain(|name, _| read.contains(name));
+    }
+    functions.iter_mut().zip(&given.routines).try_for_each(|(kept, (_, routine))| {
+        let lists = kept.tables.iter_mut().map(|lookup| &mut lookup.columns).collect();
+        narrow(plan, lists, &mut kept.callees, &routine.given)
+    })
+}
+
 /// A formula as an expression over the names that it has for the table's columns.
 struct Bound<'a> {
     state: Cow<'a, SessionState>,
@@ -133,14 +151,15 @@ impl Session {
         formula: &Formula,
         schema: &Schema,
         is_condition: bool,
-    ) -> Result<(Box<ast::Query>, Sources)> {
+    ) -> Result<(Box<ast::Query>, Given)> {
         let fields = renamed(schema, &formula.columns)?;
         let fields =
             fields.iter().map(|field| field.query_field(&formula.zone)).collect::<Result<Vec<_>>>()?;
         let row = Arc::new(EmptyTable::new(Arc::new(ArrowSchema::new(fields))));
         let mut sources: Sources = vec![(Relation::Table { name: vec![ROW.to_owned()], at: None }, row)];
-        sources.extend(self.lookups(formula).await?);
-        Ok((query_of(formula, is_condition)?, sources))
+        sources.extend(self.lookups(&formula.author, &formula.tables).await?);
+        let routines = self.kept_routines(&formula.functions, &formula.author, &formula.zone).await?;
+        Ok((query_of(formula, is_condition)?, Given { tables: sources, routines }))
     }
 
     async fn bind(&mut self, formula: &Formula, schema: &Schema, is_condition: bool) -> Result<Bound<'_>> {
@@ -151,7 +170,7 @@ impl Session {
             let options = state.config_options().clone();
             state.to_mut().execution_props_mut().config_options = Some(options);
         }
-        let (expr, row) = expression_of(&vatn_dialect::plan_query(&state, *query, "", &sources)?)?;
+        let (expr, row) = expression_of(&vatn_dialect::plan_query_given(&state, &query, "", &sources)?)?;
         if expr.is_volatile() {
             return Err(Error::invalid("it must give the same value each time"));
         }
@@ -214,31 +233,22 @@ impl Session {
                 alias: table.name.clone(),
                 columns: all_columns(&schema),
                 tables: Vec::new(),
+                functions: Vec::new(),
                 zone: self.zone().to_owned(),
                 author: self.principal.clone(),
             };
-            for relation in vatn_dialect::relations(&*query_of(&formula, true)?, &|_| true)? {
-                match relation {
-                    Relation::Table { name, .. } if name == [ROW] => {}
-                    Relation::Table { name, at: None } => formula.tables.push(self.lookup(name).await?),
-                    Relation::Table { name, .. } => {
-                        return Err(Error::unsupported(format!(
-                            "it cannot read {} in the past",
-                            spell(&name)
-                        )));
-                    }
-                    Relation::Function { name, .. } => {
-                        return Err(Error::unsupported(format!("it cannot read {}", quote_name(&name))));
-                    }
-                }
-            }
-            let (query, sources) = self.formula_sources(&formula, &schema, mask_of.is_none()).await?;
-            let plan = vatn_dialect::plan_query(&self.state, *query, "", &sources)?;
+            let query = query_of(&formula, true)?;
+            (formula.tables, formula.functions) =
+                (self.lookups_of(&query).await?, self.keep_functions(&query).await?);
+            let (query, given) = self.formula_sources(&formula, &schema, mask_of.is_none()).await?;
+            let plan = vatn_dialect::plan_query_given(&self.state, &query, "", &given)?;
             let lists = formula.tables.iter_mut().map(|lookup| &mut lookup.columns);
-            for (columns, (_, source)) in [&mut formula.columns].into_iter().chain(lists).zip(&sources) {
-                let read = columns_read(&plan, source)?;
-                columns.retain(|name, _| read.contains(name));
-            }
+            narrow(
+                &plan,
+                [&mut formula.columns].into_iter().chain(lists).collect(),
+                &mut formula.functions,
+                &given,
+            )?;
             match mask_of.and_then(|id| schema.field(id)) {
                 Some(field) => {
                     let ty = field.ty.query_type(self.zone())?;

@@ -12,15 +12,15 @@ use datafusion::logical_expr::utils::{conjunction, split_conjunction};
 use datafusion::logical_expr::{BinaryExpr, Expr, LogicalPlan, LogicalPlanBuilder, Operator, lit};
 use datafusion::physical_plan::execute_stream;
 use futures::TryStreamExt;
-use vatn_base::{Error, Result};
+use vatn_base::{Error, Result, quote_name};
 use vatn_catalog::{CommitNumber, Family, Kind, ObjectId};
 use vatn_dialect::Relation;
 use vatn_table::Schema;
 
-use super::formula::{Sources, all_columns, renamed};
+use super::formula::{ROW, Sources, all_columns, renamed};
 use crate::Lift;
 use crate::scan::TableScan;
-use crate::session::access::{Formula, Lookup};
+use crate::session::access::Lookup;
 use crate::session::{Action, Resource, Session};
 use crate::syntax::{Running, spell};
 
@@ -28,8 +28,25 @@ use crate::syntax::{Running, spell};
 const MOST_VALUES: usize = 100_000;
 
 impl Session {
-    /// The table of this name, for a formula that is being written.
-    pub(super) async fn lookup(&mut self, name: Vec<String>) -> Result<Lookup> {
+    /// The tables that a formula which is being written reads, or a function that it calls.
+    pub(crate) async fn lookups_of(&mut self, query: &sqlparser::ast::Query) -> Result<Vec<Lookup>> {
+        let mut tables = Vec::new();
+        for relation in vatn_dialect::relations(query, &|_| true)? {
+            match relation {
+                Relation::Table { name, .. } if name == [ROW] => {}
+                Relation::Table { name, at: None } => tables.push(self.lookup(name).await?),
+                Relation::Table { name, .. } => {
+                    return Err(Error::unsupported(format!("it cannot read {} in the past", spell(&name))));
+                }
+                Relation::Function { name, .. } => {
+                    return Err(Error::unsupported(format!("it cannot read {}", quote_name(&name))));
+                }
+            }
+        }
+        Ok(tables)
+    }
+
+    async fn lookup(&mut self, name: Vec<String>) -> Result<Lookup> {
         let (full, object) = self.open_object(Family::Relation, &name, Action::Read).await?;
         if object.kind != Kind::Table {
             return Err(Error::unsupported(format!("it cannot read {full}, which is not a table")));
@@ -38,14 +55,14 @@ impl Session {
         Ok(Lookup { name, id: object.id.to_string(), columns })
     }
 
-    pub(super) fn lookups<'a>(&'a mut self, formula: &'a Formula) -> Running<'a, Sources> {
+    pub(crate) fn lookups<'a>(&'a mut self, author: &'a str, tables: &'a [Lookup]) -> Running<'a, Sources> {
         Box::pin(async move {
-            if formula.tables.is_empty() {
+            if tables.is_empty() {
                 return Ok(Vec::new());
             }
-            let reader = self.act_as(&formula.author).await?;
+            let reader = self.act_as(author).await?;
             let mut sources = Ok(Vec::new());
-            for lookup in &formula.tables {
+            for lookup in tables {
                 let relation = Relation::Table { name: lookup.name.clone(), at: None };
                 let scan = self.latest_scan(lookup).await;
                 sources = sources.and_then(|all| Ok([all, vec![(relation, Arc::new(scan?) as _)]].concat()));
@@ -61,7 +78,8 @@ impl Session {
         let (catalog, _) = self.transaction.catalog().await?.ok_or_else(gone)?;
         let id = ObjectId(lookup.id.parse().map_err(|_| gone())?);
         let object = catalog.object(CommitNumber::LATEST, id).await?.ok_or_else(gone)?;
-        if !self.may(Action::Read, Resource::Object(&object)).await? {
+        // An endpoint lends the author nothing.
+        if self.own_refusal(Action::Read, Resource::Object(&object)).await?.is_some() {
             return Err(Error::denied(format!(
                 "it reads the table {name}, which its author may no longer read"
             )));

@@ -71,7 +71,7 @@ impl Lineage {
 impl Session {
     /// Whether the statement reads an earlier commit than the one at which it is judged.
     fn reads_behind(&self) -> bool {
-        self.settings.as_of_ms.is_some() || self.in_transaction()
+        self.settings.as_of_ms.is_some() || self.transaction.is_rewound() || self.in_transaction()
     }
 
     async fn latest_link(&self, id: ObjectId) -> Result<Option<Link>> {

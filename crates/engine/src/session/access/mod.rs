@@ -5,6 +5,7 @@
 
 mod copies;
 mod files;
+mod lending;
 mod lineage;
 mod objects;
 mod restriction;
@@ -126,6 +127,7 @@ pub(crate) struct Learnt {
     pub(crate) masked: HashSet<(ObjectId, vatn_table::FieldId)>,
     /// The namespaces through which it has resolved names.
     pub(crate) namespaces: HashMap<ObjectId, Object>,
+    pub(crate) functions: Vec<Object>,
     pub(crate) sources: crate::provenance::Sources,
 }
 
@@ -206,6 +208,19 @@ impl Session {
 
     /// Why the principal may not, if that is so.
     pub async fn refusal(&mut self, action: Action, resource: Resource<'_>) -> Result<Option<Error>> {
+        match (action, resource, self.views.lenders()) {
+            (Action::Read | Action::Query | Action::Execute, Resource::Object(object), Some(lenders)) => {
+                self.refusal_with_lenders(action, object, lenders).await
+            }
+            _ => self.own_refusal(action, resource).await,
+        }
+    }
+
+    pub(crate) async fn own_refusal(
+        &mut self,
+        action: Action,
+        resource: Resource<'_>,
+    ) -> Result<Option<Error>> {
         let (rights, catalog) = (self.rights().await?, self.governing(action, resource));
         if self.is_granted_within(&rights, action, resource) {
             return Ok(None);

@@ -53,6 +53,8 @@ pub struct Formula {
     /// The top-level columns that it reads, by the names that it has for them.
     pub columns: BTreeMap<String, FieldId>,
     pub tables: Vec<Lookup>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub functions: Vec<crate::query::KeptFunction>,
     /// The time zone in which it was written, since a reader can choose their own.
     pub zone: String,
     /// The user with whose rights its subqueries run.
@@ -103,8 +105,14 @@ pub trait PlanGuard: fmt::Debug + Send + Sync {
 /// The rights that a statement has set aside for a while.
 pub struct SetAside(Option<Arc<Rights>>);
 
+impl SetAside {
+    pub(super) fn of(rights: Arc<Rights>) -> Self {
+        Self(Some(rights))
+    }
+}
+
 impl Session {
-    async fn standing(&mut self, table: &Object) -> Result<Standing> {
+    pub(super) async fn standing(&mut self, table: &Object) -> Result<Standing> {
         if let Some(standing) = self.transaction.learnt.standings.get(&table.id) {
             return Ok(*standing);
         }

@@ -1,0 +1,23 @@
+//! `CREATE FUNCTION`, in SQL or JavaScript. The engine finds the functions that a query calls, and the dialect
+//! binds them.
+
+mod create;
+mod inspect;
+mod javascript;
+mod parse;
+
+use vatn_engine::Extensions;
+
+pub(crate) use inspect::spelled;
+pub(crate) use parse::{declared, refuse_repeats};
+
+/// The names of properties, which are part of the lake format. Endpoints have them too.
+pub(crate) const COMMENT: &str = "comment";
+pub(crate) const STATEMENT: &str = "statement";
+pub(crate) const CREATED: &str = "created-ms";
+
+pub(crate) fn plug(extensions: &mut Extensions) {
+    extensions.grammar.extend([create::GRAMMAR, inspect::GRAMMAR]);
+    extensions.system_tables.push(inspect::TABLES);
+    extensions.script_compiler = Some(javascript::compile);
+}
