@@ -93,3 +93,15 @@ CREATE INDEX alert_deliveries_by_state ON alert_deliveries (state, alert_id, cha
 -- Workers -------------------------------------------------------------------------------------------
 
 -- Scaling -------------------------------------------------------------------------------------------
+
+CREATE TABLE scaling_events (
+    id TEXT PRIMARY KEY,
+    time_ms BIGINT NOT NULL,
+    pool TEXT NOT NULL,
+    from_workers BIGINT,
+    to_workers BIGINT,
+    rule_name TEXT,
+    reason TEXT NOT NULL,
+    error TEXT
+);
+CREATE INDEX scaling_events_by_time ON scaling_events (time_ms);

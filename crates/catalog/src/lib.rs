@@ -27,6 +27,7 @@ mod records;
 mod requests;
 mod run_reads;
 mod runs;
+mod scaling;
 mod transfer;
 mod usage;
 
@@ -49,4 +50,5 @@ pub use records::Record;
 pub use requests::{AccessRequest, RequestAnswer};
 pub use run_reads::RunRead;
 pub use runs::Run;
+pub use scaling::ScalingEvent;
 pub use usage::{ObjectUse, Usage};
