@@ -43,8 +43,15 @@ impl Catalog {
         let query = "SELECT time_ms, pool, from_workers, to_workers, rule_name, reason, error \
             FROM scaling_events ORDER BY time_ms";
         let rows = sqlx::query_as(query).fetch_all(&self.quick).await.map_err(database_error)?;
-        let event =
-            |(time_ms, pool, from, to, rule, reason, error)| ScalingEvent { time_ms, pool, from, to, rule, reason, error };
+        let event = |(time_ms, pool, from, to, rule, reason, error)| ScalingEvent {
+            time_ms,
+            pool,
+            from,
+            to,
+            rule,
+            reason,
+            error,
+        };
         Ok(rows.into_iter().map(event).collect())
     }
 }

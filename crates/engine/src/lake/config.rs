@@ -30,6 +30,8 @@ struct File {
     quality: toml::Table,
     #[serde(default)]
     scripts: toml::Table,
+    #[serde(default)]
+    scaling: toml::Table,
 }
 
 pub(super) struct Config {
@@ -105,6 +107,7 @@ impl Config {
                 ("lineage", file.lineage),
                 ("quality", file.quality),
                 ("scripts", file.scripts),
+                ("scaling", file.scaling),
             ],
         };
         Ok(Self { warehouse, stores, own })
