@@ -88,7 +88,12 @@ CREATE TABLE alert_deliveries (
 CREATE INDEX alert_deliveries_by_alert ON alert_deliveries (alert_id, number);
 CREATE INDEX alert_deliveries_by_state ON alert_deliveries (state, alert_id, channel_id, number);
 
--- Lifecycle -----------------------------------------------------------------------------------------
+-- The data cache ------------------------------------------------------------------------------------
+
+-- When an erasure, or CLEAR CACHE, last asked every process to empty its cache. It has one row at most.
+CREATE TABLE cache_clearings (
+    time_ms BIGINT NOT NULL
+);
 
 -- Workers -------------------------------------------------------------------------------------------
 

@@ -11,6 +11,7 @@ mod alerts;
 mod applied;
 mod audit;
 mod backend;
+mod caches;
 mod checks;
 mod commit;
 mod database;

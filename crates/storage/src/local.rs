@@ -67,6 +67,19 @@ pub(crate) fn head(location: &Location, path: &Path) -> io::Result<FileInfo> {
     }
 }
 
+/// Changes whenever the file does, even if its time is set back.
+pub(crate) fn version(path: &Path) -> io::Result<String> {
+    let file = fs::metadata(path)?;
+    #[cfg(unix)]
+    let changed = {
+        use std::os::unix::fs::MetadataExt;
+        (file.ino(), file.ctime(), file.ctime_nsec())
+    };
+    #[cfg(not(unix))]
+    let changed = file.modified()?;
+    Ok(format!("{changed:?} {}", file.len()))
+}
+
 /// Lists files down to `depth` folders. Links to folders are not followed, so that a deleter stays
 /// inside the folder that it was given.
 pub(crate) fn list(

@@ -15,7 +15,9 @@ mod expire;
 pub mod lifecycle;
 mod manifest;
 mod metadata;
+mod names;
 mod partition;
+mod paths;
 pub mod properties;
 mod puffin;
 pub mod read;
@@ -37,9 +39,11 @@ pub use metadata::{
     MAIN, MetadataLogEntry, Operation, RefKind, Snapshot, SnapshotId, SnapshotLogEntry, SnapshotRef,
     SortField, SortOrder, TableMetadata, Update,
 };
+pub use names::{is_written_once, new_file_id};
 pub use partition::{Partition, PartitionField, PartitionSpec, Transform};
+pub use paths::PathMap;
 pub use scan::{Comparison, DeleteFile, DeleteIndex, Predicate, Pruner, ScanPlan, ScanTask};
 pub use schema::{Field, FieldId, Schema, Type};
 pub use statistics::{DistinctCount, STATISTICS_SUFFIX, Sketcher, Sketches, columns_to_sketch};
-pub use table::{PathMap, Table, TableIo};
+pub use table::{Table, TableIo, Versioned};
 pub use value::Value;

@@ -181,6 +181,9 @@ properties! {
     FLINK_JOBS: usize = "maintenance.flink-jobs", "32", COUNT;
     ORPHAN_AGE_MS: u64 = "maintenance.orphan-age-ms", "259200000", MILLISECONDS;
     GRACE_MS: u64 = "maintenance.grace-ms", "3600000", MILLISECONDS;
+    TIME_TO_LIVE: String = "vatn.ttl", "", "a span of time, such as 30 days";
+    TIME_COLUMN: String = "vatn.lifecycle.column", "", "the name of a column that the table is partitioned by";
+    TIME_ZONE: String = "vatn.lifecycle.time-zone", "UTC", "a time zone, such as Asia/Shanghai";
 }
 
 /// What comes before a column's name in a property's.
@@ -203,7 +206,12 @@ pub fn validate(name: &str, value: &str) -> Result<()> {
         NAME_MAPPING => crate::schema::NameMapping::parse(value).map(drop),
         _ if name.starts_with(COLUMN_METRICS_PREFIX) => METRICS.parse(value).map(drop),
         // A misspelt switch would leave on what its owner means to turn off.
-        _ if name.starts_with("maintenance.") && ALL.iter().all(|(known, ..)| *known != name) => {
+        crate::lifecycle::EXPIRED_BEFORE => Ok(()),
+        _ if ["maintenance.", "vatn.ttl", "vatn.lifecycle.", "vatn.tier"]
+            .iter()
+            .any(|own| name.starts_with(own))
+            && ALL.iter().all(|(known, ..)| *known != name) =>
+        {
             Err(Error::invalid(format!("there is no table property {name}"))
                 .with_hint("system.table_properties lists those that vatn acts on")
                 .suggest(name, ALL.iter().map(|(known, ..)| known)))

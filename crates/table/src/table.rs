@@ -1,18 +1,24 @@
 //! One version of a table, and the way to its files.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
+use bytes::Bytes;
 use futures::{Stream, StreamExt};
+use parking_lot::Mutex;
 use vatn_base::{Ambient, Error, Result};
 use vatn_storage::{Location, Storage};
 
 use crate::manifest::{ManifestCache, read_list, read_unlisted};
-use crate::{Cache, Entry, ManifestFile, Snapshot, SnapshotId, TableMetadata, Update};
+use crate::{Cache, Entry, ManifestFile, PathMap, Snapshot, SnapshotId, TableMetadata, Update};
+use crate::{is_written_once, new_file_id};
 
 const LIST_CACHE_BYTES: usize = 32 << 20;
 pub(crate) const MANIFESTS_IN_FLIGHT: usize = 32;
 
 type ListKey = (Location, SnapshotId);
+/// Something parsed, and the version of its file. That is empty for a file that is never replaced.
+pub type Versioned<T> = (T, Arc<str>);
 
 /// What every table of a process shares: the store, the clock, and caches of parsed manifests.
 #[derive(Debug, Clone)]
@@ -20,12 +26,46 @@ pub struct TableIo {
     pub storage: Storage,
     pub ambient: Ambient,
     pub(crate) manifests: Arc<ManifestCache>,
-    lists: Arc<Cache<ListKey, Arc<[ManifestFile]>>>,
+    lists: Arc<Cache<ListKey, Versioned<Arc<[ManifestFile]>>>>,
+    /// The versions that one piece of work has found, which it need not ask for again.
+    seen: Option<Arc<Mutex<HashMap<Location, Arc<str>>>>>,
 }
 
 impl TableIo {
     pub fn new(storage: Storage, ambient: Ambient) -> Self {
-        Self { storage, ambient, manifests: Arc::default(), lists: Arc::new(Cache::new(LIST_CACHE_BYTES)) }
+        let lists = Arc::new(Cache::new(LIST_CACHE_BYTES));
+        Self { storage, ambient, manifests: Arc::default(), lists, seen: None }
+    }
+
+    /// The same for one short piece of work, which checks each of another engine's manifests only once.
+    #[must_use]
+    pub fn for_one_use(&self) -> Self {
+        Self { seen: Some(Arc::default()), ..self.clone() }
+    }
+
+    fn note(&self, file: &Location, version: String) -> Arc<str> {
+        let version = Arc::<str>::from(version);
+        self.seen.iter().for_each(|seen| drop(seen.lock().insert(file.clone(), version.clone())));
+        version
+    }
+
+    pub async fn read_versioned(&self, file: &Location) -> Result<Versioned<Bytes>> {
+        if is_written_once(file) {
+            return Ok((self.storage.read(file).await?, Arc::default()));
+        }
+        let (bytes, version) = Box::pin(self.storage.read_latest(file, None)).await?;
+        Ok((bytes, self.note(file, version)))
+    }
+
+    /// What was cached of a file, unless that has been replaced since, or cannot be asked about.
+    pub async fn if_current<T>(&self, file: &Location, cached: Option<Versioned<T>>) -> Option<T> {
+        let (value, version) = cached?;
+        let is_seen = || self.seen.as_ref().is_some_and(|seen| seen.lock().get(file) == Some(&version));
+        if version.is_empty() || is_seen() {
+            return Some(value);
+        }
+        let now = Box::pin(self.storage.version(file)).await.ok()?;
+        (self.note(file, now) == version).then_some(value)
     }
 
     pub fn clear_caches(&self) {
@@ -36,75 +76,6 @@ impl TableIo {
     pub async fn read_metadata(&self, file: &Location) -> Result<TableMetadata> {
         TableMetadata::parse(&self.storage.read(file).await?)
             .map_err(|e| e.context(format!("cannot read {file}")))
-    }
-}
-
-/// How a path stored in a table's files becomes today's location.
-#[derive(Debug, Clone, PartialEq, serde::Serialize, serde::Deserialize)]
-pub enum PathMap {
-    /// The table's folder has a name that no other folder has, so a path into `data` or `metadata`
-    /// under a folder of that name is in the table's folder, wherever that is now.
-    Home(Location),
-    /// Paths under `from` are now under `to`.
-    Moved { from: String, to: Location },
-}
-
-impl PathMap {
-    /// For a table that vatn did not make. If its metadata file lies in a `metadata` folder, the table is
-    /// the folder above that, wherever its metadata says that it is.
-    pub fn around(metadata_file: &Location, metadata: &TableMetadata) -> Self {
-        let (folder, from) = (metadata_file.parent(), metadata.location.clone());
-        // A table that vatn once made may hold paths from each place that its lake has been.
-        if folder.parent().file_name().ends_with(&metadata.table_uuid.simple().to_string()) {
-            return Self::Home(folder.parent());
-        }
-        // Another engine that wrote a snapshot into this very folder did so with `location` in force.
-        let foreign = metadata.snapshots.iter().rfind(|snapshot| !snapshot.is_vatns());
-        let list = foreign.and_then(|snapshot| Location::parse(snapshot.manifest_list.as_ref()?).ok());
-        let kept_apart = folder.file_name() != "metadata"
-            || metadata.properties.contains_key("write.metadata.path")
-            || list.is_some_and(|list| list.relative_to(&folder).is_some());
-        let declared = Location::parse(&from).ok().filter(|_| kept_apart);
-        Self::Moved { to: declared.unwrap_or_else(|| folder.parent()), from }
-    }
-
-    /// The table's folder today.
-    pub fn folder(&self) -> &Location {
-        match self {
-            Self::Home(folder) | Self::Moved { to: folder, .. } => folder,
-        }
-    }
-
-    pub fn locate(&self, stored: &str) -> Result<Location> {
-        let inside = match self {
-            Self::Home(home) => {
-                // Iceberg's object-store layout repeats the folder's name under a `write.data.path` elsewhere.
-                let rest = stored.split_once(&format!("/{}/", home.file_name())).map(|(_, rest)| rest);
-                rest.filter(|rest| rest.starts_with("data/") || rest.starts_with("metadata/"))
-                    .map(str::to_owned)
-            }
-            Self::Moved { from, to } => {
-                // Nearly every path starts with `from` as it is spelt, and need not be parsed.
-                let rest =
-                    stored.strip_prefix(from.trim_end_matches('/')).and_then(|rest| rest.strip_prefix('/'));
-                if let Some(rest) =
-                    rest.filter(|rest| rest.split('/').all(|part| !["", ".", ".."].contains(&part)))
-                {
-                    return Ok(to.join(rest));
-                }
-                let (stored, from) = (Location::parse(stored), Location::parse(from));
-                let parsed = stored.ok().zip(from.ok());
-                parsed.and_then(|(stored, from)| stored.relative_to(&from).map(str::to_owned))
-            }
-        };
-        let literal = || match self {
-            // A table copied from a store that vatn cannot reach, such as HDFS.
-            Self::Moved { from, .. } => {
-                stored.strip_prefix(from.trim_end_matches('/'))?.strip_prefix('/').map(str::to_owned)
-            }
-            Self::Home(_) => None,
-        };
-        inside.or_else(literal).map_or_else(|| Location::parse(stored), |rest| Ok(self.folder().join(&rest)))
     }
 }
 
@@ -121,9 +92,9 @@ impl Table {
         self.paths.locate(stored)
     }
 
-    /// The path from the table's folder to a stored path, if it lies inside.
+    /// The path from the table's folders to a stored path, if it lies inside.
     pub fn path_inside(&self, stored: &str) -> Option<String> {
-        self.locate(stored).ok()?.relative_to(self.paths.folder()).map(str::to_owned)
+        self.paths.inside(&self.locate(stored).ok()?).map(str::to_owned)
     }
 
     /// The same table after `updates`, which are not yet stored anywhere.
@@ -133,7 +104,11 @@ impl Table {
 
     /// A new, unique place in the table's `metadata` folder.
     pub fn new_metadata_location(&self, prefix: &str, suffix: &str) -> Location {
-        self.paths.folder().join(&format!("metadata/{prefix}{}{suffix}", self.io.ambient.uuid()))
+        self.paths.folder().join(&format!("metadata/{prefix}{}{suffix}", self.new_file_id()))
+    }
+
+    pub fn new_file_id(&self) -> uuid::Uuid {
+        new_file_id(self.paths.folder(), &self.io.ambient)
     }
 
     /// Refuses a table that vatn could read but must not write to.
@@ -163,11 +138,12 @@ impl Table {
             return Ok(manifests.into());
         };
         let key = (self.locate(list)?, snapshot.snapshot_id);
-        if let Some(manifests) = self.io.lists.get(&key) {
+        if let Some(manifests) = self.io.if_current(&key.0, self.io.lists.get(&key)).await {
             return Ok(manifests);
         }
         let unreadable = |e: Error| e.context(format!("cannot read the manifest list {}", key.0));
-        let manifests: Arc<[_]> = read_list(self.io.storage.read(&key.0).await?).map_err(unreadable)?.into();
+        let (file, version) = self.io.read_versioned(&key.0).await?;
+        let manifests: Arc<[_]> = read_list(file).map_err(unreadable)?.into();
         // A list cut between two blocks is still valid Avro. Only vatn's own summaries are trusted.
         let listed = manifests.iter().filter_map(ManifestFile::live_files).sum::<i64>();
         let expected =
@@ -175,12 +151,17 @@ impl Table {
         if snapshot.is_vatns() && listed < expected.iter().sum() {
             return Err(unreadable(Error::corrupt("the file has been cut short")));
         }
-        self.remember_list(key.0, snapshot.snapshot_id, manifests.clone());
+        self.remember_list(key.0, snapshot.snapshot_id, (manifests.clone(), version));
         Ok(manifests)
     }
 
-    pub(crate) fn remember_list(&self, list: Location, id: SnapshotId, manifests: Arc<[ManifestFile]>) {
-        let weight = 200 + 500 * manifests.len();
+    pub(crate) fn remember_list(
+        &self,
+        list: Location,
+        id: SnapshotId,
+        manifests: Versioned<Arc<[ManifestFile]>>,
+    ) {
+        let weight = 200 + 500 * manifests.0.len();
         self.io.lists.insert((list, id), manifests, weight);
     }
 

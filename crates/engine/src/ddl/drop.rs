@@ -54,9 +54,10 @@ impl Statement for DropRelation {
                 })?;
             }
             session.transaction.drop_object(&object, self.purge);
-            let files = match &object.home {
-                Some(home) if self.kind == Kind::Table && !self.purge && !is_temporary(&object) => {
-                    format!("; its files stay in {}", session.lake.locate(home)?)
+            let files = match session.lake.own_paths(&object)? {
+                Some(paths) if self.kind == Kind::Table && !self.purge && !is_temporary(&object) => {
+                    let folders: Vec<_> = paths.folders().iter().map(ToString::to_string).collect();
+                    format!("; its files stay in {}", folders.join(" and "))
                 }
                 _ => String::new(),
             };

@@ -37,11 +37,16 @@ async fn tenants(session: &mut Session, url: &Location) -> Result<Tenants> {
     let is_covered =
         |place: &Location| place.is_within(url) && !inner.iter().any(|root| place.is_within(root));
     let found = lake.places_in_use().await?.into_iter().find(|(place, _)| is_covered(place));
-    let mut garbage = match lake.catalog().await? {
+    let waiting = match lake.catalog().await? {
         Some(catalog) => catalog.garbage(lake.ambient().now_ms()).await?,
         None => Vec::new(),
     };
-    garbage.retain(|garbage| lake.locate(&garbage.home).is_ok_and(|home| is_covered(&home)));
+    let mut garbage = Vec::new();
+    for one in waiting {
+        if lake.paths_of_garbage(&one).await?.folders().iter().any(is_covered) {
+            garbage.push(one);
+        }
+    }
     Ok(Tenants {
         object: found.map(|(_, what)| if may_hear { what } else { "a table or namespace".to_owned() }),
         garbage,

@@ -91,7 +91,8 @@ impl Eraser {
             return Err(Error::new(ErrorKind::Busy, format!("a pipe is copying {} anew", self.name))
                 .with_hint("erase the rows in its source, and run this again once the copy has landed"));
         }
-        let table = session.transaction.table(&object).await?;
+        let mut table = session.transaction.table(&object).await?;
+        table.io.storage = table.io.storage.one_off();
         table.check_writable()?;
         Ok(OpenTable { object, table, name: self.name.clone(), branch: MAIN.to_owned() })
     }

@@ -6,6 +6,7 @@ use std::time::Duration;
 use vatn_base::{Error, ErrorKind, Result};
 use vatn_catalog::{Catalog, CommitNumber, Garbage, ObjectId, Reader};
 use vatn_storage::Location;
+use vatn_table::PathMap;
 
 use crate::extend::{CommitGuard, Landing};
 use crate::lake::CLOCK_SLACK_MS;
@@ -50,7 +51,7 @@ impl Session {
     async fn give_up_orphans(
         &mut self,
         id: ObjectId,
-        home: &Location,
+        paths: &PathMap,
         listed: &[(Location, i64)],
         settled_ms: i64,
     ) -> Result<(u64, u64)> {
@@ -66,7 +67,7 @@ impl Session {
         let is_drafted = !catalog.positions_named(&crate::intake::Draft::key_of(id)).await?.is_empty();
         let (mut orphans, mut spared) = (Vec::new(), 0);
         for (location, modified_ms) in listed.iter().filter(|(location, _)| *location != current) {
-            match location.relative_to(home).filter(|path| !known.contains(*path) && !reach.may_hold(path)) {
+            match paths.inside(location).filter(|path| !known.contains(*path) && !reach.may_hold(path)) {
                 Some(path) if *modified_ms < settled_ms && !is_drafted => orphans.push(path.to_owned()),
                 // Earlier metadata files, which commits have given up and deleted meanwhile.
                 Some(path) if path.ends_with(".metadata.json") => {}
@@ -90,25 +91,24 @@ impl Session {
             let (catalog, mut folders) = (lake.create_catalog().await?, Vec::new());
             // As for any orphans: files, then pins, then metadata.
             for id in tables {
-                let home = catalog.object(CommitNumber::LATEST, *id).await?.and_then(|table| table.home);
-                let home =
-                    lake.locate(&home.ok_or_else(|| Error::not_found("a table was dropped meanwhile"))?)?;
-                let listed = lake
-                    .storage()
-                    .list(&home)
-                    .await?
-                    .into_iter()
-                    .map(|file| (file.location, file.modified_ms));
-                folders.push((*id, Vec::from_iter(listed), home));
+                let table = catalog.object(CommitNumber::LATEST, *id).await?;
+                let paths = table.map(|table| lake.own_paths(&table)).transpose()?.flatten();
+                let paths = paths.ok_or_else(|| Error::not_found("a table was dropped meanwhile"))?;
+                let listed = paths.list(lake.storage()).await?.into_iter();
+                folders.push((
+                    *id,
+                    Vec::from_iter(listed.map(|file| (file.location, file.modified_ms))),
+                    paths,
+                ));
             }
             let mut readers = outlasting(self, catalog, PATIENCE).await?;
             let settled_ms =
                 readers.iter().map(|reader| reader.started_ms - CLOCK_SLACK_MS).min().unwrap_or(i64::MAX);
             let mut swept = Vec::new();
-            for (id, listed, home) in &folders {
+            for (id, listed, paths) in &folders {
                 let mut attempt = 0;
                 let (orphans, spared) = loop {
-                    match Box::pin(self.give_up_orphans(*id, home, listed, settled_ms)).await {
+                    match Box::pin(self.give_up_orphans(*id, paths, listed, settled_ms)).await {
                         Err(e) if e.kind() == ErrorKind::Conflict && attempt < super::ROUNDS => attempt += 1,
                         given => break given?,
                     }
@@ -119,7 +119,7 @@ impl Session {
                 readers = outlasting(self, catalog, PATIENCE).await?;
             }
             let garbage = catalog.garbage(lake.ambient().now_ms()).await?;
-            for ((id, _, home), swept) in folders.iter().zip(&mut swept) {
+            for ((id, _, paths), swept) in folders.iter().zip(&mut swept) {
                 for garbage in garbage.iter().filter(|garbage| garbage.object == *id) {
                     // What was given up after the wait began has been read from the new history.
                     if garbage.pinned {
@@ -132,7 +132,10 @@ impl Session {
                     }
                 }
                 // A partition's folder is named after its value.
-                lake.storage().remove_empty_folders(&home.join("data")).await;
+                let tiers = (0..paths.tiers().len()).map(vatn_table::lifecycle::tier_folder);
+                for inside in tiers.chain(["data".to_owned()]) {
+                    lake.storage().remove_empty_folders(&paths.place(&format!("{inside}/"))).await;
+                }
             }
             lake.clear_caches();
             Ok((swept, readers))

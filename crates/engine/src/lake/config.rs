@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use vatn_base::{Error, Result};
-use vatn_storage::{Location, StoreSettings};
+use vatn_storage::{CacheSettings, Location, StoreSettings};
 
 pub(super) const FILE_NAME: &str = "vatn.toml";
 
@@ -18,6 +18,8 @@ struct File {
     storage: BTreeMap<String, String>,
     catalog_url: Option<String>,
     spill_dir: Option<String>,
+    #[serde(default)]
+    cache: super::cache::Section,
     #[serde(default)]
     server: toml::Table,
     #[serde(default)]
@@ -38,6 +40,7 @@ pub(super) struct Config {
     /// Where new tables go.
     pub(super) warehouse: Location,
     pub(super) stores: StoreSettings,
+    pub(super) cache: CacheSettings,
     pub(super) own: Own,
 }
 
@@ -110,7 +113,7 @@ impl Config {
                 ("scaling", file.scaling),
             ],
         };
-        Ok(Self { warehouse, stores, own })
+        Ok(Self { warehouse, stores, cache: file.cache.settings(folder, environment)?, own })
     }
 }
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 use vatn_base::{Error, Result};
 use vatn_catalog::{CommitNumber, Garbage, Kind, ObjectId};
 use vatn_storage::Location;
-use vatn_table::{STATISTICS_SUFFIX, properties};
+use vatn_table::{PathMap, STATISTICS_SUFFIX, properties};
 
 use super::Lake;
 
@@ -35,24 +35,33 @@ impl Lake {
     pub async fn delete_garbage(&self, garbage: &Garbage) -> Result<()> {
         self.check_ownership().await?;
         self.expire_storages();
-        let home = self.locate(&garbage.home)?;
+        // Most is what each commit leaves, which is in no tier.
+        let paths = match garbage
+            .files
+            .as_ref()
+            .filter(|files| files.iter().all(|file| file.starts_with("metadata/")))
+        {
+            Some(_) => PathMap::Home(self.locate(&garbage.home)?),
+            None => Box::pin(self.paths_of_garbage(garbage)).await?,
+        };
+        let home = paths.folder();
         if garbage.delayed {
-            self.check_clocks(&home).await?;
+            self.check_clocks(home).await?;
         }
         let mut files: Vec<_> = match &garbage.files {
             Some(files) => {
-                let unneeded = Box::pin(self.still_unneeded(garbage.object, &home, files)).await?;
-                unneeded.into_iter().map(|file| home.join(file)).collect()
+                let unneeded = Box::pin(self.still_unneeded(garbage.object, home, files)).await?;
+                unneeded.into_iter().map(|file| paths.place(file)).collect()
             }
             None => {
                 drop(self.0.chores.folders.lock().await);
-                self.storage().list(&home).await?.into_iter().map(|file| file.location).collect()
+                paths.list(self.storage()).await?.into_iter().map(|file| file.location).collect()
             }
         };
-        files.retain(|file| file.relative_to(&home).is_some());
+        files.retain(|file| paths.inside(file).is_some());
         self.storage().delete_all(files).await?;
-        if garbage.files.is_none() {
-            self.storage().remove_empty_folders(&home).await;
+        for folder in paths.folders().iter().filter(|_| garbage.files.is_none()) {
+            self.storage().remove_empty_folders(folder).await;
         }
         self.create_catalog().await?.forget_garbage(garbage).await
     }

@@ -1,6 +1,7 @@
 //! A lake: its folder, catalog and warehouse, and what its sessions share.
 
 mod audit;
+mod cache;
 mod chores;
 mod config;
 mod garbage;
@@ -8,6 +9,7 @@ mod pin;
 mod relocate;
 mod secrets;
 mod stores;
+mod tiers;
 mod turns;
 
 use std::collections::BTreeMap;
@@ -18,15 +20,17 @@ use tokio::sync::OnceCell;
 use tokio_util::task::TaskTracker;
 use vatn_base::{Ambient, Error, Result};
 use vatn_catalog::{Catalog, CommitNumber, Object};
-use vatn_storage::{Faults, Location, Storage};
+use vatn_storage::{DataCache, Faults, Location, Storage};
 use vatn_table::read::FooterCache;
-use vatn_table::{Cache, PathMap, Table, TableIo, TableMetadata};
+use vatn_table::{Cache, Table, TableIo, TableMetadata, Versioned};
 
 pub use audit::blank_event;
+pub use cache::CachePeers;
 pub(crate) use chores::POINTER_FILE;
 pub(crate) use garbage::CLOCK_SLACK_MS;
 pub(crate) use pin::Pin;
 pub(crate) use stores::{home_id, without_links};
+pub use tiers::Tier;
 pub(crate) use turns::Turn;
 
 use crate::{Extensions, Principal, Session};
@@ -77,7 +81,9 @@ struct Shared {
     catalogs: crate::remote::catalog::Catalogs,
 
     footers: FooterCache,
-    metadata: Cache<Location, Arc<TableMetadata>>,
+    cache: DataCache,
+    cache_peers: cache::Peers,
+    metadata: Cache<Location, Versioned<Arc<TableMetadata>>>,
     catalog: OnceCell<Catalog>,
     ownership: OnceCell<()>,
     turns: turns::Turns,
@@ -106,6 +112,9 @@ impl Lake {
         }
         let config = config::Config::load(&folder, &environment)?;
         let stores = Arc::<stores::Stores>::default();
+        let (has_disk, cache) =
+            (config.cache.folder.is_some(), DataCache::with_clock(config.cache, ambient.clone()));
+        let storage = Storage::new(config.stores, faults.clone()).with_cache(cache.clone());
         let lake = Self(Arc::new(Shared {
             root: Location::from_path(&folder)?,
             folder,
@@ -113,10 +122,12 @@ impl Lake {
             config: config.own,
             activity: crate::Activity::new((ambient.now_ms() / 10 % 100_000) * 1_000_000),
             extensions,
-            io: TableIo::new(Storage::new(config.stores, faults.clone()).routed(stores.clone()), ambient),
+            io: TableIo::new(storage.routed(stores.clone()), ambient),
             stores,
             catalogs: Default::default(),
             footers: FooterCache::default(),
+            cache,
+            cache_peers: cache::Peers::default(),
             metadata: Cache::new(METADATA_CACHE_BYTES),
             catalog: OnceCell::new(),
             ownership: OnceCell::new(),
@@ -132,6 +143,10 @@ impl Lake {
         {
             catalog.close().await;
             return Err(moved);
+        }
+        if has_disk {
+            // The folder may be from before an erasure. A failure shows in `system.cache`.
+            drop(Box::pin(lake.follow_clearings()).await);
         }
         Ok(lake)
     }
@@ -189,6 +204,7 @@ impl Lake {
         // A session that is still open holds its pin for ever, so the wait has a limit.
         let _ = tokio::time::timeout(std::time::Duration::from_secs(5), self.0.background.wait()).await;
         let recorded = self.close_audit().await;
+        Box::pin(self.0.cache.close()).await;
         if let Some(catalog) = self.0.catalog.get() {
             // What cannot be deleted now stays listed, for the next process.
             let _ = self.collect_garbage().await;
@@ -291,10 +307,15 @@ impl Lake {
             if place == catalog.here() {
                 return Ok(());
             }
-            let homes = catalog.all(CommitNumber::LATEST).await?.into_iter().filter_map(|object| object.home);
-            let garbage =
-                catalog.garbage(self.ambient().now_ms()).await?.into_iter().map(|garbage| garbage.home);
-            match homes.chain(garbage).find(|home| Self::is_outside(home)) {
+            let mut owners = catalog.all(CommitNumber::LATEST).await?;
+            for garbage in catalog.garbage(self.ambient().now_ms()).await? {
+                owners.extend(catalog.last_state(garbage.object).await?);
+            }
+            let mut homes = Vec::new();
+            for object in owners {
+                homes.extend(Tier::of(&object)?.into_iter().map(|tier| tier.folder).chain(object.home));
+            }
+            match homes.into_iter().find(|home| Self::is_outside(home)) {
                 None => self.claim().await,
                 Some(home) => Err(Error::denied("this lake is read-only")
                     .because(format!("it was moved or copied from {place}, and has files outside its folder, such as {home}"))
@@ -318,7 +339,7 @@ impl Lake {
         )
     }
 
-    pub(crate) fn remember(&self, file: Location, metadata: Arc<TableMetadata>) {
+    pub(crate) fn remember(&self, file: Location, (metadata, version): Versioned<Arc<TableMetadata>>) {
         let weight = 20_000
             + 2_000 * metadata.snapshots.len()
             + 200 * metadata.schemas.len() * metadata.last_column_id.0 as usize;
@@ -327,7 +348,7 @@ impl Lake {
         if let Some(old) = superseded.and_then(|old| Location::parse(&old.metadata_file).ok()) {
             self.0.metadata.remove(&old);
         }
-        self.0.metadata.insert(file, metadata, weight);
+        self.0.metadata.insert(file, (metadata, version), weight);
     }
 
     pub(crate) fn clear_caches(&self) {
@@ -339,18 +360,18 @@ impl Lake {
     /// The table that a catalog object points at.
     pub async fn load_table(&self, object: &Object) -> Result<Table> {
         let file = self.metadata_location(object)?;
-        let metadata = match self.0.metadata.get(&file) {
+        let metadata = match self.io().if_current(&file, self.0.metadata.get(&file)).await {
             Some(metadata) => metadata,
             None => {
-                let metadata = Arc::new(self.io().read_metadata(&file).await?);
-                self.remember(file.clone(), metadata.clone());
+                let (bytes, version) = self.io().read_versioned(&file).await?;
+                let metadata =
+                    TableMetadata::parse(&bytes).map_err(|e| e.context(format!("cannot read {file}")));
+                let metadata = Arc::new(metadata?);
+                self.remember(file.clone(), (metadata.clone(), version));
                 metadata
             }
         };
-        let paths = match &object.home {
-            Some(home) => PathMap::Home(self.locate(home)?),
-            None => PathMap::around(&file, &metadata),
-        };
+        let paths = self.paths_of(object, &file, &metadata)?;
         Ok(Table { metadata, paths: Arc::new(paths), io: self.io_of(&file) })
     }
 }

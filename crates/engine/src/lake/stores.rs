@@ -9,7 +9,7 @@ use tokio::time::Instant;
 use vatn_base::{Error, Result, quote_name};
 use vatn_catalog::{CommitNumber, Family, Object, ObjectId};
 use vatn_storage::{Location, Routes, Store, Vended};
-use vatn_table::TableIo;
+use vatn_table::{PathMap, TableIo};
 
 use super::{CATALOG_FILE, Lake, Shared, config, real_path, secrets};
 use crate::remote::storage;
@@ -73,9 +73,28 @@ impl Routes for Stores {
 struct Confined {
     stores: Arc<Stores>,
     anchor: Location,
+    /// The folders of the table's tiers, once a file may be in one.
+    tiers: tokio::sync::OnceCell<Vec<Location>>,
 }
 
 impl Confined {
+    /// Whoever gave the table the tier was allowed its place, and that place's credentials.
+    async fn is_in_a_tier(&self, location: &Location) -> Result<bool> {
+        let mut names = self.anchor.parts().filter(|part| home_id(part).is_some());
+        let is_named = |name: &str| {
+            let mut pairs = location.parts().zip(location.parts().skip(1));
+            pairs.any(|(part, next)| part == name && next != "data" && next != "metadata")
+        };
+        if !names.any(is_named) {
+            return Ok(false);
+        }
+        let find = || async {
+            let owner = self.stores.lake()?.owner_of(&without_links(&self.anchor)).await?;
+            Ok::<_, Error>(owner.map_or(Vec::new(), |(_, paths)| paths.tiers().to_vec()))
+        };
+        Ok(self.tiers.get_or_try_init(find).await?.iter().any(|folder| location.is_within(folder)))
+    }
+
     /// A check at the commit would not hold, since the writer can replace a manifest afterwards.
     async fn check_not_anothers(&self, location: &Location) -> Result<()> {
         let is_at_home = |anchor: &Location, location: &Location| {
@@ -97,6 +116,9 @@ impl Confined {
 impl Routes for Confined {
     fn route<'a>(&'a self, location: &'a Location) -> BoxFuture<'a, Result<Option<Store>>> {
         Box::pin(async move {
+            if self.is_in_a_tier(location).await? {
+                return self.stores.route(location).await;
+            }
             self.check_not_anothers(location).await?;
             if !location.is_s3() && !self.anchor.is_s3() {
                 return Ok(None);
@@ -213,29 +235,29 @@ impl Lake {
 
     /// The way to the files of the table whose folder or metadata file is `anchor`.
     pub(crate) fn io_of(&self, anchor: &Location) -> TableIo {
-        let mut io = self.io().clone();
-        io.storage =
-            io.storage.routed(Arc::new(Confined { stores: self.0.stores.clone(), anchor: anchor.clone() }));
+        let (mut io, stores) = (self.io().for_one_use(), self.0.stores.clone());
+        let routes = Confined { stores, anchor: anchor.clone(), tiers: Default::default() };
+        io.storage = io.storage.routed(Arc::new(routes));
         io
     }
 
-    /// The folder around `location` that this lake made for a table or view, even one since dropped.
-    async fn home_around(&self, location: &Location) -> Result<Option<Location>> {
+    /// The object, even one since dropped, for which this lake made a folder around `location`, and its folders.
+    pub async fn owner_of(&self, location: &Location) -> Result<Option<(Object, PathMap)>> {
         let Some(catalog) = self.catalog().await? else { return Ok(None) };
         let ids: Vec<_> = location.parts().filter_map(home_id).collect();
         for id in ids {
-            if let Some(home) = catalog.last_state(id).await?.and_then(|object| object.home) {
-                let home = without_links(&self.locate(&home)?);
-                if location.is_within(&home) {
-                    return Ok(Some(home));
-                }
+            if let Some(object) = catalog.last_state(id).await?
+                && let Some(paths) = self.own_paths(&object)?
+                && paths.folders().iter().any(|folder| location.is_within(&without_links(folder)))
+            {
+                return Ok(Some((object, paths)));
             }
         }
         Ok(None)
     }
 
     /// Whether a file at `location` could be one of the lake's own.
-    pub(crate) async fn is_own_file(&self, location: &Location) -> Result<bool> {
+    pub async fn is_own_file(&self, location: &Location) -> Result<bool> {
         let location = without_links(location);
         let at_top = location.relative_to(&self.0.root).is_some_and(|name| {
             [CATALOG_FILE, secrets::KEY_FILE].iter().any(|own| name.starts_with(own))
@@ -244,7 +266,7 @@ impl Lake {
         let in_warehouse = location.relative_to(&without_links(self.warehouse()));
         let in_warehouse =
             in_warehouse.is_some_and(|path| path.split('/').any(|part| home_id(part).is_some()));
-        Ok(at_top || in_warehouse || self.home_around(&location).await?.is_some())
+        Ok(at_top || in_warehouse || self.owner_of(&location).await?.is_some())
     }
 
     /// Where the objects of the latest commit keep their files, or will.
@@ -260,22 +282,21 @@ impl Lake {
                 (None, Some(_)) => Some(self.metadata_location(&object)?),
                 (None, None) => crate::ddl::location::of_namespace(&object)?,
             };
-            places.extend(place.zip(Some(format!(
-                "the {} {}",
-                object.kind.as_str(),
-                quote_name(&object.name)
-            ))));
+            let tiers = self.own_paths(&object)?.map_or(Vec::new(), |paths| paths.tiers().to_vec());
+            let what = format!("the {} {}", object.kind.as_str(), quote_name(&object.name));
+            places.extend(place.into_iter().chain(tiers).map(|place| (place, what.clone())));
         }
         Ok(places)
     }
 
-    /// How another engine reaches a table's folder, with keys for nothing else. The caller has authorized it.
-    pub(crate) async fn vend(&self, folder: &Location, write: bool) -> Result<Vended> {
+    /// How another engine reaches one of a table's folders, with keys for nothing but `all` of them. The caller has
+    /// authorized it.
+    pub(crate) async fn vend(&self, folder: &Location, all: &[Location], write: bool) -> Result<Vended> {
         if folder.is_s3() && !self.holds_one_table(folder).await? {
             tracing::warn!(%folder, "no temporary S3 keys are given out for a folder that holds other tables");
             return self.storage().client_config(folder).await;
         }
-        self.storage().vend(folder, write, self.ambient().now_ms()).await
+        self.storage().vend_with(folder, all, write, self.ambient().now_ms()).await
     }
 
     /// A registered table's metadata may give any folder as its own.

@@ -122,7 +122,7 @@ impl Arguments {
     }
 
     /// In milliseconds since 1970.
-    pub(crate) fn time(&self, session: &Session, name: &str) -> Result<Option<i64>> {
+    pub fn time(&self, session: &Session, name: &str) -> Result<Option<i64>> {
         self.values.get(name).map(|value| session.time_of(value.clone())).transpose()
     }
 

@@ -166,12 +166,16 @@ impl Sweep {
         if let Some(reason) = why_not_owned(session, &open).await? {
             return Err(Error::denied(reason));
         }
-        let home = open.table.paths.folder();
-        let folder = self.folder.as_ref().unwrap_or(home);
-        if folder != home && folder.relative_to(home).is_none() {
-            return Err(Error::denied(format!("{folder} is not inside the table's folder, {home}")));
-        }
-        let mut files = session.lake.storage().list(folder).await?;
+        let (paths, home) = (&open.table.paths, open.table.paths.folder());
+        let mut files = match &self.folder {
+            None => paths.list(session.lake.storage()).await?,
+            Some(folder) if paths.folders().iter().any(|own| folder.is_within(own)) => {
+                session.lake.storage().list(folder).await?
+            }
+            Some(folder) => {
+                return Err(Error::denied(format!("{folder} is not inside the table's folder, {home}")));
+            }
+        };
 
         let (now, pin) = (session.lake.ambient().now_ms(), session.transaction.pin_for_rows());
         let catalog = session.lake.create_catalog().await?.clone();
@@ -201,15 +205,17 @@ impl Sweep {
         spared.extend(SIGNPOSTS.map(str::to_owned));
         spared.extend([format!("metadata/{}", current.file_name())]);
         spared.extend(current.relative_to(home).map(str::to_owned));
-        let inside = files.iter().filter_map(|file| file.location.relative_to(home));
+        let inside = files.iter().filter_map(|file| paths.inside(&file.location));
         let orphans: Vec<_> = inside
             .filter(|path| !spared.contains(*path) && !reach.may_hold(path))
             .map(str::to_owned)
             .collect();
-        let locations = orphans.iter().map(|path| home.join(path)).collect();
+        let locations = orphans.iter().map(|path| paths.place(path)).collect();
         if !self.dry_run && !orphans.is_empty() {
             // A file's age is the store's word and a pin's is ours.
-            session.lake.check_clocks(home).await?;
+            for folder in paths.folders() {
+                session.lake.check_clocks(&folder).await?;
+            }
             session.transaction.give_up(&latest.object, orphans);
         }
         Ok(locations)

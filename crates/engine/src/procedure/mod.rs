@@ -4,6 +4,7 @@ mod analyze;
 mod arguments;
 mod cleanup;
 mod compact;
+pub(crate) mod editor;
 mod history;
 mod import;
 mod lake;
@@ -56,7 +57,8 @@ pub(crate) const GRAMMAR: &[Rule] = &[
 ];
 
 async fn open_to_alter(session: &mut Session, name: &[String]) -> Result<OpenTable> {
-    let open = session.open_table(name, Action::Alter).await?;
+    let mut open = session.open_table(name, Action::Alter).await?;
+    open.table.io.storage = open.table.io.storage.one_off();
     // A procedure's conditions, counts and errors tell of the rows.
     session.authorize(Action::Read, Resource::Object(&open.object)).await?;
     if session.transaction.mandate.as_ref().is_some_and(|mandate| mandate.table != open.object.id) {

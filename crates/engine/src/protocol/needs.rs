@@ -10,6 +10,7 @@ use crate::session::Action::{self, Alter, Delete, Insert, Write};
 /// What a snapshot did is its writer's word, since only checks open its manifests.
 pub(super) fn needs(table: &TableMetadata, updates: &[TableUpdate]) -> Vec<Action> {
     let (mut needs, mut added) = (Vec::new(), HashMap::new());
+    let drops_rows = |name: &String| vatn_table::lifecycle::DROPS_ROWS.contains(&name.as_str());
     for update in updates {
         let more: &[Action] = match update {
             TableUpdate::AddSnapshot { snapshot } => {
@@ -35,6 +36,8 @@ pub(super) fn needs(table: &TableMetadata, updates: &[TableUpdate]) -> Vec<Actio
             TableUpdate::RemoveSnapshotRef { ref_name } if ref_name == MAIN => &[Alter, Write],
             // Some engines gather these as a part of every insert.
             TableUpdate::SetStatistics { .. } | TableUpdate::SetPartitionStatistics { .. } => &[Insert],
+            TableUpdate::SetProperties { updates } if updates.keys().any(drops_rows) => &[Alter, Delete],
+            TableUpdate::RemoveProperties { removals } if removals.iter().any(drops_rows) => &[Alter, Delete],
             _ => &[Alter],
         };
         for need in more {

@@ -34,6 +34,8 @@ pub struct LoadedTable {
     pub metadata: Arc<TableMetadata>,
     pub folder: Location,
     pub access: Vended,
+    /// The same for the folders of its tiers, which may be in other stores.
+    pub tiers: Vec<(Location, Vended)>,
 }
 
 impl LoadedTable {
@@ -48,12 +50,17 @@ impl LoadedTable {
         if object.home.is_some() && metadata.location != folder.as_str() {
             places::follow_home(&mut Arc::make_mut(&mut metadata).location, &folder);
         }
-        let access = match keys {
-            Keys::None => Vended::default(),
-            Keys::Own => lake.storage().client_config(&folder).await?,
-            Keys::Reading | Keys::Writing => lake.vend(&folder, keys == Keys::Writing).await?,
-        };
-        Ok(Self { name, metadata_file: lake.metadata_location(object).ok(), metadata, folder, access })
+        let (all, mut tiers) = (table.paths.folders(), Vec::new());
+        for folder in &all {
+            let access = match keys {
+                Keys::None => Vended::default(),
+                Keys::Own => lake.storage().client_config(folder).await?,
+                Keys::Reading | Keys::Writing => lake.vend(folder, &all, keys == Keys::Writing).await?,
+            };
+            tiers.push((folder.clone(), access));
+        }
+        let (_, access) = tiers.remove(0);
+        Ok(Self { name, metadata_file: lake.metadata_location(object).ok(), metadata, folder, access, tiers })
     }
 }
 

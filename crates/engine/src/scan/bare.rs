@@ -122,12 +122,15 @@ impl ParquetScan {
         files: Vec<FileInfo>,
         target: Option<&ArrowSchema>,
     ) -> Result<Self> {
-        let lake = session.lake.clone();
+        let (lake, storage) = (session.lake.clone(), session.lake.storage().clone());
+        // Files are loaded into a table once.
+        let storage = if target.is_some() { storage.one_off() } else { storage };
+        let reading = storage.clone();
         let open = move |file: FileInfo| {
-            let lake = lake.clone();
+            let (lake, storage) = (lake.clone(), reading.clone());
             async move {
                 lake.footers()
-                    .open(lake.storage(), &file.location, file.size, &file.version)
+                    .open(&storage, &file.location, file.size, &file.version)
                     .await
                     .map(|reader| (file, reader.footer))
             }
@@ -161,11 +164,18 @@ impl ParquetScan {
             work.push(FileWork { version: file.version, ..FileWork::new(task) });
         }
         let (fields, schema) = columns.finish(target, session.zone())?;
-        Ok(Self { set: Self::set(session, name, fields, schema), files: work })
+        Ok(Self { set: Self::set(session, name, storage, fields, schema), files: work })
     }
 
-    fn set(session: &Session, name: &str, fields: Vec<Field>, schema: ArrowSchema) -> Arc<FileSet> {
+    fn set(
+        session: &Session,
+        name: &str,
+        storage: vatn_storage::Storage,
+        fields: Vec<Field>,
+        schema: ArrowSchema,
+    ) -> Arc<FileSet> {
         Arc::new(FileSet {
+            storage,
             mapping: Some(NameMapping::of(&fields)),
             ..FileSet::new(session, name, fields, schema)
         })
@@ -195,7 +205,7 @@ impl ParquetScan {
         let files = self.files.iter().enumerate().map(of_file).collect();
         let schema =
             ArrowSchema::new(self.set.schema.fields().iter().chain(added).cloned().collect::<Vec<_>>());
-        Ok(Self { set: Self::set(session, &self.set.name, fields, schema), files })
+        Ok(Self { set: Self::set(session, &self.set.name, self.set.storage.clone(), fields, schema), files })
     }
 
     /// The plan that reads the files at these positions.

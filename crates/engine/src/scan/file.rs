@@ -123,8 +123,10 @@ impl OpenFile {
             Ok(Arc::new(filter))
         };
         let reader = async {
-            let _alone = if taken.piece.is_remote() { Some(shared.opening.lock().await) } else { None };
-            set.footers.open(&set.storage, &task.location, file.bytes as u64, &work.version).await
+            let mut alone = if taken.piece.is_remote() { Some(shared.opening.lock().await) } else { None };
+            let (size, mut unshared) = (file.bytes as u64, None);
+            let seen = alone.as_deref_mut().unwrap_or(&mut unshared);
+            set.footers.open_again(&set.storage, &task.location, size, &work.version, seen).await
         };
         let (reader, deletes) = futures::try_join!(reader, shared.deletes.get_or_try_init(read_deletes))?;
         let (stored, rows) =

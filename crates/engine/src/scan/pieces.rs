@@ -26,8 +26,9 @@ const PARTS: u128 = 256;
 pub(super) struct SharedWork {
     pub(super) work: FileWork,
     pub(super) deletes: OnceCell<Arc<RowFilter>>,
-    /// Held while a piece fetches a remote footer, so that the others find it in the cache.
-    pub(super) opening: Mutex<()>,
+    /// Held while a piece fetches a remote footer, so that the others find it in the cache. It has the version that
+    /// the first piece found, which all must read.
+    pub(super) opening: Mutex<Option<Arc<str>>>,
 }
 
 #[derive(Debug, Clone)]

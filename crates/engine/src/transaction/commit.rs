@@ -372,8 +372,8 @@ impl Transaction {
                 expired.extend(gone.map(str::to_owned));
             }
         }
-        let file =
-            folder.join(&format!("metadata/{version:05}-{}.metadata.json", self.lake.ambient().uuid()));
+        let id = vatn_table::new_file_id(&folder, self.lake.ambient());
+        let file = folder.join(&format!("metadata/{version:05}-{id}.metadata.json"));
         unwritten.files.push((file.clone(), metadata.to_json()?.into()));
         store(self.lake.storage(), unwritten, written).await?;
         object.pointer = Some(Pointer {
@@ -382,7 +382,7 @@ impl Transaction {
             schema_id: metadata.current_schema_id.into(),
         });
         let metadata = Arc::new(metadata);
-        self.lake.remember(file, metadata.clone());
+        self.lake.remember(file, (metadata.clone(), Arc::default()));
         let expired = expired.iter().filter_map(|path| start.path_inside(path)).collect();
         Ok((Table { metadata, ..start }, expired))
     }

@@ -20,10 +20,13 @@ pub(super) async fn dropped(session: &mut Session, id: ObjectId, report: &mut Re
         lake.create_catalog().await?.last_state(id).await?.filter(|object| object.kind == Kind::Table);
     let Some(table) = table else { return Ok(()) };
     let Ok(files) = lake.load_table(&table).await else { return Ok(()) };
-    if !lake.storage().list(files.paths.folder()).await?.is_empty() {
+    if !files.paths.list(lake.storage()).await?.is_empty() {
         let holder = Holder::new(session, table, "dropped table", Vec::new()).await?;
         let place = match session.may(Action::Own, Resource::Object(&holder.table)).await? {
-            true => format!(" in {}", files.paths.folder()),
+            true => format!(
+                " in {}",
+                Vec::from_iter(files.paths.folders().iter().map(ToString::to_string)).join(" and ")
+            ),
             false => String::new(),
         };
         report.unreached(
@@ -82,7 +85,7 @@ pub(super) async fn out_of_reach(
     if !session.objects_of(Family::AlertChannel).await?.is_empty() {
         report.unsearched("alerts", "outside", "the messages that they have sent are their receivers'");
     }
-    let rest = "backups, a bucket's old versions, servers' logs, clients' copies, and what running sessions and pipes have in memory or in temporary tables";
+    let rest = "backups, a bucket's old versions, servers' logs, the data caches of processes that are not running, clients' copies, and what running sessions and pipes have in memory or in temporary tables";
     report.unsearched("other copies", "outside", rest);
     Ok(())
 }

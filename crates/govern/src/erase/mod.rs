@@ -110,6 +110,13 @@ impl Erase {
         let finished = Box::pin(finish(session, &done, &mut report)).await;
         finished
             .map_err(|e| e.context("the rows are gone, but not all their files").with_hint("run it again"))?;
+        if let Err(error) = Box::pin(lake.empty_caches()).await {
+            report.pending(
+                "the data cache",
+                "cache",
+                &format!("it could not be emptied: {}; run CLEAR CACHE", error.message()),
+            );
+        }
         Box::pin(beyond::written_since(session, start, &holders, &mut report)).await?;
         Box::pin(log::wipe(session, &values, &mut report)).await?;
         Ok(report)

@@ -39,9 +39,15 @@ pub(super) fn only_refs(target: &Target) -> Result<bool> {
 }
 
 fn storage_credentials(table: &LoadedTable) -> Vec<StorageCredential> {
-    let credential =
-        |_| StorageCredential { prefix: table.folder.as_str().to_owned(), config: table.access.properties() };
-    table.access.keys.iter().map(credential).collect()
+    let tiers = table.tiers.iter().map(|(folder, access)| (folder, access));
+    let with_keys =
+        [(&table.folder, &table.access)].into_iter().chain(tiers).filter(|(_, access)| access.keys.is_some());
+    with_keys
+        .map(|(folder, access)| StorageCredential {
+            prefix: folder.as_str().to_owned(),
+            config: access.properties(),
+        })
+        .collect()
 }
 
 pub(super) fn credentials(table: &LoadedTable) -> Answer {
@@ -61,7 +67,9 @@ fn etag(result: &LoadTableResult, only_refs: bool) -> Option<String> {
     let mut hash = Context::new(&SHA256);
     hash.update(result.metadata_location.as_ref()?.as_bytes());
     hash.update(&[u8::from(only_refs)]);
-    hash.update(result.config.get("s3.access-key-id").map_or(&[], String::as_bytes));
+    for credential in &result.storage_credentials {
+        hash.update(credential.config.get("s3.access-key-id").map_or(&[], String::as_bytes));
+    }
     Some(format!("\"{}\"", hex::encode(&hash.finish().as_ref()[..16])))
 }
 

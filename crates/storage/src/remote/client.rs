@@ -13,6 +13,7 @@ use vatn_base::{Error, Result};
 
 use super::store::Identity;
 use crate::Location;
+use crate::cache::digest;
 use crate::location::Protocol;
 
 const METADATA_DISABLED: &str = "aws_ec2_metadata_disabled";
@@ -86,6 +87,17 @@ impl StoreSettings {
         self.0.iter().filter(is_setting).eq(other.0.iter().filter(is_setting))
     }
 
+    /// Of the settings that may say where a store is, and of all but S3's keys.
+    pub(super) fn digests(&self) -> ([u8; 32], [u8; 32]) {
+        let of = |wanted: &dyn Fn(&str) -> bool| {
+            let settings = self.0.iter().filter(|(name, _)| wanted(name));
+            digest(settings.flat_map(|(name, value)| [name.as_bytes(), value.as_bytes()]))
+        };
+        let is_address =
+            |name: &str| !name.starts_with("aws_") || name.contains("endpoint") || name.contains("region");
+        (of(&is_address), of(&|name| !S3_KEYS.contains(&name)))
+    }
+
     pub(super) fn s3_endpoint(&self) -> Option<&str> {
         self.get("aws_endpoint_url_s3").or(self.get("aws_endpoint_url"))
     }
@@ -125,6 +137,19 @@ pub(super) fn s3_credentials(identity: &Identity, location: &Location) -> Result
     let client =
         client.map_err(|e| Error::invalid(format!("cannot set up the store for {location}")).because(e))?;
     Ok(client.credentials().clone())
+}
+
+/// Where requests about a bucket go, as the library works it out.
+pub(super) fn s3_bucket_address(identity: &Identity, location: &Location) -> Result<String> {
+    let (settings, bucket) = (&identity.settings, location.bucket());
+    let endpoint =
+        s3(identity, location, ClientOptions::new())?.get_config_value(&AmazonS3ConfigKey::S3Endpoint);
+    Ok(match (endpoint, settings.is_true("aws_virtual_hosted_style_request")) {
+        (Some(endpoint), true) => endpoint,
+        (Some(endpoint), false) => format!("{endpoint}/{bucket}"),
+        (None, true) => format!("https://{bucket}.s3.{}.amazonaws.com", settings.s3_region()),
+        (None, false) => format!("https://s3.{}.amazonaws.com/{bucket}", settings.s3_region()),
+    })
 }
 
 pub(super) fn connect(

@@ -2,6 +2,8 @@
 
 mod client;
 mod diagnose;
+mod fetch;
+mod multipart;
 mod remedy;
 mod store;
 mod vend;
@@ -13,12 +15,15 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures::TryStreamExt;
 use object_store::path::Path;
-use object_store::{ObjectMeta, ObjectStore, ObjectStoreExt};
+use object_store::{Attributes, ObjectMeta, ObjectStore, ObjectStoreExt};
 use tokio::sync::OnceCell;
 use vatn_base::{Error, ErrorKind, Result};
 
 pub use client::StoreSettings;
 use client::{Patience, connect};
+pub(crate) use fetch::{REQUESTS_IN_FLIGHT, check_version, requests};
+pub(crate) use multipart::Uploads;
+pub use multipart::{OpenUpload, OpenUploads};
 use store::Identity;
 pub use store::{Routes, Store};
 pub use vend::{TemporaryKeys, Vended};
@@ -83,10 +88,13 @@ impl Bucket {
         self.advised(diagnose::explain(&self.identity.settings, verb, location, cause))
     }
 
-    pub(crate) async fn read(&self, location: &Location) -> Result<Bytes> {
+    /// The whole file, and its version.
+    pub(crate) async fn read(&self, location: &Location) -> Result<(Bytes, String)> {
         let (store, path) = self.open(location).await?;
-        let bytes = async { store.get(&path).await?.bytes().await };
-        bytes.await.map_err(|e| self.error("read", location, &e))
+        let failed = |e| self.error("read", location, &e);
+        let answer = store.get(&path).await.map_err(failed)?;
+        let version = fetch::version_of(&answer.meta);
+        Ok((answer.bytes().await.map_err(failed)?, version))
     }
 
     pub(crate) async fn read_ranges(&self, location: &Location, ranges: &[Range<u64>]) -> Result<Vec<Bytes>> {
@@ -118,9 +126,14 @@ impl Bucket {
         Ok(listed.into_iter().map(|meta| info(folder, meta)).collect())
     }
 
-    pub(crate) async fn write(&self, location: &Location, parts: Vec<Bytes>) -> Result<()> {
+    pub(crate) async fn write(
+        &self,
+        location: &Location,
+        parts: Vec<Bytes>,
+        attributes: Attributes,
+    ) -> Result<()> {
         let (store, path) = self.open(location).await?;
-        let written = store.put(&path, parts.into_iter().collect()).await;
+        let written = store.put_opts(&path, parts.into_iter().collect(), attributes.into()).await;
         written.map(drop).map_err(|e| self.error("write", location, &e))
     }
 

@@ -13,6 +13,7 @@ use vatn_base::Result;
 use super::vend::Vendor;
 use super::{Bucket, StoreSettings};
 use crate::Location;
+use crate::cache::digest;
 
 /// The most buckets of one store whose connections are kept.
 const OPEN_BUCKETS: usize = 256;
@@ -49,9 +50,18 @@ pub(super) struct Identity {
     keys: Option<Arc<Keys>>,
     /// The way out of a failure, where that is not to set an environment variable.
     pub(super) advice: Option<String>,
+    /// Digests of the settings that say where the store is, and of all that are not S3's keys.
+    pub(super) address: [u8; 32],
+    rest: [u8; 32],
 }
 
 impl Identity {
+    pub(super) fn reader(&self) -> [u8; 32] {
+        let Some(keys) = self.keys.as_ref().map(|keys| keys.0.read().clone()) else { return self.rest };
+        let token = keys.token.as_deref().unwrap_or_default();
+        digest([&self.rest[..], keys.key_id.as_bytes(), keys.secret_key.as_bytes(), token.as_bytes()])
+    }
+
     pub(super) fn keys(&self) -> Option<AwsCredentialProvider> {
         self.keys.clone().map(|keys| keys as AwsCredentialProvider)
     }
@@ -69,7 +79,8 @@ impl Store {
     /// `advice` tells the user where these settings can be corrected.
     pub fn new(settings: StoreSettings, advice: Option<String>) -> Self {
         let keys = settings.s3_keys().map(|keys| Arc::new(Keys(RwLock::new(Arc::new(keys)))));
-        Self { identity: Arc::new(Identity { settings, keys, advice }), ..Self::default() }
+        let (address, rest) = settings.digests();
+        Self { identity: Arc::new(Identity { settings, keys, advice, address, rest }), ..Self::default() }
     }
 
     /// The store with other settings. If only the keys differ, its clients go on with the new ones.
@@ -85,6 +96,10 @@ impl Store {
             }
             _ => Self::new(settings, self.identity.advice.clone()),
         }
+    }
+
+    pub(crate) fn is_same(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.identity, &other.identity)
     }
 
     /// The S3 endpoint, unless it is Amazon's.

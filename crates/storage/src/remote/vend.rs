@@ -95,23 +95,26 @@ impl Vendor {
 }
 
 /// The session policy, which can only narrow what the store's own identity may do.
-fn policy(folder: &Location, write: bool, partition: &str) -> Result<String> {
-    // Amazon has escapes for these, but a store that lacks them would read wildcards.
-    if folder.as_str().contains(['*', '?', '$']) {
-        return Err(Error::invalid("a policy would read the *, ? or $ in the folder's name as a pattern"));
-    }
-    let bucket = format!("arn:{partition}:s3:::{}", folder.bucket());
-    let inside = folder.join("*");
-    let mut actions = vec!["s3:GetObject"];
+fn policy(folders: &[Location], write: bool, partition: &str) -> Result<String> {
+    let (mut actions, mut statements) = (vec!["s3:GetObject"], Vec::new());
     if write {
         actions.extend(["s3:PutObject", "s3:DeleteObject", "s3:AbortMultipartUpload"]);
     }
-    let listing = json!({"StringLike": {"s3:prefix": [inside.key()]}});
-    let statements = json!([
-        {"Effect": "Allow", "Action": actions, "Resource": [format!("{bucket}/{}", inside.key())]},
-        {"Effect": "Allow", "Action": ["s3:ListBucket"], "Resource": [bucket], "Condition": listing},
-        {"Effect": "Allow", "Action": ["s3:GetBucketLocation"], "Resource": [bucket]},
-    ]);
+    for folder in folders {
+        // Amazon has escapes for these, but a store that lacks them would read wildcards.
+        if folder.as_str().contains(['*', '?', '$']) {
+            return Err(Error::invalid(
+                "a policy would read the *, ? or $ in the folder's name as a pattern",
+            ));
+        }
+        let (bucket, inside) = (format!("arn:{partition}:s3:::{}", folder.bucket()), folder.join("*"));
+        let listing = json!({"StringLike": {"s3:prefix": [inside.key()]}});
+        statements.extend([
+            json!({"Effect": "Allow", "Action": actions, "Resource": [format!("{bucket}/{}", inside.key())]}),
+            json!({"Effect": "Allow", "Action": ["s3:ListBucket"], "Resource": [bucket], "Condition": listing}),
+            json!({"Effect": "Allow", "Action": ["s3:GetBucketLocation"], "Resource": [bucket]}),
+        ]);
+    }
     Ok(json!({"Version": "2012-10-17", "Statement": statements}).to_string())
 }
 
@@ -156,21 +159,21 @@ impl Store {
         config.into_iter().map(|(name, value)| (name.to_owned(), value.to_owned())).collect()
     }
 
-    /// Keys for `folder` alone, with at least half of their life left. A failure is logged.
+    /// Keys for `folders` alone, with at least half of their life left. A failure is logged.
     pub(crate) async fn temporary_keys(
         &self,
-        folder: &Location,
+        folders: &[Location],
         write: bool,
         now_ms: i64,
     ) -> Option<TemporaryKeys> {
-        let settings = &self.identity.settings;
+        let (settings, folder) = (&self.identity.settings, folders.first()?);
         if folder.protocol() != Protocol::S3 || settings.is_true("aws_skip_signature") {
             return None;
         }
         let report = |error: &Error| {
             tracing::warn!(%folder, %error, "no temporary S3 keys can be given out, so clients need their own");
         };
-        let policy = policy(folder, write, partition(settings.s3_region()).0).inspect_err(report).ok()?;
+        let policy = policy(folders, write, partition(settings.s3_region()).0).inspect_err(report).ok()?;
         {
             let state = self.vendor.state.lock();
             if let Some((keys, _)) = state.kept.get(&policy).filter(|(_, until)| now_ms < *until) {

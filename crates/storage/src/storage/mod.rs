@@ -1,8 +1,10 @@
 //! The one door to every store.
 
 mod batch;
+mod class;
 mod probe;
 mod upload;
+mod versions;
 
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::io;
@@ -19,8 +21,10 @@ pub use probe::Probe;
 pub use upload::Upload;
 
 use crate::local::{self, StagedFile};
-use crate::remote::Bucket;
-use crate::{Faults, LocalFile, Location, Routes, Store, StoreSettings, Vended};
+use crate::remote::{Bucket, Uploads};
+use crate::{
+    DataCache, Faults, LocalFile, Location, OpenUpload, OpenUploads, Routes, Store, StoreSettings, Vended,
+};
 
 const DELETES_IN_FLIGHT: usize = 16;
 
@@ -42,6 +46,10 @@ pub struct Storage {
     routes: Option<Arc<dyn Routes>>,
     realm: u64,
     faults: Option<Faults>,
+    cache: Option<DataCache>,
+    is_one_off: bool,
+    /// The storage class of what it writes.
+    class: Option<&'static str>,
     /// A write to disk goes on after its caller is cancelled. It holds the lock that its name hashes to, so
     /// that deleting the file waits for it.
     disk_writes: [Arc<RwLock<()>>; 16],
@@ -94,11 +102,42 @@ impl Storage {
 
     /// The same with temporary keys for that folder alone, where the store can make them.
     pub async fn vend(&self, folder: &Location, write: bool, now_ms: i64) -> Result<Vended> {
-        let store = self.store(folder).await?;
-        Ok(Vended {
-            config: store.client_config(folder),
-            keys: store.temporary_keys(folder, write, now_ms).await,
-        })
+        self.vend_with(folder, &[], write, now_ms).await
+    }
+
+    /// The same with keys that also reach those of `others` that are in the same store, since some clients take
+    /// only one set.
+    pub async fn vend_with(
+        &self,
+        folder: &Location,
+        others: &[Location],
+        write: bool,
+        now_ms: i64,
+    ) -> Result<Vended> {
+        let (store, mut folders) = (self.store(folder).await?, vec![folder.clone()]);
+        for other in others.iter().filter(|other| other.is_s3() && *other != folder) {
+            if self.store(other).await?.is_same(&store) {
+                folders.push(other.clone());
+            }
+        }
+        folders.sort();
+        let keys = if folder.is_s3() { store.temporary_keys(&folders, write, now_ms).await } else { None };
+        Ok(Vended { config: store.client_config(folder), keys })
+    }
+
+    /// The multipart uploads into a folder on S3 that have been neither finished nor aborted.
+    pub async fn open_uploads(&self, folder: &Location) -> Result<OpenUploads> {
+        let listed = async { Uploads::of(self.store(folder).await?, folder)?.list(folder).await };
+        Faults::around(self.faults.as_ref(), listed).await
+    }
+
+    /// Aborts uploads into one folder. One that has ended meanwhile is no error.
+    pub async fn abort_uploads(&self, folder: &Location, uploads: &[OpenUpload]) -> Result<()> {
+        let client = Uploads::of(self.store(folder).await?, folder)?;
+        for upload in uploads.iter().filter(|upload| upload.location.is_within(folder)) {
+            Faults::around(self.faults.as_ref(), client.abort(upload)).await?;
+        }
+        Ok(())
     }
 
     fn disk_lock(&self, location: &Location) -> Arc<RwLock<()>> {
@@ -134,7 +173,7 @@ impl Storage {
     pub async fn read(&self, location: &Location) -> Result<Bytes> {
         Faults::around(self.faults.as_ref(), async {
             match self.bucket(location).await? {
-                Some(bucket) => bucket.read(location).await,
+                Some(bucket) => Ok(bucket.read(location).await?.0),
                 None => on_disk("read", location, |_, path| std::fs::read(path).map(Bytes::from)).await,
             }
         })
@@ -213,7 +252,7 @@ impl Storage {
     async fn put(&self, location: &Location, parts: Vec<Bytes>, durable: bool) -> Result<()> {
         Faults::around(self.faults.as_ref(), async {
             if let Some(bucket) = self.bucket(location).await? {
-                return bucket.write(location, parts).await;
+                return bucket.write(location, parts, self.attributes()).await;
             }
             self.write_on_disk(location, move |path| {
                 let mut file = StagedFile::create(path)?;

@@ -4,7 +4,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use object_store::{MultipartUpload, ObjectStoreExt};
+use object_store::MultipartUpload;
 use vatn_base::{Error, Result};
 
 use super::Storage;
@@ -80,7 +80,8 @@ impl Upload {
             return self.storage.write_on_disk(location, StagedFile::create).await.map(Sink::Disk);
         };
         let (store, path) = bucket.open(location).await?;
-        let upload = store.put_multipart(&path).await.map_err(|e| bucket.error("write", location, &e))?;
+        let upload = store.put_multipart_opts(&path, self.storage.attributes().into()).await;
+        let upload = upload.map_err(|e| bucket.error("write", location, &e))?;
         Ok(Sink::Parts(Multipart { bucket, upload: Some(upload), in_flight: tokio::task::JoinSet::new() }))
     }
 

@@ -110,12 +110,14 @@ impl<'a> Manifests<'a> {
         }
         for file in &change.added {
             let kept_number = change.data_sequence_number.filter(|_| file.content == Content::Data);
-            let kept_number = change.kept_sequence_numbers.get(&file.path).copied().or(kept_number);
+            let moved_number = change.kept_sequence_numbers.get(&file.path).copied();
+            let kept_number = moved_number.or(kept_number);
             let entry = Entry {
                 status: Status::Added,
                 snapshot_id: self.snapshot_id,
                 sequence_number: kept_number.unwrap_or(self.sequence_number),
-                file_sequence_number: None,
+                // Java takes a row's `_last_updated_sequence_number` from this, and a move updates no row.
+                file_sequence_number: moved_number.filter(|_| file.first_row_id.is_some()),
                 file: file.clone(),
             };
             let group = (file.content != Content::Data, file.spec_id);

@@ -185,7 +185,7 @@ impl Table {
             write_list(metadata.format_version, &snapshot, &manifests, self.io.ambient.uuid().into_bytes())?,
         ));
         // The next commit starts from this list.
-        self.remember_list(list, snapshot.snapshot_id, manifests.into());
+        self.remember_list(list, snapshot.snapshot_id, (manifests.into(), Arc::default()));
 
         let fresh = SnapshotRef::new(snapshot.snapshot_id, RefKind::Branch);
         let head = SnapshotRef {

@@ -9,7 +9,7 @@ use vatn_storage::Location;
 use super::outline::Outline;
 use super::read::Decoder;
 use crate::avro::{Block, Container};
-use crate::{Cache, Entry, ManifestFile, Pruner, Table, Type};
+use crate::{Cache, Entry, ManifestFile, Pruner, Table, Type, Versioned};
 
 const ENTRY_CACHE_BYTES: usize = 256 << 20;
 const OUTLINE_CACHE_BYTES: usize = 128 << 20;
@@ -27,8 +27,8 @@ type Entries = Arc<[Arc<Entry>]>;
 
 #[derive(Debug)]
 pub(crate) struct ManifestCache {
-    entries: Cache<Key, Entries>,
-    outlines: Cache<Key, Arc<Outline>>,
+    entries: Cache<Key, Versioned<Entries>>,
+    outlines: Cache<Key, Versioned<Arc<Outline>>>,
 }
 
 impl Default for ManifestCache {
@@ -71,10 +71,10 @@ impl Table {
         manifest: &ManifestFile,
         key: &Key,
         decode: fn(&Decoder, &Block) -> Result<T>,
-    ) -> Result<(Arc<Decoder>, Vec<T>)> {
+    ) -> Result<Versioned<(Arc<Decoder>, Vec<T>)>> {
         let spec = self.metadata.spec_by_id(manifest.spec_id)?.clone();
         let (types, manifest) = (self.metadata.partition_types(&spec), manifest.clone());
-        let file = self.io.storage.read(&key.0).await?;
+        let (file, version) = self.io.read_versioned(&key.0).await?;
         let bytes = file.len();
         let open = move || {
             let mut container = Container::open(file)?;
@@ -101,19 +101,19 @@ impl Table {
             let parts = try_join_all(parts.collect::<Vec<_>>()).await?;
             Ok((decoder, parts.into_iter().flatten().collect()))
         };
-        decoded.await.map_err(unreadable(key))
+        Ok((decoded.await.map_err(unreadable(key))?, version))
     }
 
     /// Every entry of a manifest, the deleted ones too.
     pub async fn entries(&self, manifest: &ManifestFile) -> Result<Entries> {
         let (key, cache) = (self.manifest_key(manifest)?, &self.io.manifests);
-        if let Some(entries) = cache.entries.get(&key) {
+        if let Some(entries) = self.io.if_current(&key.0, cache.entries.get(&key)).await {
             return Ok(entries);
         }
-        let (decoder, blocks) = self.decode_blocks(manifest, &key, Decoder::entries).await?;
+        let ((decoder, blocks), version) = self.decode_blocks(manifest, &key, Decoder::entries).await?;
         let entries = decoder.numbered(blocks);
         let weight = entries.iter().map(|entry| 700 + 180 * entry.file.columns.len()).sum::<usize>();
-        cache.entries.insert(key, entries.clone(), 300 + weight);
+        cache.entries.insert(key, (entries.clone(), version), 300 + weight);
         Ok(entries)
     }
 
@@ -127,15 +127,16 @@ impl Table {
             !manifest.holds_deletes && manifest.live_files().is_none_or(|files| files >= FILES_TO_OUTLINE);
         if is_large && pruner.judges_partitions(manifest.spec_id) {
             let (key, cache) = (self.manifest_key(manifest)?, &self.io.manifests);
-            if let Some(entries) = cache.entries.get(&key) {
+            if let Some(entries) = self.io.if_current(&key.0, cache.entries.get(&key)).await {
                 return Ok((entries, 0));
             }
-            let outline = match cache.outlines.get(&key) {
+            let outline = match self.io.if_current(&key.0, cache.outlines.get(&key)).await {
                 Some(outline) => outline,
                 None => {
-                    let (decoder, blocks) = self.decode_blocks(manifest, &key, Outline::of_block).await?;
+                    let ((decoder, blocks), version) =
+                        self.decode_blocks(manifest, &key, Outline::of_block).await?;
                     let outline = Arc::new(Outline::new(decoder, blocks));
-                    cache.outlines.insert(key.clone(), outline.clone(), outline.bytes());
+                    cache.outlines.insert(key.clone(), (outline.clone(), version), outline.bytes());
                     outline
                 }
             };

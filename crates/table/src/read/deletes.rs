@@ -17,14 +17,16 @@ use vatn_storage::{Location, Storage};
 use super::{Binder, FooterCache, ParquetReader, Rows};
 use crate::schema::leaf_column;
 use crate::write::decode_vector;
-use crate::{Cache, Content, DeleteFile, Field, FieldId, ScanTask, TableMetadata};
+use crate::{
+    Cache, Content, DeleteFile, Field, FieldId, ScanTask, TableMetadata, Versioned, is_written_once,
+};
 
 type Loaded<T> = Mutex<HashMap<Location, Arc<OnceCell<Arc<T>>>>>;
 type Keys = HashSet<Box<[u8]>>;
 /// Deleted positions by the stored path of their data file.
 type Positions = HashMap<String, RoaringTreemap>;
-/// By realm, location, size, and the offset of a deletion vector.
-pub(super) type DeleteCache = Cache<(u64, Location, i64, Option<i64>), Arc<Positions>>;
+/// By reader, location, size, and the offset of a deletion vector.
+pub(super) type DeleteCache = Cache<(u128, Location, i64, Option<i64>), Versioned<Arc<Positions>>>;
 
 /// Reads the delete files of one scan. A file that several data files share is read once.
 #[derive(Debug)]
@@ -152,29 +154,40 @@ impl DeleteReader {
     /// `path` is the data file's, which a deletion vector does not hold.
     async fn cached_positions(&self, path: &str, delete: &DeleteFile) -> Result<Arc<Positions>> {
         let file = &delete.entry.file;
-        let key = (self.storage.realm(), delete.location.clone(), file.bytes, file.content_offset);
+        let reader = self.storage.reader_of(&delete.location).await?;
+        let key = (reader, delete.location.clone(), file.bytes, file.content_offset);
         let known = self.footers.deletes.get(&key);
-        if let Some(known) = known.filter(|known| !file.is_deletion_vector() || known.contains_key(path)) {
+        if let Some((known, version)) =
+            known.filter(|(known, _)| !file.is_deletion_vector() || known.contains_key(path))
+            && (version.is_empty() || *Box::pin(self.storage.version(&delete.location)).await? == *version)
+        {
             return Ok(known);
         }
-        let positions = Arc::new(match file.is_deletion_vector() {
-            true => Positions::from([(path.to_owned(), self.read_vector(delete).await?)]),
-            false => self.read_positions(delete).await?,
-        });
+        let (positions, version) = match file.is_deletion_vector() {
+            true => Box::pin(self.read_vector(path, delete)).await?,
+            false => Box::pin(self.read_positions(delete)).await?,
+        };
+        let positions = Arc::new(positions);
         let weight =
             positions.iter().map(|(path, positions)| 200 + path.len() + 2 * positions.serialized_size());
-        self.footers.deletes.insert(key, positions.clone(), 400 + weight.sum::<usize>());
+        self.footers.deletes.insert(key, (positions.clone(), version), 400 + weight.sum::<usize>());
         Ok(positions)
     }
 
-    async fn read_vector(&self, delete: &DeleteFile) -> Result<RoaringTreemap> {
+    async fn read_vector(&self, path: &str, delete: &DeleteFile) -> Result<Versioned<Positions>> {
         let file = &delete.entry.file;
         let range = file
             .content_offset
             .zip(file.content_bytes)
             .map(|(at, bytes)| at as u64..at.saturating_add(bytes) as u64);
         let range = range.ok_or_else(|| Error::corrupt("the manifest does not say where the vector is"))?;
-        decode_vector(&self.storage.read_range(&delete.location, range).await?)
+        let (blob, version) = if is_written_once(&delete.location) {
+            let mut read = self.storage.read_version(&delete.location, "", Vec::from([range])).await?;
+            (read.pop().unwrap_or_default(), String::new())
+        } else {
+            self.storage.read_latest(&delete.location, Some(range)).await?
+        };
+        Ok((Positions::from([(path.to_owned(), decode_vector(&blob)?)]), version.into()))
     }
 
     async fn open(&self, delete: &DeleteFile) -> Result<ParquetReader> {
@@ -185,8 +198,9 @@ impl DeleteReader {
         self.footers.open(&self.storage, &delete.location, file.bytes as u64, "").await
     }
 
-    async fn read_positions(&self, delete: &DeleteFile) -> Result<Positions> {
+    async fn read_positions(&self, delete: &DeleteFile) -> Result<Versioned<Positions>> {
         let reader = self.open(delete).await?;
+        let version = reader.version();
         let malformed = || Error::corrupt("it lacks the columns file_path and pos");
         let roots =
             ["file_path", "pos"].map(|name| reader.footer.schema.index_of(name).map_err(|_| malformed()));
@@ -213,7 +227,7 @@ impl DeleteReader {
                 start += run.len();
             }
         }
-        Ok(by_path)
+        Ok((by_path, version))
     }
 
     async fn read_keys(&self, delete: &DeleteFile, columns: &KeyColumns) -> Result<Arc<Keys>> {

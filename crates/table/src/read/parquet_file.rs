@@ -19,7 +19,7 @@ use vatn_base::{Error, Result};
 use vatn_storage::{Location, Storage};
 
 use super::deletes::DeleteCache;
-use crate::Cache;
+use crate::{Cache, Versioned, is_written_once};
 
 const FOOTER_CACHE_BYTES: usize = 256 << 20;
 const DELETE_CACHE_BYTES: usize = 128 << 20;
@@ -154,13 +154,13 @@ impl Footer {
     }
 }
 
-/// The realm, location, size and version of a file.
-type FooterKey = (u64, Location, u64, String);
+/// The reader, location, size and listed version of a file.
+type FooterKey = (u128, Location, u64, String);
 
 /// What has been parsed of a lake's files: footers, and the positions that delete files hold.
 #[derive(Debug, Clone)]
 pub struct FooterCache {
-    footers: Arc<Cache<FooterKey, Arc<Footer>>>,
+    footers: Arc<Cache<FooterKey, Versioned<Arc<Footer>>>>,
     pub(super) deletes: Arc<DeleteCache>,
 }
 
@@ -179,18 +179,40 @@ impl FooterCache {
         self.deletes.clear();
     }
 
-    /// `version` tells apart files that have had the same name. A table's own files need none.
+    /// `listed` is the version that a listing has just given, or else empty. Then the store is asked whether the
+    /// file has been replaced, unless vatn wrote it.
     pub async fn open(
         &self,
         storage: &Storage,
         location: &Location,
         size: u64,
-        version: &str,
+        listed: &str,
     ) -> Result<ParquetReader> {
-        let key = (storage.realm(), location.clone(), size, version.to_owned());
-        let mut file = Ranges { storage: storage.clone(), location: location.clone(), whole: None };
-        if let Some(footer) = self.footers.get(&key) {
-            return Ok(ParquetReader { file, footer });
+        self.open_again(storage, location, size, listed, &mut None).await
+    }
+
+    /// The same for a scan that opens a file several times, and must find one version. `seen` remembers which.
+    pub async fn open_again(
+        &self,
+        storage: &Storage,
+        location: &Location,
+        size: u64,
+        listed: &str,
+        seen: &mut Option<Arc<str>>,
+    ) -> Result<ParquetReader> {
+        let key = (storage.reader_of(location).await?, location.clone(), size, listed.to_owned());
+        let version = (listed.is_empty() && is_written_once(location)).then(Arc::default).or(seen.clone());
+        let mut file = Ranges { storage: storage.clone(), location: location.clone(), version, whole: None };
+        if let Some((footer, cached)) = self.footers.get(&key) {
+            let is_current = match &file.version {
+                Some(version) => *version == cached,
+                None if !listed.is_empty() && location.local_path().is_none() => true,
+                None => *Box::pin(storage.version(location)).await? == *cached,
+            };
+            if is_current {
+                (file.version, *seen) = (Some(cached.clone()), Some(cached));
+                return Ok(ParquetReader { file, footer });
+            }
         }
         let footer = Arc::new(match file.footer(size).await {
             // Some writers record the wrong size in their manifests.
@@ -200,11 +222,9 @@ impl FooterCache {
             },
             footer => footer?,
         });
-        self.footers.insert(
-            key,
-            footer.clone(),
-            footer.metadata.memory_size() + 200 * footer.schema.fields().len(),
-        );
+        let weight = footer.metadata.memory_size() + 200 * footer.schema.fields().len();
+        self.footers.insert(key, (footer.clone(), file.version.clone().unwrap_or_default()), weight);
+        seen.clone_from(&file.version);
         Ok(ParquetReader { file, footer })
     }
 }
@@ -213,11 +233,25 @@ impl FooterCache {
 pub(super) struct Ranges {
     pub(super) storage: Storage,
     pub(super) location: Location,
+    /// The one that is being read, which the first request tells if nothing else has.
+    version: Option<Arc<str>>,
     /// What was read for the footer, if that was the whole file.
     pub(super) whole: Option<Bytes>,
 }
 
 impl Ranges {
+    pub(super) fn version(&self) -> &str {
+        self.version.as_deref().unwrap_or_default()
+    }
+
+    pub(super) fn read(&self, ranges: Vec<Range<u64>>) -> BoxFuture<'_, Result<Vec<Bytes>>> {
+        self.storage.read_version(&self.location, self.version(), ranges).boxed()
+    }
+
+    async fn read_one(&self, range: Range<u64>) -> Result<Bytes> {
+        Ok(self.read(Vec::from([range])).await?.pop().unwrap_or_default())
+    }
+
     async fn footer(&mut self, size: u64) -> Result<Footer> {
         self.whole = None;
         let reader = ParquetMetaDataReader::new().with_prefetch_hint(Some(FOOTER_GUESS));
@@ -235,7 +269,15 @@ fn external(error: Error) -> ParquetError {
 impl parquet::arrow::async_reader::MetadataFetch for &mut Ranges {
     fn fetch(&mut self, range: Range<u64>) -> BoxFuture<'_, parquet::errors::Result<Bytes>> {
         async move {
-            let bytes = self.storage.read_range(&self.location, range.clone()).await.map_err(external)?;
+            let bytes = match self.version {
+                Some(_) => self.read_one(range.clone()).await.map_err(external)?,
+                None => {
+                    let read = self.storage.read_latest(&self.location, Some(range.clone())).await;
+                    let (bytes, version) = read.map_err(external)?;
+                    self.version = Some(version.into());
+                    bytes
+                }
+            };
             self.whole = self.whole.take().or((range.start == 0).then(|| bytes.clone()));
             Ok(bytes)
         }
@@ -251,6 +293,11 @@ pub struct ParquetReader {
 }
 
 impl ParquetReader {
+    /// The version of the file that it reads. It is empty for a file that is never replaced.
+    pub(super) fn version(&self) -> Arc<str> {
+        self.file.version.clone().unwrap_or_default()
+    }
+
     /// Every row of the top-level columns at `roots`, which come back in the file's order.
     pub(super) fn batches(
         self,
@@ -272,16 +319,14 @@ impl ParquetReader {
 
 impl AsyncFileReader for ParquetReader {
     fn get_bytes(&mut self, range: Range<u64>) -> BoxFuture<'_, parquet::errors::Result<Bytes>> {
-        async move { self.file.storage.read_range(&self.file.location, range).await.map_err(external) }
-            .boxed()
+        async move { self.file.read_one(range).await.map_err(external) }.boxed()
     }
 
     fn get_byte_ranges(
         &mut self,
         ranges: Vec<Range<u64>>,
     ) -> BoxFuture<'_, parquet::errors::Result<Vec<Bytes>>> {
-        async move { self.file.storage.read_ranges(&self.file.location, ranges).await.map_err(external) }
-            .boxed()
+        async move { self.file.read(ranges).await.map_err(external) }.boxed()
     }
 
     fn get_metadata<'a>(

@@ -224,7 +224,7 @@ impl Skipper {
         let (ids, places): (Vec<_>, Vec<_>) =
             wanted.into_iter().filter_map(|id| Some((id, place(id)?))).unzip();
         let mut filters = HashMap::new();
-        for (id, bytes) in ids.into_iter().zip(file.storage.read_ranges(&file.location, places).await?) {
+        for (id, bytes) in ids.into_iter().zip(file.read(places).await?) {
             filters.insert(id, Sbbf::from_bytes(&bytes).map_err(|e| parquet_error(&file.location, &e))?);
         }
         Ok(judge(predicate, true, &mut |id, test| {

@@ -132,7 +132,12 @@ impl<F: Fn(&Table) -> Result<Vec<Update>> + Send + Sync + 'static> Statement for
     fn run<'a>(&'a self, session: &'a mut Session) -> Running<'a, Outcome> {
         Box::pin(async move {
             let (open, edit) = (session.open_table(&self.0, Action::Alter).await?, self.1.clone());
-            Ok(altered(&stage(session, &open, move |table| edit(table)).await?))
+            let edited = stage(session, &open, move |table| edit(table)).await?;
+            let [before, after] = [&open, &edited].map(|open| &open.table.metadata.properties);
+            if vatn_table::lifecycle::DROPS_ROWS.iter().any(|name| before.get(*name) != after.get(*name)) {
+                session.authorize(Action::Delete, crate::session::Resource::Object(&open.object)).await?;
+            }
+            Ok(altered(&edited))
         })
     }
 }

@@ -9,7 +9,7 @@ use vatn_base::{Error, ErrorKind, Result};
 use vatn_catalog::{Kind, Object};
 use vatn_storage::Location;
 use vatn_table::view::ViewMetadata;
-use vatn_table::{ManifestFile, PathMap, Snapshot, Table, TableIo};
+use vatn_table::{ManifestFile, Snapshot, Table, TableIo};
 
 use super::{Finding, Report, Status};
 use crate::{Lake, counted};
@@ -73,10 +73,7 @@ struct Named {
 async fn read_afresh(lake: &Lake, object: &Object, file: &Location) -> Result<Table> {
     let io = TableIo::new(lake.io_of(file).storage, lake.ambient().clone());
     let metadata = Arc::new(io.read_metadata(file).await?);
-    let paths = match &object.home {
-        Some(home) => PathMap::Home(lake.locate(home)?),
-        None => PathMap::around(file, &metadata),
-    };
+    let paths = lake.paths_of(object, file, &metadata)?;
     Ok(Table { metadata, paths: Arc::new(paths), io })
 }
 
@@ -134,7 +131,7 @@ impl Walk {
     async fn look_for_files(&mut self) {
         let (folder, storage) = (self.table.paths.folder().clone(), self.table.io.storage.clone());
         // One listing answers for most files. Any that it lacks, even if it fails, is asked for by name.
-        let listed = storage.list(&folder).await.unwrap_or_default();
+        let listed = self.table.paths.list(&storage).await.unwrap_or_default();
         let sizes: HashMap<_, _> = listed.into_iter().map(|file| (file.location, file.size)).collect();
         let mut located = Vec::new();
         for file in std::mem::take(&mut self.files) {
@@ -146,7 +143,7 @@ impl Walk {
                 }
             };
             let is_as_named = |named: Location| named == location;
-            if file.status == Status::Error && !location.is_within(&folder) {
+            if file.status == Status::Error && self.table.paths.inside(&location).is_none() {
                 self.tally.add(Fault::Outside, Status::Warning, || {
                     Error::invalid(format!("{location} is not in {folder}"))
                 });

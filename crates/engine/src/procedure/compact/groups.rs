@@ -30,6 +30,8 @@ pub(super) struct Limits {
     /// Whether to rewrite only what repays it, as a table that is compacted over and over needs.
     tiered: bool,
     most_bytes: u64,
+    /// Whether to rewrite files that have moved to a tier, which brings their rows back.
+    takes_cold: bool,
 }
 
 fn bytes(tasks: &[ScanTask]) -> u64 {
@@ -70,6 +72,7 @@ impl Limits {
             group_bytes: options.number("max-file-group-size-bytes", 1)?.unwrap_or(100 << 30),
             tiered: options.flag("size-tiered")?,
             most_bytes: options.number("max-bytes-to-rewrite", 1)?.unwrap_or(u64::MAX),
+            takes_cold: options.flag("include-cold-files")?,
         };
         if !(limits.smallest..=limits.largest).contains(&target) {
             return Err(Error::invalid(format!(
@@ -131,7 +134,9 @@ impl Limits {
     /// The groups to rewrite: each is of one partition, or of files under older specs.
     pub(super) fn groups(&self, tasks: Vec<ScanTask>, metadata: &TableMetadata) -> Vec<Vec<ScanTask>> {
         let mut partitions = BTreeMap::<_, Vec<_>>::new();
-        for task in tasks {
+        for task in
+            tasks.into_iter().filter(|task| self.takes_cold || metadata.tier_of(&task.location).is_none())
+        {
             let file = &task.entry.file;
             if (file.bytes as u64) < self.smallest || self.is_due(&task, metadata) {
                 let partition = (file.spec_id == metadata.default_spec_id).then(|| file.partition.clone());

@@ -65,7 +65,7 @@ impl Exam<'_> {
         let mut is_old = times.chain([metadata.last_updated_ms]).any(|time| time < older_than);
         // A busy table's metadata may no longer show how old its folder is.
         if !is_old && self.may_list {
-            let files = self.lake.storage().list(self.table.paths.folder()).await?;
+            let files = self.table.paths.list(self.lake.storage()).await?;
             is_old = files.iter().any(|file| file.modified_ms < older_than);
         }
         let time = chrono::DateTime::from_timestamp_millis(older_than).filter(|_| is_old);

@@ -11,7 +11,7 @@ use parquet::errors::{ParquetError, Result};
 use parquet::file::metadata::ColumnChunkMetaData;
 use parquet::file::reader::{ChunkReader, Length};
 use parquet::file::serialized_reader::SerializedPageReader;
-use vatn_storage::LocalFile;
+use vatn_storage::{LocalFile, Parts};
 
 use super::damaged;
 use crate::read::Footer;
@@ -23,8 +23,8 @@ const HEADER_BYTES: u64 = 256;
 pub(super) enum Stored {
     /// Read a page at a time, so that its bytes are still in the processor's cache when they are decompressed.
     Local(Arc<LocalFile>),
-    /// Parts of a remote file by their offsets, in order.
-    Fetched(Arc<[(u64, Bytes)]>),
+    /// Parts of a remote file, which may be the cache's own blocks.
+    Fetched(Arc<Parts>),
 }
 
 impl Stored {
@@ -46,14 +46,12 @@ impl Stored {
                 *spare = buffer.freeze();
                 Ok(spare.slice(..length))
             }
-            Self::Fetched(parts) => {
-                let (offset, part) = parts[..parts.partition_point(|(offset, _)| *offset <= start)]
-                    .last()
-                    .ok_or_else(outside)?;
-                let (from, size) = (start - offset, part.len() as u64);
-                let held = size.checked_sub(from).filter(|held| *held >= least).ok_or_else(outside)?;
-                Ok(part.slice(from as usize..(from + held.min(most)) as usize))
-            }
+            Self::Fetched(parts) => match parts.starting_at(start) {
+                Some(held) if held.len() as u64 >= least => {
+                    Ok(held.slice(..most.min(held.len() as u64) as usize))
+                }
+                _ => parts.get(start..start.saturating_add(least)).ok_or_else(outside),
+            },
         }
     }
 }

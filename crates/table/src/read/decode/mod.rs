@@ -77,11 +77,10 @@ impl ParquetReader {
         let stored = match local {
             Some(file) => Stored::Local(Arc::new(file)),
             None if parts.is_empty() || self.file.whole.is_some() => {
-                Stored::Fetched(self.file.whole.iter().map(|bytes| (0, bytes.clone())).collect())
+                Stored::Fetched(Arc::new(self.file.whole.iter().map(|bytes| (0, bytes.clone())).collect()))
             }
             None => {
-                let bytes = storage.read_ranges(location, parts.clone()).await?;
-                Stored::Fetched(parts.into_iter().map(|part| part.start).zip(bytes).collect())
+                Stored::Fetched(Arc::new(storage.read_parts(location, self.file.version(), &parts).await?))
             }
         };
         let columns = self.footer.schema.fields().iter().map(|_| None).collect();
