@@ -16,6 +16,8 @@ const ERRORS: &[(&str, &str)] = &[
     ("alert_deliveries", "message"),
     ("alert_deliveries", "details"),
     ("alert_deliveries", "error"),
+    ("job_runs", "error"),
+    ("job_logs", "message"),
     ("pipe_status", "error"),
     ("maintenance_runs", "error"),
     ("access_requests", "reason"),
@@ -33,7 +35,7 @@ const STATE: [(&str, &str, &str); 3] = [
 ];
 /// The tables from which an erasure takes text.
 const WIPED: &str = "alert_status, alert_incidents, alert_deliveries, \
-    audit_events, garbage, pipe_status, maintenance_runs, access_requests";
+    audit_events, job_runs, job_logs, garbage, pipe_status, maintenance_runs, access_requests";
 
 /// Work that is running.
 #[derive(Debug, Clone, PartialEq, Eq)]

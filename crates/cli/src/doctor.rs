@@ -29,7 +29,8 @@ fn server_faults(lake: &Lake) -> Vec<Finding> {
         ("[server]", crate::serve::Options::of(lake).and_then(|options| options.settings()).err()),
         ("[oidc]", vatn_govern::Authenticator::new(lake.clone()).err()),
         ("[quality]", vatn_govern::watch_checks(lake.clone(), Default::default()).err()),
-        ("[maintenance]", vatn_flow::run(lake.clone(), Default::default()).err()),
+        ("[jobs]", vatn_flow::job::Scheduler::new(lake.clone()).err()),
+        ("[maintenance]", vatn_flow::Upkeep::new(lake.clone(), Default::default()).err()),
     ];
     checks.into_iter().filter_map(|(section, error)| Some(fault("configuration", section, &error?))).collect()
 }

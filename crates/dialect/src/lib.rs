@@ -34,7 +34,7 @@ pub use kernel::is_risky;
 pub use parameters::{Parameter, Parameters, number_parameters};
 pub use relations::{Argument, Relation, TimeTravel, relations};
 pub use routines::{COMPILED, Formal, Given, Routine, RoutineBody, calls, is_built_in};
-pub use session::session_state;
+pub use session::{canonical_zone, session_state};
 pub use syntax::{
     Piece, comment_length, is_complete, keywords, parser, split_statements, syntax_error, tokenize,
 };

@@ -35,3 +35,8 @@ pub fn session_state(
     physical_rules.insert(0, Arc::new(ForgetConstants));
     Ok(builder.with_optimizer_rules(rules).with_physical_optimizer_rules(physical_rules))
 }
+
+/// The one spelling of a time zone that may be written in several ways.
+pub fn canonical_zone(name: &str) -> Result<String> {
+    Zone::canonical_name(name)
+}

@@ -1,12 +1,15 @@
-//! Background work: tables that keep themselves in shape.
+//! Background work: jobs, what is built on them, and tables that keep themselves in shape.
 //!
-//! [`run`] watches the commit log, examines the tables that changed, and calls the engine's procedures on
-//! those that need it, each under a lease. [`plug`] adds what SQL sees of this.
+//! [`run`] is a server's share of it. Each feature watches the commit log and the clock, and claims what is due
+//! in the catalog, so that any number of servers can share it. [`plug`] adds what SQL sees of this.
 //!
 //! It never reads the wall clock directly, and changes a table only through a session.
 
+pub mod job;
 mod maintenance;
+pub mod schedule;
 
+use futures::future::BoxFuture;
 use tokio_util::sync::CancellationToken;
 use vatn_base::Result;
 use vatn_engine::{Extensions, Lake};
@@ -16,10 +19,22 @@ pub use maintenance::Upkeep;
 pub fn plug(extensions: &mut Extensions) {
     extensions.procedures.push(maintenance::PROCEDURES);
     extensions.system_tables.push(maintenance::SYSTEM_TABLES);
+    job::plug(extensions);
 }
 
 /// Checks the settings, and gives the work of a server, which goes on until `shutdown`.
 pub fn run(lake: Lake, shutdown: CancellationToken) -> Result<impl Future<Output = ()> + Send + use<>> {
     lake.do_chores_in_background();
-    Ok(Upkeep::new(lake, shutdown)?.run())
+    let parts: Vec<BoxFuture<'static, ()>> = vec![
+        Box::pin(job::background(lake.clone(), shutdown.clone())?),
+        Box::pin(Upkeep::new(lake, shutdown)?.run()),
+    ];
+    // Each in a task of its own, so that none holds up another.
+    Ok(async move {
+        for ended in futures::future::join_all(parts.into_iter().map(tokio::spawn)).await {
+            if let Err(error) = ended {
+                tracing::error!(%error, "a part of the background work has stopped");
+            }
+        }
+    })
 }

@@ -32,6 +32,7 @@ struct File {
     quality: toml::Table,
     #[serde(default)]
     scripts: toml::Table,
+    jobs: toml::Table,
     #[serde(default)]
     scaling: toml::Table,
 }
@@ -110,6 +111,7 @@ impl Config {
                 ("lineage", file.lineage),
                 ("quality", file.quality),
                 ("scripts", file.scripts),
+                ("jobs", file.jobs),
                 ("scaling", file.scaling),
             ],
         };

@@ -241,7 +241,8 @@ impl Lake {
         &self.0.warehouse
     }
 
-    pub(crate) fn in_background(&self, work: impl Future<Output = ()> + Send + 'static) {
+    /// Spawns work that [`close`](Self::close) waits for, for a few seconds.
+    pub fn in_background(&self, work: impl Future<Output = ()> + Send + 'static) {
         if let Ok(runtime) = tokio::runtime::Handle::try_current() {
             self.0.background.spawn_on(work, &runtime);
         }

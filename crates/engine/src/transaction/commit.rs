@@ -244,7 +244,7 @@ impl Transaction {
         for pending in self.pending.values().filter(|pending| !is_temporary(&pending.object)) {
             self.prepare_object(pending, attempt).await?;
         }
-        if self.validates_reads {
+        if self.validates_reads && self.unattended.is_none() {
             attempt.edits.extend(self.validate_other_tables().await?.into_iter().map(Edit::Expect));
         }
         let expected = self.expectations(&attempt.edits).await?;

@@ -106,6 +106,8 @@ pub(crate) struct Transaction {
     explicit: bool,
     /// Whether `BEGIN` started it, which stays true through `COMMIT`.
     validates_reads: bool,
+    /// Set for work that nobody is there to run again: what each of its snapshots says in its summary.
+    unattended: Option<(String, String)>,
     as_of_ms: Option<i64>,
     moment: Option<Moment>,
     pending: BTreeMap<ObjectId, Pending>,
@@ -136,6 +138,7 @@ impl Transaction {
             early_turn: std::sync::Weak::new(),
             explicit: false,
             validates_reads: false,
+            unattended: None,
             as_of_ms: None,
             moment: None,
             pending: BTreeMap::new(),
@@ -483,12 +486,15 @@ impl Transaction {
 
     pub(crate) fn change(&mut self, open: &OpenTable, mut change: Change) {
         self.tell_watcher(&open.object, Some(&mut change));
+        change.summary.extend(self.unattended.clone());
         self.push(open, Step::Change(Arc::new(change)));
     }
 
     /// Stages a change that, where its checks might find a conflict, `rebase` can work out again.
     pub(crate) fn change_or_rebase(&mut self, open: &OpenTable, mut change: Change, rebase: Arc<Rebase>) {
         self.tell_watcher(&open.object, Some(&mut change));
+        change.summary.extend(self.unattended.clone());
+        let rebase = statements::tagging(rebase, self.unattended.clone());
         let (steps, change) = (&self.pending_for(&open.object).steps, Arc::new(change));
         let is_alone = steps.iter().all(|step| matches!(step, Step::Edit(_)));
         self.push(open, if is_alone { Step::Rebasing(change, rebase) } else { Step::Change(change) });

@@ -1,7 +1,10 @@
 //! `BEGIN`, `COMMIT` and `ROLLBACK`.
 
+use std::sync::Arc;
+
 use vatn_base::{Error, Result};
 
+use super::Rebase;
 use crate::session::{Action, Outcome, Resource, Session};
 use crate::syntax::{Rule, Running, Statement, Syntax, boxed};
 
@@ -12,7 +15,43 @@ pub(crate) const GRAMMAR: &[Rule] = &[
     ("ROLLBACK", |syntax| Control::Rollback.parse(syntax)),
 ];
 
+/// Has a change that is worked out again keep an entry of its summary.
+pub(super) fn tagging(rebase: Arc<Rebase>, tag: Option<(String, String)>) -> Arc<Rebase> {
+    Arc::new(move |table, files| {
+        let (change, tag) = (rebase(table, files), tag.clone());
+        Box::pin(async move {
+            let mut change = change.await?;
+            change.summary.extend(tag);
+            Ok(change)
+        })
+    })
+}
+
 impl Session {
+    /// As `BEGIN`, but that the tables which it only reads may change meanwhile, as for a statement on its own.
+    /// Otherwise a source that never rests would keep it from ever committing. Its snapshots say `key = value`.
+    pub fn begin_unattended<'a>(&'a mut self, key: &'a str, value: &'a str) -> Running<'a, ()> {
+        Box::pin(async move {
+            self.refuse_in_transaction("this work")?;
+            self.start_attempt()?;
+            self.transaction.moment().await?;
+            (self.transaction.explicit, self.transaction.validates_reads) = (true, true);
+            self.transaction.unattended = Some((key.to_owned(), value.to_owned()));
+            Ok(())
+        })
+    }
+
+    pub fn commit_unattended<'a>(&'a mut self, operation: &'a str) -> Running<'a, ()> {
+        self.transaction.explicit = false;
+        self.commit_work(operation)
+    }
+
+    /// The first words of a statement, which is parsed and not run.
+    pub fn operation_of(&self, sql: &str) -> Result<&'static str> {
+        let piece = crate::Piece { text: sql, line: 1 };
+        Ok(crate::syntax::parse(&piece, sql, &self.lake.extensions().grammar)?.operation)
+    }
+
     /// What the open transaction has changed so far.
     pub fn savepoint(&self) -> super::Savepoint {
         self.transaction.savepoint()

@@ -1,0 +1,195 @@
+//! A body in SQL: which statements it may have, and running them.
+
+use std::sync::Arc;
+
+use futures::TryStreamExt;
+use sqlparser::tokenizer::Token;
+use vatn_base::{Error, Result, fold, same_name};
+use vatn_catalog::Family;
+use vatn_engine::extend::{CommitGuard, Landing, Running, spell};
+use vatn_engine::{Outcome, Parameter, Piece, ScalarValue, Session, counted, split_statements};
+use vatn_table::Removal;
+
+use super::{Attempt, Language, NamedSql, Spec};
+
+pub(super) const SQL: Language = Language {
+    name: "sql",
+    options: &[],
+    check: |session, spec| Box::pin(check(session, spec)),
+    run: |attempt, session| Box::pin(run(attempt, session)),
+};
+
+const PARAMETERS: [&str; 3] = ["window_start", "window_end", "run_id"];
+/// The statements that can be a part of a transaction: those that start with one of these,
+const VERBS: [&str; 11] =
+    ["SELECT", "INSERT", "UPDATE", "DELETE", "MERGE", "TRUNCATE", "COPY", "COMMENT", "SET", "RESET", "USE"];
+/// and those that make, change or drop one of these.
+const NOUNS: [&str; 5] = ["TABLE", "VIEW", "DATABASE", "SCHEMA", "NAMESPACE"];
+
+/// Each statement, moved down to its line of the body.
+fn statements(body: &str) -> Result<Vec<NamedSql>> {
+    let parse = |piece: &Piece<'_>| {
+        NamedSql::parse(&("\n".repeat(piece.line - 1) + &piece.at_its_column(body)), &PARAMETERS)
+    };
+    split_statements(body).iter().map(parse).collect()
+}
+
+pub(super) fn uses_window(body: &str) -> Result<bool> {
+    Ok(statements(body)?.iter().any(|statement| statement.uses(0) || statement.uses(1)))
+}
+
+/// A statement's tokens, without blanks.
+struct Words(Vec<Token>);
+
+impl Words {
+    fn of(sql: &str) -> Result<Self> {
+        let tokens = vatn_dialect::tokenize(sql)?.into_iter().map(|token| token.token);
+        Ok(Self(tokens.filter(|token| !matches!(token, Token::Whitespace(_))).collect()))
+    }
+
+    fn is(&self, at: usize, word: &str) -> bool {
+        matches!(self.0.get(at), Some(Token::Word(it)) if it.quote_style.is_none() && same_name(&it.value, word))
+    }
+
+    fn has(&self, words: &str) -> bool {
+        (0..self.0.len())
+            .any(|at| words.split(' ').enumerate().all(|(ahead, word)| self.is(at + ahead, word)))
+    }
+
+    fn mentions(&self, part: &str) -> bool {
+        self.0.iter().any(|token| token.to_string().to_lowercase().contains(part))
+    }
+
+    /// The name that follows a statement's first words, and where it ends.
+    fn target(&self, operation: &str) -> (Vec<String>, usize) {
+        let mut at = operation.split(' ').count();
+        while ["INTO", "FROM", "TABLE", "IF", "NOT", "EXISTS"].iter().any(|word| self.is(at, word)) {
+            at += 1;
+        }
+        let mut name = Vec::new();
+        while let Some(Token::Word(part)) = self.0.get(at) {
+            name.push(part.value.clone());
+            if self.0.get(at + 1) != Some(&Token::Period) {
+                break;
+            }
+            at += 2;
+        }
+        (name, at + 1)
+    }
+}
+
+fn overwrite_refusal(what: &str, table: &str) -> Error {
+    Error::invalid(format!("{what} would overwrite all of {table} for each window"))
+        .because("a run would remove what the runs of other windows have written")
+        .with_hint(
+            "use INSERT INTO … REPLACE WHERE with the window, or say WITH ('allow_overwrite' = 'true')",
+        )
+}
+
+fn guards_overwrites(spec: &Spec) -> bool {
+    spec.uses_window && !spec.policy.allow_overwrite
+}
+
+async fn check(session: &mut Session, spec: &Spec) -> Result<()> {
+    let statements = statements(&spec.body)?;
+    if statements.is_empty() {
+        return Err(Error::invalid("the job has no statement"));
+    }
+    let (mut is_dynamic, mut own_tables) = (false, Vec::new());
+    for statement in &statements {
+        let (operation, words) = (session.operation_of(statement.text())?, Words::of(statement.text())?);
+        let (verb, noun) = (operation.split(' ').next(), operation.split(' ').next_back());
+        let ((name, after), verb) = (words.target(operation), verb.unwrap_or_default());
+        let fits = VERBS.contains(&verb) || verb != "SHOW" && NOUNS.contains(&noun.unwrap_or_default());
+        let is_elsewhere = verb != "SELECT"
+            && verb != "COPY"
+            && name.len() > 2
+            && session.find_beside(Family::Catalog, &name[0]).await?.is_some();
+        let exception = match operation {
+            _ if words.is(after, "OWNER") && words.is(after + 1, "TO") => Some("OWNER TO".to_owned()),
+            "SET" if words.is(1, "as_of") => Some("SET as_of".to_owned()),
+            _ if is_elsewhere => Some(format!("a change in the catalog {}", name[0])),
+            _ => (!fits).then(|| operation.to_owned()),
+        };
+        if let Some(what) = exception {
+            return Err(Error::unsupported(format!("{what} is not supported in a SQL job"))
+                .because("its statements are one transaction, which commits with the run's record")
+                .with_hint("a job in Python can run any statement"));
+        }
+        let key = fold(&spell(&name));
+        let overwrites = match operation {
+            "SET" | "RESET" if words.mentions("overwrite") => {
+                is_dynamic = words.mentions("dynamic");
+                false
+            }
+            _ if operation.contains("TEMP") || operation == "CREATE TABLE" && !words.is(2, "IF") => {
+                own_tables.push(key.clone());
+                false
+            }
+            "INSERT OVERWRITE" => {
+                let clause = words.0.iter().skip(after).take_while(|token| **token != Token::RParen);
+                !is_dynamic
+                    && !(words.is(after, "PARTITION") && clause.clone().any(|token| *token == Token::Eq))
+            }
+            "INSERT INTO" => words.has("REPLACE WHERE true SELECT") || words.has("REPLACE WHERE true VALUES"),
+            "TRUNCATE" | "CREATE OR REPLACE TABLE" | "REPLACE TABLE" | "DROP TABLE" => true,
+            _ => verb == "DELETE" && !words.has("WHERE"),
+        };
+        if overwrites && guards_overwrites(spec) && !own_tables.contains(&key) {
+            return Err(overwrite_refusal(operation, &spell(&name)));
+        }
+    }
+    Ok(())
+}
+
+/// Says that the commit must not overwrite a whole table.
+struct KeepsOtherWindows;
+
+/// Catches what the text did not show, such as a dynamic overwrite of a table that has no partitions.
+pub(super) struct OverwriteGuard;
+
+impl CommitGuard for OverwriteGuard {
+    fn inspect<'a>(&'a self, landing: &'a mut Landing) -> Running<'a, ()> {
+        let is_guarded = !landing.notes::<KeepsOtherWindows>().is_empty();
+        let overwritten =
+            landing.tables.iter().filter(|table| is_guarded && table.before.is_some()).find(|table| {
+                table.changes.iter().any(|change| match change.removed {
+                    Removal::Everything => true,
+                    Removal::ReplacedPartitions => table.after.metadata.spec().fields.is_empty(),
+                    Removal::Nothing | Removal::Files(_) => false,
+                })
+            });
+        let refusal = overwritten.map(|table| overwrite_refusal("the job", &table.object.name));
+        Box::pin(std::future::ready(refusal.map_or(Ok(()), Err)))
+    }
+}
+
+async fn run(attempt: &Attempt, session: &mut Session) -> Result<Option<u64>> {
+    let zone: Arc<str> = attempt.zone.name().into();
+    let time = |ms: i64| ScalarValue::TimestampMicrosecond(ms.checked_mul(1_000), Some(zone.clone()));
+    let values = [time(attempt.window.start_ms), time(attempt.window.end_ms), attempt.run.id.into()];
+    let (values, mut written) = (values.map(Parameter::Value), None);
+    if guards_overwrites(&attempt.job.spec) {
+        session.stage_note(KeepsOtherWindows);
+    }
+    for statement in statements(&attempt.job.spec.body)? {
+        if attempt.stop.is_cancelled() {
+            return Err(Error::cancelled());
+        }
+        match session.execute_with(statement.text(), &statement.bind(&values)).await? {
+            Outcome::Done { message, rows } => {
+                attempt.log.info(message);
+                written = rows.map(|rows| rows + written.unwrap_or(0)).or(written);
+            }
+            Outcome::Rows(mut rows) => {
+                let mut count = 0;
+                while let Some(batch) = rows.try_next().await? {
+                    count += batch.num_rows() as u64;
+                }
+                attempt.log.info(format!("{} gave {}", session.operation(), counted(count, "row")));
+            }
+        }
+        session.take_warnings().iter().for_each(|warning| attempt.log.warn(warning));
+    }
+    Ok(written)
+}
