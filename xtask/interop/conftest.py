@@ -1,5 +1,6 @@
 """Servers and peers start when a test first asks for them, and stop when the run ends."""
 
+import contextlib
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from interop.engines.pyiceberg import PyIceberg
 from interop.harness import broker, databases, environment, servers
 from interop.harness.catalog import Account, configured
 from interop.harness.cli import Lake
+from interop.harness.cluster import Cluster, clustered
 from interop.harness.served import Served, served
 
 
@@ -70,6 +72,19 @@ def new_lake(tmp_path_factory: pytest.TempPathFactory, minio: servers.Minio) -> 
             return Lake(folder)
         warehouse = f"{store}://{minio.bucket}/{folder.name}"
         return Lake(folder, {**minio.variables(), "VATN_WAREHOUSE": warehouse})
+
+    return make
+
+
+@pytest.fixture(scope="session")
+def new_cluster(
+    new_lake: Callable[[str], Lake], postgres: databases.Postgres
+) -> Callable[..., contextlib.AbstractContextManager[Cluster]]:
+    """`with new_cluster(3, *flags)` serves a new lake on MinIO and PostgreSQL, with three workers."""
+
+    def make(workers: int, *flags: str) -> contextlib.AbstractContextManager[Cluster]:
+        lake = new_lake("s3").with_variables(VATN_CATALOG_URL=postgres.fresh().url)
+        return clustered(configured(lake, "[maintenance]\nenabled = false"), workers, *flags)
 
     return make
 

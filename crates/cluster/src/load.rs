@@ -10,15 +10,22 @@ pub enum WorkerState {
     /// It has drained and gone.
     Left,
     Lost,
+    /// Its token was good, but it could not work.
+    Refused,
 }
 
 impl WorkerState {
+    pub(crate) fn is_active(self) -> bool {
+        self == Self::Active
+    }
+
     pub fn as_str(self) -> &'static str {
         match self {
             Self::Active => "active",
             Self::Draining => "draining",
             Self::Left => "left",
             Self::Lost => "lost",
+            Self::Refused => "refused",
         }
     }
 }
@@ -29,7 +36,7 @@ pub struct WorkerLoad {
     pub name: String,
     /// Where it serves its shuffle files.
     pub address: String,
-    /// The owner of its token.
+    /// The owner of its token. It is empty for one that the server has started.
     pub user: String,
     pub state: WorkerState,
     pub slots: usize,

@@ -172,6 +172,7 @@ pub(crate) fn render(shared: &Shared, pipes: &[Overview]) -> String {
     let routes = metrics.routes.lock().clone();
     page.requests(&routes);
     page.pipes(pipes);
+    page.0.extend(shared.settings.more_metrics.iter().map(|lines| lines(&shared.lake)));
     page.0
 }
 

@@ -38,6 +38,8 @@ pub struct Settings {
     pub handshake_timeout: Duration,
     /// How long running work may go on once the server has been told to stop.
     pub shutdown_grace: Duration,
+    /// Further lines for `/metrics`, from crates that this one does not know.
+    pub more_metrics: Vec<fn(&vatn_engine::Lake) -> String>,
 }
 
 impl Default for Settings {
@@ -53,6 +55,7 @@ impl Default for Settings {
             max_sessions: 256,
             handshake_timeout: Duration::from_secs(30),
             shutdown_grace: Duration::from_secs(20),
+            more_metrics: Vec::new(),
         }
     }
 }

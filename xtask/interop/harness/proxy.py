@@ -36,7 +36,7 @@ class Request:
 
 
 @contextlib.contextmanager
-def proxy(upstream: str, judge: Callable[[Request], Verdict]) -> Iterator[str]:
+def proxy(upstream: str, judge: Callable[[Request], Verdict], host: str = "127.0.0.1") -> Iterator[str]:
     """Yields the proxy's URL. `judge` sees one request at a time."""
     judging = threading.Lock()
 
@@ -73,9 +73,9 @@ def proxy(upstream: str, judge: Callable[[Request], Verdict]) -> Iterator[str]:
     class Server(ThreadingHTTPServer):
         request_queue_size = 128
 
-    with Server(("127.0.0.1", 0), Handler) as server:
+    with Server((host, 0), Handler) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
         try:
-            yield f"http://127.0.0.1:{server.server_port}"
+            yield f"http://{host}:{server.server_port}"
         finally:
             server.shutdown()

@@ -102,7 +102,7 @@ def _token(lake: Lake, user: str) -> str:
     return done.stdout.strip()
 
 
-def _greeting(process: subprocess.Popen[str], log_file: Path) -> dict[str, str]:
+def greeting(process: subprocess.Popen[str], log_file: Path) -> dict[str, str]:
     """The first word of each line that the server prints before it is ready, and the rest of that line."""
     timer = threading.Timer(_START_SECONDS, process.kill)
     timer.start()
@@ -140,7 +140,7 @@ def served(lake: Lake, *flags: str | Path, ca_file: Path | None = None) -> Itera
         # Stops the server if this process dies without unwinding, as when a native library aborts.
         watchdog = subprocess.Popen(["sh", "-c", f"read _; kill {process.pid}"], stdin=subprocess.PIPE)
         try:
-            printed = _greeting(process, Path(log.name))
+            printed = greeting(process, Path(log.name))
             token = printed.pop("token", None) or _token(lake, "admin")
             yield Served(lake, process, printed, Path(log.name), ca_file, token)
         finally:
