@@ -32,6 +32,7 @@ struct File {
     quality: toml::Table,
     #[serde(default)]
     scripts: toml::Table,
+    #[serde(default)]
     jobs: toml::Table,
     #[serde(default)]
     scaling: toml::Table,
