@@ -50,6 +50,7 @@ BENCHMARKS = {
     "memory": queries.memory,
     "policies": governance.policies,
     "checks": governance.checks,
+    "cluster": _late("cluster", "run"),
     "copy": _late("mirror", "copy"),
     "cdc": _late("mirror", "cdc"),
     "kafka": _late("kafka", "run"),

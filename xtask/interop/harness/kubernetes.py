@@ -86,7 +86,9 @@ def kubernetes(folder: Path) -> Iterator[Kubernetes]:
 
     def is_ready() -> None:
         request = urllib.request.Request(f"{url}/readyz", headers={"Authorization": f"Bearer {token}"})
-        urllib.request.urlopen(request, timeout=5, context=ssl.create_default_context(cafile=certificate)).close()
+        urllib.request.urlopen(
+            request, timeout=5, context=ssl.create_default_context(cafile=certificate)
+        ).close()
 
     with (
         serve([programs / "etcd", *etcd], {}, lambda: urllib.request.urlopen(f"{store}/health").close()),

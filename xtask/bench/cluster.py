@@ -1,0 +1,97 @@
+"""Two workers against one, each pinned to a core, and what distribution itself costs."""
+
+import os
+import re
+import time
+import urllib.request
+from collections.abc import Sequence
+from pathlib import Path
+
+from bench import answers
+from bench.data import Suite
+from bench.measure import MIB, BenchError, Options, Round, Rounds
+from bench.report import at_least, print_row, print_times
+from interop.harness.cluster import Cluster, clustered
+from interop.harness.served import Served
+
+GROWTH = 10
+# The queries of TPC-H that spend most of their time reading and filtering lineitem.
+SCAN_HEAVY = (1, 6, 12, 14, 19)
+LEAST_SPEEDUP = 1.7
+SCAN = "SELECT sum(l_quantity) FROM lineitem"
+SHUFFLE = "SELECT count(*) FROM (SELECT DISTINCT l_partkey, l_suppkey FROM lineitem)"
+# For each statement, the slots of each of two workers. Many slots stand in for many workers.
+COSTS = {
+    "small": ("SELECT max(n_name) FROM nation", 1),
+    "scan": (SCAN, 1),
+    "wide scan": (SCAN, 100),
+    "shuffle": (SHUFFLE, 1),
+    "wide shuffle": ("SELECT count(DISTINCT l_suppkey) FROM lineitem", 100),
+}
+
+
+def _timed(server: Served, settings: str, queries: Sequence[str]) -> Round:
+    seconds, rows = [], []
+    for query in queries:
+        started = time.perf_counter()
+        rows.append([list(row) for row in server.query(f"{settings}; {query}")])
+        seconds.append(time.perf_counter() - started)
+    return Round(seconds, rows, [0] * len(queries))
+
+
+def _totals(server: Served) -> list[float]:
+    """The tasks that have ended, the bytes that they shuffled, and the server's own CPU time."""
+    request = urllib.request.Request(
+        f"{server.url}/metrics", headers={"Authorization": f"Bearer {server.token}"}
+    )
+    with urllib.request.urlopen(request) as response:
+        page = response.read().decode()
+    names = ("vatn_cluster_tasks_total", "vatn_cluster_shuffle_bytes_total")
+    counts = [sum(map(float, re.findall(rf"^{name}\S* (\S+)", page, re.MULTILINE))) for name in names]
+    ticks = Path(f"/proc/{server.process.pid}/stat").read_text().rpartition(")")[2].split()[11:13]
+    return [*counts, sum(map(int, ticks)) / os.sysconf("SC_CLK_TCK")]
+
+
+def _print_costs(cluster: Cluster, runs: int) -> None:
+    server, settings = cluster.server, "SET execution = 'cluster'; SET task_size = '64KB'"
+    print_row("", "time", "tasks", "shuffled", "server's CPU")
+    for label, (query, slots) in COSTS.items():
+        workers = [cluster.add_worker(f"--slots={slots}") for _ in range(2)]
+        right = _timed(server, "SET execution = 'local'", [query]).answers
+        _timed(server, settings, [query])
+        before, measured = _totals(server), _timed(server, settings, [query] * runs)
+        tasks, shuffled, cpu = (
+            (now - then) / runs for then, now in zip(before, _totals(server), strict=True)
+        )
+        if measured.answers != right * runs:
+            raise BenchError(f"workers answer {measured.answers} to {query}, and the server {right}")
+        seconds = sum(measured.seconds) / runs
+        print_row(label, f"{seconds:.3f} s", f"{tasks:.0f}", f"{shuffled / MIB:.0f} MiB", f"{cpu:.3f} s")
+        for worker in workers:
+            worker.stop()
+
+
+def run(options: Options) -> None:
+    cores = sorted(os.sched_getaffinity(0))[:2]
+    if len(cores) < 2:
+        raise BenchError("this needs two cores")
+    suite = Suite("tpch", options.scale * GROWTH)
+    queries, right = ([every[n - 1] for n in SCAN_HEAVY] for every in (suite.queries(), suite.answers()))
+    with clustered(suite.lake(), 0) as cluster:
+
+        def on(workers: int) -> Round:
+            started = [cluster.add_worker(wrapper=("taskset", "-c", str(core))) for core in cores[:workers]]
+            settings = f"SET execution = '{'cluster' if workers else 'local'}'"
+            # The first pass reads footers and warms the page cache.
+            measured = _timed(cluster.server, settings, [*queries, *queries])[len(queries) :]
+            for worker in started:
+                worker.stop()
+            return measured
+
+        rounds: Rounds = options.interleaved(
+            {"one worker": lambda: on(1), "two workers": lambda: on(2), "server alone": lambda: on(0)}
+        )
+        _print_costs(cluster, options.runs)
+    times = print_times(rounds, [f"query {number}" for number in SCAN_HEAVY])
+    answers.check_all(rounds, right)
+    at_least(LEAST_SPEEDUP, "times one worker's speed", sum(times["one worker"]) / sum(times["two workers"]))
