@@ -27,6 +27,7 @@ from vatn._errors import (
 )
 from vatn._push import Receipt
 from vatn._result import Result
+from vatn._run import Run, current_run
 from vatn._values import Parameter
 
 __all__ = [
@@ -45,6 +46,7 @@ __all__ = [
     "PermissionDeniedError",
     "Receipt",
     "Result",
+    "Run",
     "ServerWarning",
     "SqlSyntaxError",
     "TransportError",
@@ -52,4 +54,5 @@ __all__ = [
     "UnsupportedError",
     "UsageError",
     "connect",
+    "current_run",
 ]

@@ -11,6 +11,7 @@ from urllib.parse import quote, urlencode
 from vatn._errors import Error, InvalidError, ServerWarning, TransportError, UsageError
 from vatn._push import Receipt, request
 from vatn._result import Result
+from vatn._run import run_if_any
 from vatn._transport import BROKEN, MAX_ERROR_BYTES, Answer, Transport
 from vatn._values import Parameter, batches_of, check_storable, parameter, parquet
 
@@ -28,7 +29,10 @@ def connect(
 
     `ca_file` holds the certificates to trust in place of the system's. `timeout` is how many seconds the
     server may stay silent; by default a query may take as long as the server allows.
+
+    In a job, a session that is given no `url` starts in the job's time zone and namespace.
     """
+    run = run_if_any() if url is None else None
     url = os.environ.get("VATN_URL") if url is None else url
     token = os.environ.get("VATN_TOKEN") if token is None else token
     if not url:
@@ -36,7 +40,15 @@ def connect(
     if not token:
         raise UsageError("there is no token", hint="pass token, or set VATN_TOKEN")
     ca_file = ca_file or os.environ.get("VATN_CA_FILE") or None
-    return Connection(Transport(url, token.strip(), ca_file, timeout))
+    connection = Connection(Transport(url, token.strip(), ca_file, timeout))
+    if run:
+        connection.sql("SET TIME ZONE ?", [run.time_zone])
+        connection.sql(f"USE {run.namespace}")
+    return connection
+
+
+def _quoted(name: str) -> str:
+    return "`" + name.replace("`", "``") + "`"
 
 
 def _several(names: str | Sequence[str] | None) -> Sequence[str]:
@@ -92,6 +104,12 @@ class Connection:
         body = json.dumps({"sql": query, "params": values, "inline_errors": True}).encode()
         headers = {"Content-Type": "application/json", "Accept": _ARROW}
         return Result(*self._post("/api/v1/sql", headers, [body]))
+
+    def call(self, endpoint: str, params: Mapping[str, Parameter] | None = None) -> Result:
+        """Calls an endpoint, with its parameters by name. All its rows stream as a query's do."""
+        params = params or {}
+        named = ", ".join(f"{_quoted(name)} => ?" for name in params)
+        return self.sql(f"CALL ENDPOINT {_quoted(endpoint)}({named})", list(params.values()))
 
     def write(
         self,

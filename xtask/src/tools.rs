@@ -32,6 +32,7 @@ const TOOLS: &[Tool] = &[
     PYTHON,
     SPARK_JARS,
     Tool { name: "dbt", installer: Installer::Pip, pins: include_str!("../dbt-requirements.txt") },
+    Tool { name: "openapi", installer: Installer::Pip, pins: include_str!("../openapi-requirements.txt") },
     Tool { name: "minio", installer: Installer::Conda, pins: "minio-server=2025.01.20.14.49.07" },
     Tool { name: "postgresql", installer: Installer::Conda, pins: "postgresql=18.6" },
     Tool { name: "mysql", installer: Installer::Conda, pins: "mysql-server=8.4.2" },

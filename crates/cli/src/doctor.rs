@@ -28,6 +28,7 @@ fn server_faults(lake: &Lake) -> Vec<Finding> {
     let checks = [
         ("[server]", crate::serve::Options::of(lake).and_then(|options| options.settings()).err()),
         ("[oidc]", vatn_govern::Authenticator::new(lake.clone()).err()),
+        ("[scripts]", vatn_flow::script::Settings::of(lake).err()),
         ("[quality]", vatn_govern::watch_checks(lake.clone(), Default::default()).err()),
         ("[jobs]", vatn_flow::job::Scheduler::new(lake.clone()).err()),
         ("[maintenance]", vatn_flow::Upkeep::new(lake.clone(), Default::default()).err()),

@@ -42,6 +42,7 @@ pub async fn assemble(mut options: LakeOptions) -> Result<Lake> {
     vatn_govern::plug(&mut options.extensions);
     vatn_connect::plug(&mut options.extensions);
     vatn_flow::plug(&mut options.extensions);
+    vatn_flow::script::open_doors_with(serve::private_door);
     vatn_ingest::plug(&mut options.extensions);
     Lake::open(options).await
 }

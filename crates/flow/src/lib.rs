@@ -5,9 +5,12 @@
 //!
 //! It never reads the wall clock directly, and changes a table only through a session.
 
+pub mod endpoint;
+mod function;
 pub mod job;
 mod maintenance;
 pub mod schedule;
+pub mod script;
 
 use futures::future::BoxFuture;
 use tokio_util::sync::CancellationToken;
@@ -20,10 +23,13 @@ pub fn plug(extensions: &mut Extensions) {
     extensions.procedures.push(maintenance::PROCEDURES);
     extensions.system_tables.push(maintenance::SYSTEM_TABLES);
     job::plug(extensions);
+    function::plug(extensions);
+    endpoint::plug(extensions);
 }
 
 /// Checks the settings, and gives the work of a server, which goes on until `shutdown`.
 pub fn run(lake: Lake, shutdown: CancellationToken) -> Result<impl Future<Output = ()> + Send + use<>> {
+    script::Settings::of(&lake)?;
     lake.do_chores_in_background();
     let parts: Vec<BoxFuture<'static, ()>> = vec![
         Box::pin(job::background(lake.clone(), shutdown.clone())?),

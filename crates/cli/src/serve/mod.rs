@@ -10,8 +10,10 @@ use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 use vatn_base::{Error, Result};
 use vatn_engine::Lake;
+use vatn_engine::extend::Running;
+use vatn_flow::script::{self, announce_server};
 use vatn_govern::Authenticator;
-use vatn_server::{Door, Server};
+use vatn_server::{Door, Listen, Server, Settings};
 
 pub(crate) use self::options::{Oidc, Options};
 use crate::exit::Stop;
@@ -29,6 +31,9 @@ pub(crate) async fn run(lake: &Lake, flags: Options) -> Result<(), Stop> {
     let sender = vatn_govern::Sender::configured(lake)?;
     let checks = vatn_govern::watch_checks(lake.clone(), stopping.clone())?;
     let server = Server::start(lake.clone(), Authenticator::new(lake.clone())?, settings).await?;
+    if let Some(url) = server.url(Door::Http).filter(|url| url.starts_with("http:")) {
+        announce_server(lake, url.replace("//0.0.0.0:", "//127.0.0.1:").replace("//[::]:", "//[::1]:"));
+    }
     // Only now, so that a start that fails does not use up the one token that is ever shown.
     let token = server.authenticator().first_start().await?;
     let pipes = tokio::spawn(vatn_ingest::pipe::serve(lake.clone(), stopping.clone()));
@@ -57,6 +62,17 @@ pub(crate) async fn run(lake: &Lake, flags: Options) -> Result<(), Stop> {
     tokio::select! { _ = stopped => {}, () = hurried => {} }
     tracing::info!("stopped");
     Ok(())
+}
+
+/// A door on loopback for one run of a Python job, where this process serves no plain HTTP.
+pub(crate) fn private_door(lake: Lake) -> Running<'static, script::Door> {
+    Box::pin(async move {
+        let http = Listen::At("127.0.0.1:0".into());
+        let settings = Settings { http, postgres: Listen::Off, flight: Listen::Off, ..Settings::default() };
+        let server = Server::start(lake.clone(), Authenticator::new(lake)?, settings).await?;
+        let url = server.url(Door::Http).ok_or_else(|| Error::internal("the door did not open"))?;
+        Ok(script::Door { url, server: Some(Box::new(server)) })
+    })
 }
 
 /// A line for each door, which programs may read, and last the word `ready`.

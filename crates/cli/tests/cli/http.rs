@@ -1,6 +1,7 @@
 //! The HTTP door, through a server in this process.
 
 mod door;
+mod endpoints;
 mod ingest;
 mod lineage;
 mod load;

@@ -17,6 +17,7 @@ mod erase;
 mod federation;
 mod flight;
 mod formats;
+mod functions;
 mod grouping;
 mod http;
 mod intake;

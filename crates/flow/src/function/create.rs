@@ -4,7 +4,9 @@ use sqlparser::ast;
 use vatn_base::{Error, Result};
 use vatn_catalog::{Family, Object};
 use vatn_dialect::type_name;
-use vatn_engine::extend::{Action, Declared, Function, Language, Resource, Returns, Rule, Running, Statement, Syntax, boxed, spell};
+use vatn_engine::extend::{
+    Action, Declared, Function, Language, Resource, Returns, Rule, Running, Statement, Syntax, boxed, spell,
+};
 use vatn_engine::{Outcome, Session, counted};
 
 use super::parse::Written;
@@ -22,8 +24,16 @@ pub(super) const GRAMMAR: &[Rule] = &[
 ];
 
 /// After `MASK WITH`, these names mean a built-in mask.
-const MASKS: [&str; 8] =
-    ["mask_null", "mask_hash", "mask_phone", "mask_email", "mask_id", "mask_id_number", "mask_partial", "mask_date"];
+const MASKS: [&str; 8] = [
+    "mask_null",
+    "mask_hash",
+    "mask_phone",
+    "mask_email",
+    "mask_id",
+    "mask_id_number",
+    "mask_partial",
+    "mask_date",
+];
 
 struct Create {
     or_replace: bool,
@@ -37,7 +47,9 @@ struct Create {
 
 /// Whether `name(…)` is read as a call of that name, which `cast(…)` and `not(…)` are not.
 fn parses_as_call(name: &str) -> bool {
-    let Ok(tokens) = vatn_dialect::tokenize(&format!("{}(a, b)", vatn_base::quote_name(name))) else { return false };
+    let Ok(tokens) = vatn_dialect::tokenize(&format!("{}(a, b)", vatn_base::quote_name(name))) else {
+        return false;
+    };
     matches!(vatn_dialect::parser(tokens).parse_expr(), Ok(ast::Expr::Function(_)))
 }
 
@@ -46,7 +58,11 @@ async fn warn_of_copies(session: &mut Session, name: &str, function: &Object) ->
     let (id, mut holders) = (format!("\"id\":\"{}\"", function.id), 0);
     for family in [Family::Grant, Family::Relation] {
         let objects = session.objects_of(family).await?;
-        holders += objects.iter().flat_map(|object| object.properties.values()).filter(|text| text.contains(&id)).count();
+        holders += objects
+            .iter()
+            .flat_map(|object| object.properties.values())
+            .filter(|text| text.contains(&id))
+            .count();
     }
     if holders > 0 {
         session.warn(format!(
@@ -68,19 +84,33 @@ impl Create {
     }
 
     /// The function, with all that its body tells. The object is staged.
-    async fn complete(&self, session: &mut Session, name: &str, object: &Object, mut function: Function) -> Result<Function> {
+    async fn complete(
+        &self,
+        session: &mut Session,
+        name: &str,
+        object: &Object,
+        mut function: Function,
+    ) -> Result<Function> {
         let signature = session.check_function(name, object, &function).await?;
         if function.language == Language::JavaScript {
             javascript::check(session.lake(), name, &function, session.monitor().token())?;
         }
         if signature.is_volatile && self.written.is_deterministic == Some(true) {
-            return Err(Error::invalid("it is declared DETERMINISTIC, and would not give the same value twice"));
+            return Err(Error::invalid(
+                "it is declared DETERMINISTIC, and would not give the same value twice",
+            ));
         }
         if signature.reads_tables && !self.written.may_read {
-            return Err(Error::invalid("it is declared CONTAINS SQL, and reads a table").with_hint("write READS SQL DATA"));
+            return Err(Error::invalid("it is declared CONTAINS SQL, and reads a table")
+                .with_hint("write READS SQL DATA"));
         }
         function.is_deterministic &= !signature.is_volatile;
-        let column = |(name, ty): &(String, _)| Declared { name: name.clone(), ty: type_name(ty), default: None, comment: None };
+        let column = |(name, ty): &(String, _)| Declared {
+            name: name.clone(),
+            ty: type_name(ty),
+            default: None,
+            comment: None,
+        };
         let mut own: Vec<_> = signature.columns.iter().map(column).collect();
         match &mut function.returns {
             Returns::Value(ty @ None) => *ty = own.pop().map(|own| own.ty),
@@ -93,11 +123,22 @@ impl Create {
         Ok(function)
     }
 
-    async fn define(&self, session: &mut Session, name: &str, (found, exists): (&Object, bool)) -> Result<()> {
-        if session.is_built_in(&found.name) || MASKS.contains(&found.name.to_lowercase().as_str()) || !parses_as_call(&found.name) {
-            return Err(Error::invalid(format!("{} is built in", found.name)).with_hint("choose another name"));
+    async fn define(
+        &self,
+        session: &mut Session,
+        name: &str,
+        (found, exists): (&Object, bool),
+    ) -> Result<()> {
+        if session.is_built_in(&found.name)
+            || MASKS.contains(&found.name.to_lowercase().as_str())
+            || !parses_as_call(&found.name)
+        {
+            return Err(
+                Error::invalid(format!("{} is built in", found.name)).with_hint("choose another name")
+            );
         }
-        let function = Function { namespace: session.namespace_parts().to_vec(), ..self.written.function.clone() };
+        let function =
+            Function { namespace: session.namespace_parts().to_vec(), ..self.written.function.clone() };
         let mut object = found.clone();
         let properties = &mut object.properties;
         properties.retain(|key, _| key != COMMENT);
@@ -134,7 +175,8 @@ impl Statement for Create {
             }
             let defined = self.define(session, &name, (&object, exists)).await;
             defined.map_err(|e| e.context(format!("cannot create the function {name}")))?;
-            let (verb, life) = (if exists { "Replaced" } else { "Created" }, if self.temporary { "temporary " } else { "" });
+            let (verb, life) =
+                (if exists { "Replaced" } else { "Created" }, if self.temporary { "temporary " } else { "" });
             Ok(Outcome::done(format!("{verb} {life}function {name}")))
         })
     }
@@ -157,15 +199,21 @@ impl Statement for Remove {
         Box::pin(async move {
             session.authorize(Action::Read, Resource::Lake).await?;
             let found = match self.temporary {
-                true => Some(session.place_function(&self.name, true).await?).filter(|own| own.2).map(|own| (own.0, own.1)),
+                true => Some(session.place_function(&self.name, true).await?)
+                    .filter(|own| own.2)
+                    .map(|own| (own.0, own.1)),
                 false => session.find_function(&self.name).await?,
             };
             let Some((name, object)) = found else {
                 let missing = format!("there is no function {}", spell(&self.name));
                 return match &self.name[..] {
-                    [bare] if session.is_built_in(bare) => Err(Error::invalid(format!("{bare} is built in, and cannot be dropped"))),
+                    [bare] if session.is_built_in(bare) => {
+                        Err(Error::invalid(format!("{bare} is built in, and cannot be dropped")))
+                    }
                     _ if self.if_exists => Ok(Outcome::done(format!("Nothing to do: {missing}"))),
-                    _ => Err(Error::not_found(missing).with_hint("SHOW USER FUNCTIONS lists those that exist")),
+                    _ => {
+                        Err(Error::not_found(missing).with_hint("SHOW USER FUNCTIONS lists those that exist"))
+                    }
                 };
             };
             session.authorize(Action::Drop, Resource::Object(&object)).await?;

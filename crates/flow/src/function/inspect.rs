@@ -4,8 +4,8 @@ use arrow::array::RecordBatch;
 use vatn_base::{Error, Result, quote_name};
 use vatn_catalog::{Kind, Object};
 use vatn_engine::extend::{
-    Action, Columns, Declared, Function, Language, Resource, Returns, Rule, Running, Statement, Syntax, SystemTable, boxed,
-    parse_name, spell,
+    Action, Columns, Declared, Function, Language, Resource, Returns, Rule, Running, Statement, Syntax,
+    SystemTable, boxed, for_the_record, parse_name, spell,
 };
 use vatn_engine::{Outcome, Session, owner_name};
 
@@ -59,7 +59,7 @@ async fn functions(session: &mut Session) -> Result<RecordBatch> {
         .text("owner", |(.., object)| Some(owner_name(&object.owner)))
         .text("comment", |(.., object)| object.properties.get(COMMENT))
         .time("created_at", session.zone(), |(.., object)| object.properties.get(CREATED)?.parse().ok())
-        .text("definition", |(.., object)| object.properties.get(STATEMENT))
+        .text("definition", |(.., object)| Some(for_the_record(object.properties.get(STATEMENT)?)))
         .finish()
 }
 
@@ -111,7 +111,10 @@ impl Statement for Describe {
                 (Some((name, object)), _) => {
                     session.authorize(Action::Describe, Resource::Object(&object)).await?;
                     if self.form == Form::Statement {
-                        return Outcome::text("statement", object.properties.get(STATEMENT).cloned().unwrap_or_default());
+                        return Outcome::text(
+                            "statement",
+                            object.properties.get(STATEMENT).cloned().unwrap_or_default(),
+                        );
                     }
                     self.lines(name, &object)?
                 }
@@ -123,7 +126,8 @@ impl Statement for Describe {
                         .with_hint("SHOW USER FUNCTIONS lists those that exist"));
                 }
             };
-            let lines = Columns::of(&lines).text("function_desc", |(label, text)| Some(format!("{label}: {text}")));
+            let lines =
+                Columns::of(&lines).text("function_desc", |(label, text)| Some(format!("{label}: {text}")));
             lines.finish().map(Outcome::batch)
         })
     }

@@ -9,7 +9,9 @@ use std::time::{Duration, Instant};
 use arrow::array::{ArrayRef, new_empty_array};
 use arrow::datatypes::DataType;
 use datafusion::common::ScalarValue;
-use datafusion::logical_expr::{ColumnarValue, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility};
+use datafusion::logical_expr::{
+    ColumnarValue, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility,
+};
 use rquickjs::function::Args;
 use serde::{Deserialize, Serialize};
 use tokio::runtime::{Handle, RuntimeFlavor};
@@ -62,7 +64,13 @@ fn source_of(lake: &Lake, name: &str, function: &Function, zone: &str) -> Result
     })
 }
 
-pub(super) fn compile(lake: &Lake, name: &str, function: &Function, zone: &str, cancel: CancellationToken) -> Result<ScalarUDF> {
+pub(super) fn compile(
+    lake: &Lake,
+    name: &str,
+    function: &Function,
+    zone: &str,
+    cancel: CancellationToken,
+) -> Result<ScalarUDF> {
     Script::new(source_of(lake, name, function, zone)?, cancel).map(ScalarUDF::new_from_impl)
 }
 
@@ -86,7 +94,8 @@ pub(super) fn encode(function: &ScalarUDF) -> Option<String> {
 }
 
 pub(super) fn decode(text: &str) -> Result<ScalarUDF> {
-    let source = serde_json::from_str(text).map_err(|e| Error::internal("cannot read a function").because(e))?;
+    let source =
+        serde_json::from_str(text).map_err(|e| Error::internal("cannot read a function").because(e))?;
     Script::new(source, CancellationToken::new()).map(ScalarUDF::new_from_impl)
 }
 
@@ -112,7 +121,8 @@ impl Script {
         let (done, (sender, receiver)) = (Arc::new(AtomicUsize::new(0)), mpsc::channel());
         let counter = done.clone();
         let work = move |realm: &Realm<'_>| {
-            let function = realm.compile(&format!("function({})", source.parameters.join(", ")), &source.body)?;
+            let function =
+                realm.compile(&format!("function({})", source.parameters.join(", ")), &source.body)?;
             let mut room = MOST_RESULT_BYTES;
             for row in 0..rows {
                 let mut args = Args::new(function.ctx().clone(), readers.len());
@@ -134,8 +144,11 @@ impl Script {
                     (Err(RecvTimeoutError::Disconnected), _) => return Err(lost()),
                     (_, now) if now != seen => (seen, since) = (now, Instant::now()),
                     _ if since.elapsed() > limits.call_time => {
-                        return Err(Error::limit(format!("one call took longer than {:?}", limits.call_time))
-                            .with_hint("do less, or raise javascript_call_time under [scripts] in vatn.toml"));
+                        return Err(Error::limit(format!(
+                            "one call took longer than {:?}",
+                            limits.call_time
+                        ))
+                        .with_hint("do less, or raise javascript_call_time under [scripts] in vatn.toml"));
                     }
                     _ => {}
                 }
@@ -174,7 +187,8 @@ impl ScalarUDFImpl for Script {
         if call.number_rows == 0 {
             return Ok(ColumnarValue::Array(new_empty_array(&self.returns)));
         }
-        let is_constant = self.source.is_deterministic && call.args.iter().all(|arg| matches!(arg, ColumnarValue::Scalar(_)));
+        let is_constant = self.source.is_deterministic
+            && call.args.iter().all(|arg| matches!(arg, ColumnarValue::Scalar(_)));
         let rows = if is_constant { 1 } else { call.number_rows };
         let columns = call.args.iter().map(|arg| arg.to_array(rows)).collect::<Result<Vec<_>, _>>()?;
         if !is_constant {

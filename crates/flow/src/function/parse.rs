@@ -32,7 +32,10 @@ pub(crate) fn refuse_repeats(all: &[Declared], noun: &str) -> Result<()> {
     if all.len() > MOST_DECLARED {
         return Err(Error::limit(format!("there can be {MOST_DECLARED} {noun}s at most")));
     }
-    let repeated = all.iter().enumerate().find(|(at, own)| all[..*at].iter().any(|other| same_name(&other.name, &own.name)));
+    let repeated = all
+        .iter()
+        .enumerate()
+        .find(|(at, own)| all[..*at].iter().any(|other| same_name(&other.name, &own.name)));
     repeated.map_or(Ok(()), |(_, own)| Err(Error::invalid(format!("the {noun} {} is named twice", own.name))))
 }
 
@@ -41,7 +44,9 @@ fn parameters(syntax: &mut Syntax) -> Result<Vec<Declared>> {
     let parameters = syntax.parenthesized(declared)?;
     refuse_repeats(&parameters, "parameter")?;
     match parameters.iter().skip_while(|own| own.default.is_none()).find(|own| own.default.is_none()) {
-        Some(own) => Err(Error::invalid(format!("the parameter {} needs a DEFAULT, as one before it has", own.name))),
+        Some(own) => {
+            Err(Error::invalid(format!("the parameter {} needs a DEFAULT, as one before it has", own.name)))
+        }
         None => Ok(parameters),
     }
 }
@@ -53,7 +58,8 @@ fn returns(syntax: &mut Syntax) -> Result<Returns> {
     if !syntax.eat("TABLE") {
         return Ok(Returns::Value(Some(type_name(&syntax.query_type("UTC")?))));
     }
-    let columns = if syntax.sees_token(0, &Token::LParen) { syntax.parenthesized(declared)? } else { Vec::new() };
+    let columns =
+        if syntax.sees_token(0, &Token::LParen) { syntax.parenthesized(declared)? } else { Vec::new() };
     refuse_repeats(&columns, "column")?;
     match columns.iter().find(|column| column.default.is_some()) {
         Some(column) => Err(Error::invalid(format!("the column {} cannot have a DEFAULT", column.name))),
@@ -70,7 +76,9 @@ fn sql_body(syntax: &mut Syntax, returns: &Returns) -> Result<String> {
     };
     let parameter = ast::visit_expressions(&body, |expr| match expr {
         // A branch's name travels as one, with its quotes.
-        ast::Expr::Value(ast::ValueWithSpan { value: ast::Value::Placeholder(name), .. }) if !name.starts_with('\'') => {
+        ast::Expr::Value(ast::ValueWithSpan { value: ast::Value::Placeholder(name), .. })
+            if !name.starts_with('\'') =>
+        {
             ControlFlow::Break(name.clone())
         }
         _ => ControlFlow::Continue(()),
@@ -86,16 +94,21 @@ impl Written {
     pub(super) fn parse(syntax: &mut Syntax) -> Result<Self> {
         let (parameters, returns) = (parameters(syntax)?, returns(syntax)?);
         let (mut language, mut is_deterministic, mut comment, mut reads) = (None, None, None, None);
-        let clauses = ["LANGUAGE", "DETERMINISTIC", "NOT DETERMINISTIC", "COMMENT", "CONTAINS SQL", "READS SQL DATA"];
+        let clauses =
+            ["LANGUAGE", "DETERMINISTIC", "NOT DETERMINISTIC", "COMMENT", "CONTAINS SQL", "READS SQL DATA"];
         while let Some(clause) = syntax.eat_any(&clauses) {
             let is_repeated = match clause {
                 "LANGUAGE" => {
                     let known = syntax.eat_any(&["SQL", "JAVASCRIPT", "JS"]).ok_or_else(|| {
                         let typed = syntax.remaining_text();
                         let name = typed.split_whitespace().next().unwrap_or_default().to_uppercase();
-                        syntax.unsupported(&format!("a function in {name}")).with_hint("the languages are SQL and JAVASCRIPT")
+                        syntax
+                            .unsupported(&format!("a function in {name}"))
+                            .with_hint("the languages are SQL and JAVASCRIPT")
                     })?;
-                    language.replace(if known == "SQL" { Language::Sql } else { Language::JavaScript }).is_some()
+                    language
+                        .replace(if known == "SQL" { Language::Sql } else { Language::JavaScript })
+                        .is_some()
                 }
                 "COMMENT" => comment.replace(syntax.text()?).is_some(),
                 "CONTAINS SQL" | "READS SQL DATA" => reads.replace(clause).is_some(),
@@ -113,7 +126,9 @@ impl Written {
             Language::JavaScript => syntax.expect("AS").and_then(|()| syntax.program())?,
             Language::Sql if syntax.eat("RETURN") => sql_body(syntax, &returns)?,
             Language::Sql => {
-                return Err(syntax.expected("RETURN").with_hint("write RETURN expression, or LANGUAGE JAVASCRIPT AS $$ … $$"));
+                return Err(syntax
+                    .expected("RETURN")
+                    .with_hint("write RETURN expression, or LANGUAGE JAVASCRIPT AS $$ … $$"));
             }
         };
         if body.len() > LONGEST_BODY {

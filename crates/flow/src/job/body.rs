@@ -11,7 +11,7 @@ use vatn_engine::{Lake, Session};
 use super::{Job, Log, Spec};
 use crate::schedule::{Window, Zone};
 
-const LANGUAGES: &[Language] = &[super::sql::SQL];
+const LANGUAGES: &[Language] = &[super::sql::SQL, crate::script::JAVASCRIPT, crate::script::PYTHON];
 
 pub struct Language {
     pub name: &'static str,

@@ -90,6 +90,33 @@ fn guards_overwrites(spec: &Spec) -> bool {
     spec.uses_window && !spec.policy.allow_overwrite
 }
 
+async fn refuse_what_commits_alone(
+    session: &mut Session,
+    operation: &str,
+    words: &Words,
+    language: &str,
+) -> Result<()> {
+    let (verb, noun) = (operation.split(' ').next(), operation.split(' ').next_back());
+    let ((name, after), verb) = (words.target(operation), verb.unwrap_or_default());
+    let fits = VERBS.contains(&verb) || verb != "SHOW" && NOUNS.contains(&noun.unwrap_or_default());
+    let is_elsewhere = verb != "SELECT"
+        && verb != "COPY"
+        && name.len() > 2
+        && session.find_beside(Family::Catalog, &name[0]).await?.is_some();
+    let exception = match operation {
+        _ if words.is(after, "OWNER") && words.is(after + 1, "TO") => Some("OWNER TO".to_owned()),
+        "SET" if words.is(1, "as_of") => Some("SET as_of".to_owned()),
+        _ if is_elsewhere => Some(format!("a change in the catalog {}", name[0])),
+        _ => (!fits).then(|| operation.to_owned()),
+    };
+    if let Some(what) = exception {
+        return Err(Error::unsupported(format!("{what} is not supported in a {language} job"))
+            .because("its statements are one transaction, which commits with the run's record")
+            .with_hint("a job in Python can run any statement"));
+    }
+    Ok(())
+}
+
 async fn check(session: &mut Session, spec: &Spec) -> Result<()> {
     let statements = statements(&spec.body)?;
     if statements.is_empty() {
@@ -98,24 +125,9 @@ async fn check(session: &mut Session, spec: &Spec) -> Result<()> {
     let (mut is_dynamic, mut own_tables) = (false, Vec::new());
     for statement in &statements {
         let (operation, words) = (session.operation_of(statement.text())?, Words::of(statement.text())?);
-        let (verb, noun) = (operation.split(' ').next(), operation.split(' ').next_back());
-        let ((name, after), verb) = (words.target(operation), verb.unwrap_or_default());
-        let fits = VERBS.contains(&verb) || verb != "SHOW" && NOUNS.contains(&noun.unwrap_or_default());
-        let is_elsewhere = verb != "SELECT"
-            && verb != "COPY"
-            && name.len() > 2
-            && session.find_beside(Family::Catalog, &name[0]).await?.is_some();
-        let exception = match operation {
-            _ if words.is(after, "OWNER") && words.is(after + 1, "TO") => Some("OWNER TO".to_owned()),
-            "SET" if words.is(1, "as_of") => Some("SET as_of".to_owned()),
-            _ if is_elsewhere => Some(format!("a change in the catalog {}", name[0])),
-            _ => (!fits).then(|| operation.to_owned()),
-        };
-        if let Some(what) = exception {
-            return Err(Error::unsupported(format!("{what} is not supported in a SQL job"))
-                .because("its statements are one transaction, which commits with the run's record")
-                .with_hint("a job in Python can run any statement"));
-        }
+        let ((name, after), verb) =
+            (words.target(operation), operation.split(' ').next().unwrap_or_default());
+        refuse_what_commits_alone(session, operation, &words, "SQL").await?;
         let key = fold(&spell(&name));
         let overwrites = match operation {
             "SET" | "RESET" if words.mentions("overwrite") => {
@@ -164,14 +176,47 @@ impl CommitGuard for OverwriteGuard {
     }
 }
 
-async fn run(attempt: &Attempt, session: &mut Session) -> Result<Option<u64>> {
-    let zone: Arc<str> = attempt.zone.name().into();
-    let time = |ms: i64| ScalarValue::TimestampMicrosecond(ms.checked_mul(1_000), Some(zone.clone()));
-    let values = [time(attempt.window.start_ms), time(attempt.window.end_ms), attempt.run.id.into()];
-    let (values, mut written) = (values.map(Parameter::Value), None);
-    if guards_overwrites(&attempt.job.spec) {
-        session.stage_note(KeepsOtherWindows);
+impl Attempt {
+    /// The values of [`PARAMETERS`].
+    fn parameters(&self) -> [Parameter; 3] {
+        let zone: Arc<str> = self.zone.name().into();
+        let time = |ms: i64| ScalarValue::TimestampMicrosecond(ms.checked_mul(1_000), Some(zone.clone()));
+        [time(self.window.start_ms), time(self.window.end_ms), self.run.id.into()].map(Parameter::Value)
     }
+
+    pub(crate) fn guard_overwrites(&self, session: &mut Session) {
+        if guards_overwrites(&self.job.spec) {
+            session.stage_note(KeepsOtherWindows);
+        }
+    }
+
+    /// Runs a script's statement in the run's transaction. One that is given no values may name the window.
+    pub(crate) fn execute<'a>(
+        &'a self,
+        session: &'a mut Session,
+        sql: &'a str,
+        values: &'a [Parameter],
+    ) -> Running<'a, Outcome> {
+        Box::pin(async move {
+            let named = values.is_empty().then(|| NamedSql::parse(sql, &PARAMETERS)).transpose()?;
+            let (sql, values) = match &named {
+                Some(named) => (named.text(), named.bind(&self.parameters())),
+                None => (sql, values.to_vec()),
+            };
+            let operation = session.operation_of(sql)?;
+            if !["SHOW", "DESC", "CALL ENDPOINT"].iter().any(|reading| operation.starts_with(reading)) {
+                refuse_what_commits_alone(session, operation, &Words::of(sql)?, "JavaScript").await?;
+            }
+            let outcome = session.execute_with(sql, &values).await;
+            session.take_warnings().iter().for_each(|warning| self.log.warn(warning));
+            outcome
+        })
+    }
+}
+
+async fn run(attempt: &Attempt, session: &mut Session) -> Result<Option<u64>> {
+    let (values, mut written) = (attempt.parameters(), None);
+    attempt.guard_overwrites(session);
     for statement in statements(&attempt.job.spec.body)? {
         if attempt.stop.is_cancelled() {
             return Err(Error::cancelled());

@@ -4,17 +4,17 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use arrow::array::{
-    ArrayRef, AsArray, BinaryBuilder, BooleanBuilder, Float64Builder, Int64Builder, ListArray, MapArray, StringViewBuilder,
-    StructArray,
+    ArrayRef, AsArray, BinaryBuilder, BooleanBuilder, Float64Builder, Int64Builder, ListArray, MapArray,
+    StringViewBuilder, StructArray,
 };
 use arrow::buffer::{NullBuffer, OffsetBuffer};
 use arrow::datatypes::{DataType, FieldRef, Fields};
-use rquickjs::{Coerced, Function, Value};
+use rquickjs::{Array, Coerced, Value};
 use vatn_base::{Error, Result, same_name};
 use vatn_dialect::{assign_array, engine_error, to_text, type_name};
 
 use super::into_js::no_counterpart;
-use super::realm::Realm;
+use super::realm::{Helper, Realm};
 
 /// Beyond it, a `number` may not be the one that was meant.
 const SAFE_INTEGER: f64 = 9_007_199_254_740_991.0;
@@ -44,7 +44,10 @@ pub(crate) struct Writer {
 
 fn spend(room: &mut usize, bytes: usize) -> Result<()> {
     *room = room.checked_sub(bytes).ok_or_else(|| {
-        Error::limit(format!("the results for one batch of rows are larger than {}MB", MOST_RESULT_BYTES >> 20))
+        Error::limit(format!(
+            "the results for one batch of rows are larger than {}MB",
+            MOST_RESULT_BYTES >> 20
+        ))
     })?;
     Ok(())
 }
@@ -57,11 +60,15 @@ impl Writer {
             T::Boolean => Cells::Flags(BooleanBuilder::new()),
             T::Int8 | T::Int16 | T::Int32 | T::Int64 => Cells::Whole(Int64Builder::new()),
             T::Float32 | T::Float64 => Cells::Numbers(Float64Builder::new()),
-            T::Utf8 | T::Utf8View | T::Decimal128(..) | T::Date32 | T::Time64(_) | T::Timestamp(..) => Cells::Texts(StringViewBuilder::new()),
+            T::Utf8 | T::Utf8View | T::Decimal128(..) | T::Date32 | T::Time64(_) | T::Timestamp(..) => {
+                Cells::Texts(StringViewBuilder::new())
+            }
             T::Binary => Cells::Bytes(BinaryBuilder::new()),
             T::List(item) => Cells::Lists(item.clone(), Vec::new(), Box::new(inner(item)?)),
             T::Map(entry, _) => Cells::Maps(entry.clone(), Vec::new(), Box::new(inner(entry)?)),
-            T::Struct(fields) => Cells::Fields(fields.clone(), fields.iter().map(inner).collect::<Result<_>>()?),
+            T::Struct(fields) => {
+                Cells::Fields(fields.clone(), fields.iter().map(inner).collect::<Result<_>>()?)
+            }
             other => return Err(no_counterpart(other)),
         };
         Ok(Self { ty: ty.clone(), valid: Vec::new(), cells })
@@ -81,7 +88,12 @@ impl Writer {
     }
 
     /// Takes what the value needs from `room`.
-    pub(crate) fn push<'js>(&mut self, realm: &Realm<'js>, value: &Value<'js>, room: &mut usize) -> Result<()> {
+    pub(crate) fn push<'js>(
+        &mut self,
+        realm: &Realm<'js>,
+        value: &Value<'js>,
+        room: &mut usize,
+    ) -> Result<()> {
         spend(room, VALUE_BYTES)?;
         if value.is_null() || value.is_undefined() {
             self.push_null();
@@ -91,10 +103,6 @@ impl Writer {
         let wrong = || {
             let kind = if value.is_number() { "number" } else { &value.type_name().replace('_', "") };
             Error::data(format!("a JavaScript {kind} cannot be a value of {}", type_name(ty)))
-        };
-        let pairs = |of: &Function<'js>| match value.is_object() {
-            true => realm.caught(of.call::<_, Option<Vec<Vec<Value>>>>((value.clone(),)))?.ok_or_else(wrong),
-            false => Err(wrong()),
         };
         match &mut self.cells {
             Cells::Flags(cells) => cells.append_value(value.as_bool().ok_or_else(wrong)?),
@@ -118,18 +126,22 @@ impl Writer {
                 lengths.push(length);
             }
             Cells::Maps(_, lengths, entries) => {
-                let pairs = pairs(&realm.entries_of)?;
+                let pairs = pairs(realm, value, Helper::PairsOfMap, *room)?.ok_or_else(wrong)?;
                 pairs.iter().try_for_each(|pair| entries.push_entry(realm, pair, room))?;
                 lengths.push(pairs.len());
             }
             Cells::Fields(fields, writers) => {
                 let mut given = vec![None; fields.len()];
-                for pair in pairs(&realm.fields_of)? {
-                    let Ok([name, value]) = <[Value; 2]>::try_from(pair) else { return Err(wrong()) };
+                for [name, value] in pairs(realm, value, Helper::PairsOfObject, *room)?.ok_or_else(wrong)? {
                     let name: String = realm.caught(name.get())?;
                     match fields.iter().position(|field| same_name(field.name(), &name)) {
                         Some(at) if given[at].is_none() => given[at] = Some(value),
-                        _ => return Err(Error::data(format!("{} has no place for the field {name}", type_name(ty)))),
+                        _ => {
+                            return Err(Error::data(format!(
+                                "{} has no place for the field {name}",
+                                type_name(ty)
+                            )));
+                        }
                     }
                 }
                 for (writer, value) in writers.iter_mut().zip(given) {
@@ -141,9 +153,14 @@ impl Writer {
         Ok(())
     }
 
-    fn push_entry<'js>(&mut self, realm: &Realm<'js>, pair: &[Value<'js>], room: &mut usize) -> Result<()> {
+    fn push_entry<'js>(
+        &mut self,
+        realm: &Realm<'js>,
+        pair: &[Value<'js>; 2],
+        room: &mut usize,
+    ) -> Result<()> {
         let (Cells::Fields(_, both), [key, _]) = (&mut self.cells, pair) else {
-            return Err(Error::data("a map's entry is not a pair"));
+            return Err(Error::internal("a map's entry is not a pair"));
         };
         if key.is_null() || key.is_undefined() {
             return Err(Error::data("a map's key cannot be NULL"));
@@ -161,11 +178,13 @@ impl Writer {
             Cells::Numbers(mut cells) => Arc::new(cells.finish()),
             Cells::Texts(mut cells) => Arc::new(cells.finish()),
             Cells::Bytes(mut cells) => Arc::new(cells.finish()),
-            Cells::Lists(item, lengths, items) => {
-                Arc::new(ListArray::try_new(item, OffsetBuffer::from_lengths(lengths), items.finish()?, nulls).map_err(lift)?)
-            }
+            Cells::Lists(item, lengths, items) => Arc::new(
+                ListArray::try_new(item, OffsetBuffer::from_lengths(lengths), items.finish()?, nulls)
+                    .map_err(lift)?,
+            ),
             Cells::Maps(entry, lengths, entries) => {
-                let (offsets, entries) = (OffsetBuffer::from_lengths(lengths), entries.finish()?.as_struct().clone());
+                let (offsets, entries) =
+                    (OffsetBuffer::from_lengths(lengths), entries.finish()?.as_struct().clone());
                 refuse_repeats(entries.column(0), &offsets)?;
                 Arc::new(MapArray::try_new(entry, offsets, entries, nulls, false).map_err(lift)?)
             }
@@ -186,15 +205,16 @@ fn refuse_repeats(keys: &ArrayRef, offsets: &OffsetBuffer<i32>) -> Result<()> {
     let keys = to_text(keys)?;
     for ends in offsets.windows(2) {
         let mut seen = HashSet::new();
-        if let Some(key) = (ends[0]..ends[1]).map(|at| keys.value(at as usize)).find(|key| !seen.insert(*key)) {
+        if let Some(key) = (ends[0]..ends[1]).map(|at| keys.value(at as usize)).find(|key| !seen.insert(*key))
+        {
             return Err(Error::data(format!("a map has the key {key} twice")));
         }
     }
     Ok(())
 }
 
-/// `None` for another kind of value, as in the next two.
-pub(super) fn whole<'js>(realm: &Realm<'js>, value: &Value<'js>) -> Result<Option<i64>> {
+/// `None` for another kind of value, as in those that follow.
+fn whole<'js>(realm: &Realm<'js>, value: &Value<'js>) -> Result<Option<i64>> {
     if let Some(wide) = value.as_big_int() {
         let wrapped = realm.caught(wide.clone().to_i64())?;
         return match realm.caught(Value::new_big_int(realm.ctx.clone(), wrapped))?.strict_eq(value) {
@@ -204,36 +224,56 @@ pub(super) fn whole<'js>(realm: &Realm<'js>, value: &Value<'js>) -> Result<Optio
     }
     match value.as_number() {
         Some(number) if number.fract() != 0.0 => {
-            Err(Error::data(format!("{number} is not a whole number")).with_hint("round it, as with Math.trunc"))
+            Err(Error::data(format!("{number} is not a whole number"))
+                .with_hint("round it, as with Math.trunc"))
         }
         Some(number) if number.abs() > SAFE_INTEGER => {
-            Err(Error::data(format!("the number {number} is beyond 2^53, and may have been rounded")).with_hint("use a bigint"))
+            Err(Error::data(format!("the number {number} is beyond 2^53, and may have been rounded"))
+                .with_hint("use a bigint"))
         }
         number => Ok(number.map(|number| number as i64)),
     }
 }
 
-pub(super) fn text<'js>(realm: &Realm<'js>, value: &Value<'js>, ty: &DataType) -> Result<Option<String>> {
+fn text<'js>(realm: &Realm<'js>, value: &Value<'js>, ty: &DataType) -> Result<Option<String>> {
     match (value.as_string(), ty) {
-        (Some(text), _) => text.to_string().map(Some).map_err(|_| Error::data("a string holds half of a surrogate pair")),
+        (Some(text), _) => {
+            text.to_string().map(Some).map_err(|_| Error::data("a string holds half of a surrogate pair"))
+        }
         (_, DataType::Decimal128(..)) if value.is_number() || value.is_big_int() => {
             realm.caught(value.get::<Coerced<String>>()).map(|text| Some(text.0))
         }
         (_, DataType::Date32 | DataType::Timestamp(..)) => {
-            let instant: Option<String> = realm.caught(realm.instant_of.call((value.clone(),)))?;
             let has_zone = matches!(ty, DataType::Timestamp(_, Some(_)));
-            Ok(instant.map(|text| if has_zone { text } else { text.trim_end_matches('Z').to_owned() }))
+            Ok(realm
+                .instant(value)?
+                .map(|text| if has_zone { text } else { text.trim_end_matches('Z').to_owned() }))
         }
         _ => Ok(None),
     }
 }
 
-pub(super) fn bytes<'js>(realm: &Realm<'js>, value: &Value<'js>) -> Result<Option<Vec<u8>>> {
-    let Some(object) = value.as_object().filter(|object| object.is_typed_array::<u8>()) else { return Ok(None) };
+fn bytes<'js>(realm: &Realm<'js>, value: &Value<'js>) -> Result<Option<Vec<u8>>> {
+    let Some(object) = value.as_object().filter(|object| object.is_typed_array::<u8>()) else {
+        return Ok(None);
+    };
     let mut bytes = Vec::new();
     // Past its end it gives undefined, whatever its length claims.
     while let Some(byte) = realm.caught(object.get::<_, Option<u8>>(bytes.len() as u32))? {
         bytes.push(byte);
     }
     Ok(Some(bytes))
+}
+
+fn pairs<'js>(
+    realm: &Realm<'js>,
+    value: &Value<'js>,
+    helper: Helper,
+    mut room: usize,
+) -> Result<Option<Vec<[Value<'js>; 2]>>> {
+    let pairs = value.is_object().then(|| realm.caught(realm.help::<Option<Array>>(helper, value.clone())));
+    let Some(pairs) = pairs.transpose()?.flatten() else { return Ok(None) };
+    spend(&mut room, pairs.len() * 2 * size_of::<Value>())?;
+    let pair = |pair: rquickjs::Result<Array<'js>>| pair.and_then(|pair| Ok([pair.get(0)?, pair.get(1)?]));
+    realm.caught(pairs.iter().map(pair).collect::<rquickjs::Result<_>>()).map(Some)
 }

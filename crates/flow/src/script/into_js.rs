@@ -1,6 +1,8 @@
 //! SQL's values as JavaScript's. What a `number` or a `Date` would round goes as a `bigint` or as text.
 
-use arrow::array::{Array, ArrayRef, AsArray, BinaryArray, BooleanArray, Float64Array, Int64Array, StringViewArray};
+use arrow::array::{
+    Array, ArrayRef, AsArray, BinaryArray, BooleanArray, Float64Array, Int64Array, StringViewArray,
+};
 use arrow::buffer::{NullBuffer, OffsetBuffer};
 use arrow::datatypes::DataType;
 use rquickjs::object::Property;
@@ -8,7 +10,7 @@ use rquickjs::{IntoJs, Object, TypedArray, Value};
 use vatn_base::{Error, Result};
 use vatn_dialect::{engine_error, to_text, type_name};
 
-use super::realm::Realm;
+use super::realm::{Helper, Realm};
 
 enum Cells {
     Nothing,
@@ -43,23 +45,37 @@ impl Reader {
         let cells = match array.data_type() {
             T::Null => Cells::Nothing,
             T::Boolean => Cells::Flags(array.as_boolean().clone()),
-            T::Int8 | T::Int16 | T::Int32 | T::Float32 | T::Float64 => Cells::Numbers(cast(T::Float64)?.as_primitive().clone()),
+            T::Int8 | T::Int16 | T::Int32 | T::Float32 | T::Float64 => {
+                Cells::Numbers(cast(T::Float64)?.as_primitive().clone())
+            }
             T::Int64 => Cells::Wide(array.as_primitive().clone()),
-            T::Utf8 | T::LargeUtf8 | T::Utf8View | T::Decimal128(..) | T::Date32 | T::Time64(_) => Cells::Texts(to_text(array)?),
+            T::Utf8 | T::LargeUtf8 | T::Utf8View | T::Decimal128(..) | T::Date32 | T::Time64(_) => {
+                Cells::Texts(to_text(array)?)
+            }
             T::Timestamp(_, None) => iso(to_text(array)?, ""),
-            T::Timestamp(unit, Some(_)) => iso(to_text(&cast(T::Timestamp(*unit, Some("UTC".into())))?)?, "Z"),
-            T::Binary | T::BinaryView | T::LargeBinary | T::FixedSizeBinary(_) => Cells::Bytes(cast(T::Binary)?.as_binary().clone()),
+            T::Timestamp(unit, Some(_)) => {
+                iso(to_text(&cast(T::Timestamp(*unit, Some("UTC".into())))?)?, "Z")
+            }
+            T::Binary | T::BinaryView | T::LargeBinary | T::FixedSizeBinary(_) => {
+                Cells::Bytes(cast(T::Binary)?.as_binary().clone())
+            }
             T::List(_) => {
                 let lists = array.as_list::<i32>();
                 Cells::Lists(lists.offsets().clone(), Box::new(Self::new(lists.values())?))
             }
             T::Map(..) => {
                 let maps = array.as_map();
-                Cells::Maps(maps.offsets().clone(), Box::new([Self::new(maps.keys())?, Self::new(maps.values())?]))
+                Cells::Maps(
+                    maps.offsets().clone(),
+                    Box::new([Self::new(maps.keys())?, Self::new(maps.values())?]),
+                )
             }
             T::Struct(fields) => {
                 let both = fields.iter().zip(array.as_struct().columns());
-                Cells::Fields(both.map(|(field, column)| Ok((field.name().clone(), Self::new(column)?))).collect::<Result<_>>()?)
+                Cells::Fields(
+                    both.map(|(field, column)| Ok((field.name().clone(), Self::new(column)?)))
+                        .collect::<Result<_>>()?,
+                )
             }
             other => return Err(no_counterpart(other)),
         };
@@ -70,25 +86,36 @@ impl Reader {
         let ctx = &realm.ctx;
         let inside = |offsets: &OffsetBuffer<i32>| offsets[row] as usize..offsets[row + 1] as usize;
         match &self.cells {
-            _ if self.nulls.as_ref().is_some_and(|nulls| nulls.is_null(row)) => Ok(Value::new_null(ctx.clone())),
+            _ if self.nulls.as_ref().is_some_and(|nulls| nulls.is_null(row)) => {
+                Ok(Value::new_null(ctx.clone()))
+            }
             Cells::Nothing => Ok(Value::new_null(ctx.clone())),
             Cells::Flags(flags) => flags.value(row).into_js(ctx),
             Cells::Numbers(numbers) => Ok(Value::new_float(ctx.clone(), numbers.value(row))),
             Cells::Wide(numbers) => Value::new_big_int(ctx.clone(), numbers.value(row)),
             Cells::Texts(texts) => texts.value(row).into_js(ctx),
-            Cells::Bytes(bytes) => TypedArray::<u8>::new_copy(ctx.clone(), bytes.value(row)).map(TypedArray::into_value),
-            Cells::Lists(offsets, items) => {
-                inside(offsets).map(|at| items.value(realm, at)).collect::<rquickjs::Result<Vec<_>>>()?.into_js(ctx)
+            Cells::Bytes(bytes) => {
+                TypedArray::<u8>::new_copy(ctx.clone(), bytes.value(row)).map(TypedArray::into_value)
             }
+            Cells::Lists(offsets, items) => inside(offsets)
+                .map(|at| items.value(realm, at))
+                .collect::<rquickjs::Result<Vec<_>>>()?
+                .into_js(ctx),
             Cells::Maps(offsets, both) => {
                 let pair = |at| Ok(vec![both[0].value(realm, at)?, both[1].value(realm, at)?]);
-                realm.map_of.call((inside(offsets).map(pair).collect::<rquickjs::Result<Vec<_>>>()?,))
+                realm.help(
+                    Helper::MapOfPairs,
+                    inside(offsets).map(pair).collect::<rquickjs::Result<Vec<_>>>()?.into_js(ctx)?,
+                )
             }
             Cells::Fields(fields) => {
                 let object = Object::new(ctx.clone())?;
                 for (name, field) in fields {
                     // Defined, since to assign `__proto__` would mean something else.
-                    object.prop(name.as_str(), Property::from(field.value(realm, row)?).writable().enumerable().configurable())?;
+                    object.prop(
+                        name.as_str(),
+                        Property::from(field.value(realm, row)?).writable().enumerable().configurable(),
+                    )?;
                 }
                 Ok(object.into_value())
             }

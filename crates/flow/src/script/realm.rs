@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
 use rquickjs::context::{EvalOptions, intrinsic};
-use rquickjs::{Array, Coerced, Context, Ctx, Function, Runtime, Value};
+use rquickjs::{Array, Coerced, Context, Ctx, FromJs, Function, Runtime, Value};
 use vatn_base::{Error, ErrorKind, Result};
 
 use super::settings::Limits;
@@ -35,17 +35,21 @@ type Library = (
     intrinsic::Promise,
 );
 
+/// The conversions of `prelude.js`, in its order. All but the first give `undefined` for another kind of value.
+#[derive(Clone, Copy)]
+pub(super) enum Helper {
+    MapOfPairs,
+    /// Of a plain object, too.
+    PairsOfMap,
+    TextOfDate,
+    PairsOfObject,
+}
+
 pub(crate) struct Realm<'js> {
     pub(super) ctx: Ctx<'js>,
     pub(super) limits: Limits,
-    /// Pairs to a `Map`.
-    pub(super) map_of: Function<'js>,
-    /// Each of these gives `undefined` for another kind of value. A `Map` or a plain object to pairs.
-    pub(super) entries_of: Function<'js>,
-    /// A `Date` to text.
-    pub(super) instant_of: Function<'js>,
-    /// A plain object to pairs.
-    pub(super) fields_of: Function<'js>,
+    /// What `prelude.js` gives.
+    pub(super) helpers: Array<'js>,
 }
 
 /// Counts its engine as lingering from when it is made until the engine's thread ends.
@@ -97,7 +101,9 @@ pub(crate) fn start<T>(
         context.with(|ctx| work(&Realm::new(ctx, limits, is_deterministic).map_err(cannot_start)?))
     };
     let thread = std::thread::Builder::new().name("javascript".into()).stack_size(THREAD_BYTES);
-    thread.spawn(move || finish(run())).map_err(|e| Error::limit("cannot start a thread for JavaScript").because(e))?;
+    thread
+        .spawn(move || finish(run()))
+        .map_err(|e| Error::limit("cannot start a thread for JavaScript").because(e))?;
     Ok(Leash(control))
 }
 
@@ -109,9 +115,16 @@ pub(crate) fn lost() -> Error {
 impl<'js> Realm<'js> {
     fn new(ctx: Ctx<'js>, limits: Limits, is_deterministic: bool) -> rquickjs::Result<Self> {
         let prelude: Function = ctx.eval(include_str!("prelude.js"))?;
-        let helpers: Array = prelude.call((is_deterministic,))?;
-        let (map_of, entries_of) = (helpers.get(0)?, helpers.get(1)?);
-        Ok(Self { ctx, limits, map_of, entries_of, instant_of: helpers.get(2)?, fields_of: helpers.get(3)? })
+        Ok(Self { helpers: prelude.call((is_deterministic,))?, ctx, limits })
+    }
+
+    pub(super) fn help<T: FromJs<'js>>(&self, helper: Helper, value: Value<'js>) -> rquickjs::Result<T> {
+        self.helpers.get::<Function>(helper as usize)?.call((value,))
+    }
+
+    /// A `Date` as text in UTC.
+    pub(super) fn instant(&self, value: &Value<'js>) -> Result<Option<String>> {
+        self.caught(self.help(Helper::TextOfDate, value.clone()))
     }
 
     /// `head` is all of a function up to its brace. The body's lines keep their numbers.
@@ -119,7 +132,8 @@ impl<'js> Realm<'js> {
         let mut options = EvalOptions::default();
         options.filename = Some(FILE.to_owned());
         let compiled = self.ctx.eval_with_options(format!("({head} {{{body}\n}})"), options);
-        self.caught(compiled).map_err(|e| if e.kind() == ErrorKind::Data { e.with_kind(ErrorKind::Syntax) } else { e })
+        self.caught(compiled)
+            .map_err(|e| if e.kind() == ErrorKind::Data { e.with_kind(ErrorKind::Syntax) } else { e })
     }
 
     pub(crate) fn caught<T>(&self, result: rquickjs::Result<T>) -> Result<T> {
@@ -150,7 +164,8 @@ impl<'js> Realm<'js> {
                 .with_hint("use a loop in place of the recursion");
         }
         let stack = value.as_exception().and_then(|exception| exception.stack()).unwrap_or_default();
-        let line = stack.split_once(&format!("{FILE}:")).and_then(|(_, place)| place.split([':', ')', '\n']).next());
+        let line =
+            stack.split_once(&format!("{FILE}:")).and_then(|(_, place)| place.split([':', ')', '\n']).next());
         let message: String = text.chars().take(LONGEST_MESSAGE).collect();
         let error = Error::data(line.map_or(message.clone(), |line| format!("line {line}: {message}")));
         match text.to_lowercase().contains("bigint") {

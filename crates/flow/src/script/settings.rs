@@ -1,6 +1,5 @@
 //! `[scripts]` in `vatn.toml`, and the variables that override it.
 
-use std::path::PathBuf;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -17,8 +16,6 @@ struct Written {
     javascript_call_time: Option<String>,
     python: Option<String>,
     python_user: Option<String>,
-    url: Option<String>,
-    ca_file: Option<String>,
 }
 
 /// What JavaScript may use.
@@ -29,17 +26,14 @@ pub(crate) struct Limits {
     pub(crate) call_time: Duration,
 }
 
-pub(crate) struct Settings {
+pub struct Settings {
     pub(crate) limits: Limits,
     pub(super) python: String,
     pub(super) python_user: Option<String>,
-    /// Where Python reaches the lake, if not at the server that runs it.
-    pub(super) url: Option<String>,
-    pub(super) ca_file: Option<PathBuf>,
 }
 
 impl Settings {
-    pub(crate) fn of(lake: &Lake) -> Result<Self> {
+    pub fn of(lake: &Lake) -> Result<Self> {
         let written: Written = lake.config_section("scripts")?;
         let setting = |name: &str, written: Option<String>| {
             let variable = lake.variable(&format!("VATN_SCRIPTS_{}", name.to_uppercase()));
@@ -60,8 +54,6 @@ impl Settings {
             limits,
             python: setting("python", written.python).unwrap_or("python3".to_owned()),
             python_user: setting("python_user", written.python_user),
-            url: setting("url", written.url),
-            ca_file: setting("ca_file", written.ca_file).map(|file| lake.folder().join(file)),
         })
     }
 }

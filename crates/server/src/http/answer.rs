@@ -61,7 +61,14 @@ impl Media {
         })
     }
 
-    fn content_type(self) -> &'static str {
+    /// A whole result at once.
+    pub fn encode(self, rows: &RecordBatch) -> Result<Vec<u8>> {
+        let (mut encoder, mut out) = (Encoder::new(self, rows.schema())?, Vec::new());
+        encoder.write(Some(rows), &mut out)?;
+        encoder.write(None, &mut out).map(|()| out)
+    }
+
+    pub fn content_type(self) -> &'static str {
         match self {
             Self::Text(TextFormat::Csv) => "text/csv; charset=utf-8",
             _ => MEDIA.into_iter().find(|(_, media)| *media == self).unwrap_or(MEDIA[0]).0,

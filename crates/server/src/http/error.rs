@@ -3,6 +3,7 @@
 use axum::http::{HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use vatn_base::{Error, ErrorKind};
+use vatn_flow::endpoint::retry_after;
 
 use crate::api::{ErrorBody, name_and_status};
 
@@ -38,11 +39,15 @@ impl IntoResponse for Failure {
         let body = ([(header::CONTENT_TYPE, "application/json")], ErrorBody::text(&self.error));
         let mut response = (self.status(), body).into_response();
         let (name, value) = match self.status {
-            StatusCode::UNAUTHORIZED => (header::WWW_AUTHENTICATE, "Bearer realm=\"vatn\""),
-            StatusCode::TOO_MANY_REQUESTS => (header::RETRY_AFTER, "1"),
+            StatusCode::UNAUTHORIZED => {
+                (header::WWW_AUTHENTICATE, HeaderValue::from_static("Bearer realm=\"vatn\""))
+            }
+            StatusCode::TOO_MANY_REQUESTS => {
+                (header::RETRY_AFTER, retry_after(&self.error).unwrap_or(1).into())
+            }
             _ => return response,
         };
-        response.headers_mut().insert(name, HeaderValue::from_static(value));
+        response.headers_mut().insert(name, value);
         response
     }
 }

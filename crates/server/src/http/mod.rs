@@ -3,10 +3,12 @@
 mod answer;
 mod auth;
 mod body;
+mod endpoints;
 mod error;
 mod ingest;
 mod lineage;
 mod load;
+mod openapi;
 mod parameters;
 mod sessions;
 mod sql;
@@ -39,15 +41,13 @@ use crate::{Door, Peer, Shared, iceberg, metrics};
 const JSON: &str = "application/json";
 
 /// These handlers start on the sockets' runtime, and send whatever may take long to the queries'.
-fn routes() -> [(&'static str, MethodRouter<Arc<Shared>>); 14] {
+fn routes() -> [(&'static str, MethodRouter<Arc<Shared>>); 15] {
     [
         ("/", get(front_page)),
         ("/health", get(async || ([(header::CONTENT_TYPE, JSON)], "{\"status\":\"ok\"}\n"))),
         ("/metrics", get(metrics_page)),
-        (
-            "/api/v1/openapi.json",
-            get(async || ([(header::CONTENT_TYPE, JSON)], include_str!("openapi.json"))),
-        ),
+        ("/api/v1/openapi.json", get(openapi::describe)),
+        ("/api/v1/endpoints/{name}", get(endpoints::call)),
         ("/api/v1/sql", post(sql::run)),
         ("/api/v1/load", post(load::run)),
         ("/api/v1/ingest/{pipe}", post(ingest::push)),
@@ -129,6 +129,7 @@ async fn front_page(State(shared): State<Arc<Shared>>) -> String {
     let mut page =
         "vatn, a lakehouse. All but this page, /health and the API's description need a credential.\n\n\
          SQL over HTTP          POST /api/v1/sql, described at /api/v1/openapi.json\n\
+         Published queries      GET /api/v1/endpoints/NAME\n\
          Iceberg REST catalog   /iceberg\n\
          Health and metrics     /health, /metrics\n"
             .to_owned();

@@ -29,7 +29,9 @@ fn the_description_matches_the_routes_their_methods_and_their_need_of_a_credenti
                 let reply = send(api.anonymous(method.clone(), &path.replace("{id}", "1"))).await;
                 match operations.get(method.as_str().to_lowercase()) {
                     None => assert!(reply.failed(405, "invalid", "").headers.contains_key("allow")),
-                    Some(open) if open["security"] == json!([]) => assert_eq!(reply.status, 200),
+                    Some(open) if open["security"] == json!([]) || open["security"][0] == json!({}) => {
+                        assert_eq!(reply.status, 200)
+                    }
                     Some(_) => {
                         let challenge =
                             &reply.failed(401, "unauthenticated", "Bearer").headers["www-authenticate"];
