@@ -34,6 +34,8 @@ pub(crate) enum Command {
     Sql(Sql),
     /// Load files into a table in one commit, creating the table if needed
     Load(Load),
+    /// Bring the lake in line with a folder of SQL definitions, showing the plan first
+    Apply(crate::apply::Apply),
     /// Serve the lake: an Iceberg REST catalog, the PostgreSQL wire, Flight SQL and HTTP
     Serve {
         #[command(flatten)]

@@ -3,6 +3,7 @@
 //! It never holds logic that SQL can't reach. `sql`, `load`, the shell and the demo each hand their
 //! work to one [`Session`](vatn_engine::Session), here or on a server, and print what comes back.
 
+mod apply;
 mod arguments;
 mod console;
 mod demo;
@@ -86,6 +87,13 @@ async fn run(arguments: Arguments) -> Result<(), Stop> {
         Command::Load(load) => {
             let target = load.target.clone();
             with_session(options, &target, async |link| load::run(Console::new(link)?, load).await).await
+        }
+        Command::Apply(apply) => {
+            let (files, environment) = (apply.read()?, options.environment.clone());
+            with_session(options, &apply.target, async |link| {
+                apply::run(Console::new(link)?, &apply, &files, &environment).await
+            })
+            .await
         }
         Command::Token { target, command } => {
             with_session(options, &target, async |link| token::run(Console::new(link)?, command).await).await

@@ -1,7 +1,7 @@
 //! The session that a command works in: its own, or a server's.
 
 use vatn_base::Result;
-use vatn_engine::{LoadRequest, Outcome, Piece, Session};
+use vatn_engine::{LoadRequest, Outcome, Parameter, Piece, Session};
 
 use crate::remote::Remote;
 use crate::watch::Watched;
@@ -19,7 +19,17 @@ impl Link {
     pub async fn execute_piece(&mut self, piece: &Piece<'_>) -> Result<Outcome> {
         match self {
             Self::Local(session) => session.execute_piece(piece).await,
-            Self::Remote(remote) => remote.execute(piece).await,
+            Self::Remote(remote) => remote.execute(piece, &[]).await,
+        }
+    }
+
+    /// With these texts for its `$1`, `$2` and so on.
+    pub async fn execute_with(&mut self, sql: &str, texts: &[String]) -> Result<Outcome> {
+        match self {
+            Self::Local(session) => {
+                session.execute_with(sql, &Vec::from_iter(texts.iter().cloned().map(Parameter::Text))).await
+            }
+            Self::Remote(remote) => remote.execute(&Piece { text: sql, line: 1 }, texts).await,
         }
     }
 

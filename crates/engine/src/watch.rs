@@ -24,7 +24,7 @@ pub trait Watcher: Any + Send + Sync {
     fn planned(&self, plan: &LogicalPlan, operation: &str, zone: &str);
 
     /// A change is about to be staged. `None` says that the table is made anew.
-    fn wrote(&self, table: &Object, change: Option<&mut Change>, operation: &str);
+    fn wrote(&self, table: &Object, change: Option<&Change>, operation: &str);
 }
 
 #[derive(Clone)]

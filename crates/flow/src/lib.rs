@@ -5,6 +5,8 @@
 //!
 //! It never reads the wall clock directly, and changes a table only through a session.
 
+mod apply;
+mod backfill;
 pub mod endpoint;
 mod function;
 pub mod job;
@@ -17,6 +19,7 @@ use tokio_util::sync::CancellationToken;
 use vatn_base::Result;
 use vatn_engine::{Extensions, Lake};
 
+pub use apply::variables_in;
 pub use maintenance::Upkeep;
 
 pub fn plug(extensions: &mut Extensions) {
@@ -25,6 +28,8 @@ pub fn plug(extensions: &mut Extensions) {
     job::plug(extensions);
     function::plug(extensions);
     endpoint::plug(extensions);
+    backfill::plug(extensions);
+    apply::plug(extensions);
 }
 
 /// Checks the settings, and gives the work of a server, which goes on until `shutdown`.

@@ -118,11 +118,12 @@ impl Remote {
         Ok(Held { id: opened.session, _line: AbortOnDropHandle::new(line) })
     }
 
-    pub async fn execute(&mut self, piece: &Piece<'_>) -> Result<Outcome> {
+    pub async fn execute(&mut self, piece: &Piece<'_>, texts: &[String]) -> Result<Outcome> {
         let cancel = self.monitor.start();
+        let params = texts.iter().map(|text| serde_json::value::to_raw_value(text).ok());
         let body = SqlRequest {
             sql: piece.text.to_owned(),
-            params: None,
+            params: params.collect::<Option<_>>().filter(|_| !texts.is_empty()),
             line: Some(piece.line),
             inline_errors: true,
         };

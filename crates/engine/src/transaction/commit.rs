@@ -55,9 +55,8 @@ async fn stage(
         let updates = match step {
             Step::Edit(edit) => edit(&table)?,
             Step::Change(change) => stage_change(&table, change, now, &mut unwritten).await?,
-            Step::Rebasing(first, rebase) => {
-                let mut change = rebase(table.clone(), written.clone()).await?;
-                change.summary.extend(first.summary.clone());
+            Step::Rebasing(_, rebase) => {
+                let change = rebase(table.clone(), written.clone()).await?;
                 stage_change(&table, &change, now, &mut unwritten).await?
             }
         };

@@ -478,21 +478,21 @@ impl Transaction {
         pending.steps.push(step);
     }
 
-    fn tell_watcher(&self, object: &Object, change: Option<&mut Change>) {
+    fn tell_watcher(&self, object: &Object, change: Option<&Change>) {
         if let Some(watching) = &self.watching {
             watching.watcher.wrote(object, change, watching.operation);
         }
     }
 
     pub(crate) fn change(&mut self, open: &OpenTable, mut change: Change) {
-        self.tell_watcher(&open.object, Some(&mut change));
+        self.tell_watcher(&open.object, Some(&change));
         change.summary.extend(self.unattended.clone());
         self.push(open, Step::Change(Arc::new(change)));
     }
 
     /// Stages a change that, where its checks might find a conflict, `rebase` can work out again.
     pub(crate) fn change_or_rebase(&mut self, open: &OpenTable, mut change: Change, rebase: Arc<Rebase>) {
-        self.tell_watcher(&open.object, Some(&mut change));
+        self.tell_watcher(&open.object, Some(&change));
         change.summary.extend(self.unattended.clone());
         let rebase = statements::tagging(rebase, self.unattended.clone());
         let (steps, change) = (&self.pending_for(&open.object).steps, Arc::new(change));

@@ -26,7 +26,7 @@ const RERUNS: u32 = 20;
 /// A run fails once it has been cut off so often, since it may be what brings its servers down.
 const MOST_INTERRUPTIONS: i64 = 10;
 /// In a snapshot's summary: the ids of the jobs whose runs have led to it.
-pub(super) const CHAIN: &str = "vatn.jobs";
+pub(crate) const CHAIN: &str = "vatn.jobs";
 
 static ENDED: [AtomicU64; 4] = [const { AtomicU64::new(0) }; 4];
 
@@ -221,6 +221,7 @@ impl Attempt {
                 (Language::named(self.job.spec.language.as_deref())?, self.job.id().to_string());
             let chain = if self.run.chain.is_empty() { own } else { format!("{},{own}", self.run.chain) };
             session.begin_unattended(CHAIN, &chain).await?;
+            let reads = crate::backfill::watch(session, &self.job);
             let rows = (language.run)(self, session).await?;
             if self.stop.is_cancelled() {
                 return Err(Error::cancelled());
@@ -228,6 +229,7 @@ impl Attempt {
             if !session.in_transaction() {
                 return Err(Error::invalid("the job ended its own transaction"));
             }
+            reads.stage(session, self.window).await?;
             let mut records = Record::of_success(&self.run, rows.and_then(|rows| rows.try_into().ok()));
             for child in &self.triggers {
                 // It is due when this was, so it waits for the other runs that the same event has led to.

@@ -36,6 +36,7 @@ use vatn_catalog::{Family, Kind, Object};
 use vatn_engine::extend::Action;
 use vatn_engine::{Extensions, Session};
 
+pub(crate) use attempt::CHAIN;
 pub use attempt::attempts_ended;
 pub use body::{Attempt, Language};
 pub use definition::{Job, Spec};

@@ -191,6 +191,9 @@ impl Worker {
     }
 
     async fn call(&self, exam: &Exam<'_>, lease: &Lease, action: Action, due: &Due) -> Result<Counts> {
+        if action == Action::Expire {
+            crate::backfill::before_expiry(&self.lake, exam.object.id).await;
+        }
         if action == Action::Expire && exam.object.home.is_some() {
             self.lake.check_clocks(exam.table.paths.folder()).await?;
         }

@@ -60,6 +60,14 @@ pub(super) fn transform(syntax: &mut Syntax) -> Result<String> {
     syntax.query().map(|_| text)
 }
 
+/// Whether a table is there, and other sessions see it as this one does, which in a rehearsal they may not.
+async fn is_as_committed(session: &mut Session, table: &[String]) -> Result<bool> {
+    let found = session.find_table(table, Action::Describe).await?;
+    let Some(object) = found.filter(|object| object.pointer.is_some()) else { return Ok(false) };
+    let committed = session.lake().load_table(&object).await?;
+    Ok(session.table_of(&object).await?.metadata == committed.metadata)
+}
+
 /// Checks a definition with its owner's rights, and stores its options as the source spells them.
 pub(super) fn check<'a>(
     session: &'a mut Session,
@@ -83,9 +91,10 @@ pub(super) fn check<'a>(
         let (_, mut feed) = Landing::prepare(&lake, pipe.clone()).await?;
         let (owner, table) = (feed.session(), &pipe.destination.table);
         owner.start_work()?;
-        if pipe.publishes() {
+        let is_seen = !session.in_transaction() || is_as_committed(session, table).await?;
+        if is_seen && pipe.publishes() {
             owner.open_object(Family::Relation, table, Action::Read).await?;
-        } else if pipe.fills_table() {
+        } else if is_seen && pipe.fills_table() {
             Intake::new(pipe.destination.clone())?.check(owner).await?;
             if pipe.policy.quarantines {
                 // Only to learn that the owner could. The caller's commit makes it.
