@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use tokio::sync::Semaphore;
+use vatn_flow::job::{self, RunState};
 use vatn_ingest::pipe::Overview;
 
 use crate::{Door, Settings, Shared};
@@ -116,6 +117,23 @@ impl Page {
         }
     }
 
+    /// Totals, since a lake may have thousands of jobs.
+    fn jobs(&mut self, jobs: &[job::Overview]) {
+        let count = |counts: fn(&&job::Overview) -> bool| jobs.iter().filter(counts).count();
+        self.single("vatn_jobs", "gauge", "Jobs that are defined.", jobs.len());
+        self.single("vatn_jobs_paused", "gauge", "Jobs that are paused.", count(|job| job.is_paused));
+        self.single("vatn_jobs_late", "gauge", "Jobs that are late.", count(|job| job.late_since_ms.is_some()));
+        self.family("vatn_job_runs", "gauge", "Runs that have not ended, or have failed and not been made good.");
+        for state in RunState::ALL.into_iter().filter(|state| !state.has_ended() || *state == RunState::Failed) {
+            let runs: i64 = jobs.iter().map(|job| job.count(state)).sum();
+            self.sample(format_args!("vatn_job_runs{{state=\"{}\"}}", state.as_str()), runs);
+        }
+        self.family("vatn_job_attempts_total", "counter", "Attempts that have ended on this server.");
+        for (outcome, count) in job::attempts_ended() {
+            self.sample(format_args!("vatn_job_attempts_total{{outcome=\"{outcome}\"}}"), count);
+        }
+    }
+
     fn requests(&mut self, routes: &BTreeMap<String, Route>) {
         let name = "vatn_http_requests_total";
         self.family(name, "counter", "HTTP requests answered.");
@@ -140,7 +158,7 @@ impl Page {
     }
 }
 
-pub(crate) fn render(shared: &Shared, pipes: &[Overview]) -> String {
+pub(crate) fn render(shared: &Shared, pipes: &[Overview], jobs: &[job::Overview]) -> String {
     let (metrics, mut page) = (&shared.metrics, Page(String::new()));
     page.family("vatn_build_info", "gauge", "The server's version.");
     page.sample(concat!("vatn_build_info{version=\"", env!("CARGO_PKG_VERSION"), "\"}"), 1);
@@ -172,6 +190,7 @@ pub(crate) fn render(shared: &Shared, pipes: &[Overview]) -> String {
     let routes = metrics.routes.lock().clone();
     page.requests(&routes);
     page.pipes(pipes);
+    page.jobs(jobs);
     page.0.extend(shared.settings.more_metrics.iter().map(|lines| lines(&shared.lake)));
     page.0
 }

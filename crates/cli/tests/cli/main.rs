@@ -21,6 +21,7 @@ mod functions;
 mod grouping;
 mod http;
 mod intake;
+mod jobs;
 mod joins;
 mod kafka;
 mod lineage;

@@ -1,0 +1,76 @@
+"""Jobs on real servers and the real clock, and a year of them on the injected one."""
+
+import contextlib
+import time
+
+import psycopg
+import pytest
+import requests
+
+from interop.harness.cli import PATIENCE_SECONDS
+from interop.harness.served import served
+from interop.test_contracts import cargo_test
+
+TABLES = (
+    "CREATE TABLE debits (first TIMESTAMP, until TIMESTAMP)",
+    "CREATE TABLE credits (first TIMESTAMP, until TIMESTAMP)",
+    "CREATE TABLE audits (first TIMESTAMP, seen BIGINT)",
+    "CREATE TABLE changes (run BIGINT)",
+)
+JOBS = """
+CREATE JOB transfer SCHEDULE '* * * * * *' AS $$
+    INSERT INTO debits VALUES (:window_start, :window_end);
+    INSERT INTO credits VALUES (:window_start, :window_end);
+$$;
+CREATE JOB audit AFTER transfer AS
+    INSERT INTO audits SELECT :window_start, count(*) FROM credits WHERE first = :window_start;
+CREATE JOB follower ON CHANGE OF audits AS INSERT INTO changes VALUES (:run_id)
+"""
+CHECK = """
+SELECT count(*), count_if(first = coalesce(before, first)), (SELECT count(*) FROM credits),
+    (SELECT count(*) FROM audits WHERE seen <> 1), (SELECT count(*) - count(DISTINCT first) FROM audits)
+FROM (SELECT first, lag(until) OVER (ORDER BY first) AS before FROM debits)
+"""
+
+
+def wait_for(server, table, rows):
+    deadline = time.monotonic() + PATIENCE_SECONDS
+    while server.query(f"SELECT count(*) FROM {table}")[0][0] < rows:
+        assert time.monotonic() < deadline, server.sql("SELECT * FROM system.job_runs")
+        time.sleep(0.25)
+
+
+@pytest.mark.parametrize("kills", [False, pytest.param(True, marks=pytest.mark.full)])
+def test_two_servers_on_postgresql_run_each_window_once(new_lake, postgres, kills):
+    lake = new_lake("folder").with_variables(VATN_CATALOG_URL=postgres.fresh().url)
+    lake.sql(*TABLES)
+    with contextlib.ExitStack() as stack:
+        first, second = (stack.enter_context(served(lake)) for _ in range(2))
+        # The wire must keep a body of several statements whole, and its parameters as they are.
+        wire = {"host": "127.0.0.1", "port": first.pg_port, "user": "admin", "password": first.token}
+        with psycopg.connect(**wire, autocommit=True) as connection:
+            connection.execute(JOBS)
+        wait_for(second, "audits", 2)
+        first.kill() if kills else first.stop()
+        wait_for(second, "audits", 20 if kills else 3)
+        wait_for(second, "changes", 1)
+
+        [(windows, joined, credits, early, repeated)] = second.query(CHECK)
+        assert (joined, credits, early, repeated) == (windows, windows, 0, 0)
+        assert second.query("SELECT count(*) FROM system.job_runs WHERE state = 'failed'") == [(0,)]
+        assert second.query("SELECT count(*) FROM system.job_logs")[0][0] >= 3 * windows
+        assert second.query("SELECT count(*) FROM system.jobs WHERE paused") == [(0,)]
+        signed = {"Authorization": f"Bearer {second.token}"}
+        metrics = requests.get(f"{second.url}/metrics", headers=signed, timeout=PATIENCE_SECONDS).text
+        assert "\nvatn_jobs 3\n" in metrics
+        assert 'vatn_job_attempts_total{outcome="failed"} 0' in metrics
+
+
+@pytest.mark.full
+def test_postgresql_passes_the_jobs_tests(postgres):
+    assert cargo_test({"VATN_TEST_CATALOG_URL": postgres.fresh().url}, "cli", "jobs::") > 0
+
+
+@pytest.mark.full
+def test_a_year_of_jobs_completes_every_window_exactly_once():
+    assert cargo_test({"VATN_TEST_YEAR": "1"}, "cli", "jobs::year") == 1
