@@ -9,6 +9,7 @@ mod apply;
 mod backfill;
 pub mod endpoint;
 mod function;
+mod alert;
 pub mod job;
 mod maintenance;
 pub mod schedule;
@@ -20,11 +21,13 @@ use vatn_base::Result;
 use vatn_engine::{Extensions, Lake};
 
 pub use apply::variables_in;
+pub use alert::watch_alerts_once;
 pub use maintenance::Upkeep;
 
 pub fn plug(extensions: &mut Extensions) {
     extensions.procedures.push(maintenance::PROCEDURES);
     extensions.system_tables.push(maintenance::SYSTEM_TABLES);
+    alert::plug(extensions);
     job::plug(extensions);
     function::plug(extensions);
     endpoint::plug(extensions);
@@ -37,6 +40,7 @@ pub fn run(lake: Lake, shutdown: CancellationToken) -> Result<impl Future<Output
     script::Settings::of(&lake)?;
     lake.do_chores_in_background();
     let parts: Vec<BoxFuture<'static, ()>> = vec![
+        Box::pin(alert::background(lake.clone(), shutdown.clone())),
         Box::pin(job::background(lake.clone(), shutdown.clone())?),
         Box::pin(Upkeep::new(lake, shutdown)?.run()),
     ];

@@ -141,6 +141,12 @@ impl Catalog {
         self.select_runs(sqlx::query(query).bind(most)).await
     }
 
+    /// The runs that have failed after a time, and have been made good since.
+    pub async fn failures_made_good(&self, after_ms: i64) -> Result<Vec<JobRun>> {
+        let query = select_runs!("state = 'failed' AND is_pending = 0 AND ended_ms > $1 ORDER BY id DESC");
+        self.select_runs(sqlx::query(query).bind(after_ms)).await
+    }
+
     /// Of each job, the latest run that has started and ended.
     pub async fn last_runs(&self) -> Result<Vec<JobRun>> {
         let query = select_runs!(

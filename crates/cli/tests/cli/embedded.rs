@@ -37,6 +37,28 @@ pub async fn rows(session: &mut Session, sql: &str) -> Vec<String> {
     try_rows(session, sql).await.unwrap_or_else(|error| panic!("{sql}\n{error}"))
 }
 
+/// Whatever has a session to put statements to.
+pub trait Asking {
+    fn session(&mut self) -> &mut Session;
+
+    async fn rows(&mut self, sql: &str) -> Vec<String> {
+        rows(self.session(), sql).await
+    }
+
+    /// Statements with `;` between them, and none inside.
+    async fn run(&mut self, script: &str) {
+        for statement in script.split(';') {
+            self.rows(statement).await;
+        }
+    }
+
+    async fn fails(&mut self, sql: &str, part: &str) -> vatn_base::Error {
+        let error = try_rows(self.session(), sql).await.expect_err(sql);
+        assert!(error.to_string().contains(part), "{sql}\nexpected {part:?} in:\n{error}");
+        error
+    }
+}
+
 /// A seeded source of small choices.
 pub struct Dice(pub Ambient);
 

@@ -5,6 +5,7 @@ mod access;
 mod access_doors;
 mod access_oidc;
 mod activity;
+mod alerts;
 mod audit;
 mod bad_input;
 #[path = "../../../catalog/tests/catalog/databases.rs"]

@@ -4,9 +4,10 @@ use std::ops::ControlFlow::{Break, Continue};
 
 use futures::TryStreamExt;
 use serde::{Deserialize, Serialize};
-use vatn_base::{Error, Result, quote_text, same_name};
+use vatn_base::{Error, ErrorKind, Result, quote_text, same_name};
 use vatn_catalog::Family;
-use vatn_engine::extend::{Action, Running, Syntax};
+use vatn_dialect::Relation;
+use vatn_engine::extend::{Action, Running, Syntax, parse_text};
 use vatn_engine::{Rows, Session};
 
 use super::finding::{Detail, Finding, Findings, MOST_SHOWN, Row, digest, each_row, rows_of};
@@ -89,7 +90,7 @@ impl Condition {
     }
 
     pub(super) fn silence(&self) -> Silence {
-        if matches!(self, Self::Query { .. } | Self::LateJob { .. }) { Silence::Well } else { Silence::Gone }
+        if self.is_query() { Silence::Well } else { Silence::Gone }
     }
 
     /// Gives its tables their full names.
@@ -122,6 +123,18 @@ impl Condition {
     pub(super) async fn check(&self, session: &mut Session) -> Result<()> {
         self.check_names(session).await?;
         let Self::Query { sql, key } = self else { return Ok(()) };
+        let parsed = parse_text(sql, |syntax| syntax.query())?;
+        let relations = vatn_dialect::relations(&parsed, &|_| false)?;
+        for relation in relations {
+            // Opening refuses what only this session has.
+            if let Relation::Table { name, .. } = relation
+                && name.len() == 1
+                && let Err(error) = session.open_object(Family::Relation, &name, Action::Describe).await
+                && error.kind() == ErrorKind::Invalid
+            {
+                return Err(error);
+            }
+        }
         let mut rows = rows_of(session.execute_within(&format!("SELECT * FROM ({sql}\n) LIMIT 0")).await?)?;
         check_key(&rows, key)?;
         rows.try_next().await.map(drop)

@@ -14,6 +14,7 @@ use super::finding::{Detail, Finding, Findings};
 use super::incidents::{Patience, Silence, Turn};
 use super::notice::{self, Event};
 use super::reason;
+use crate::schedule::Zone;
 
 const LONGEST_LOOK: Duration = Duration::from_secs(600);
 /// The key of the incident that the alert itself cannot be evaluated. No digest is so short.
@@ -26,7 +27,8 @@ pub(super) struct Told {
 }
 
 async fn owners_session(lake: &Lake, alert: &Alert) -> Result<Session> {
-    OWNER
+    let zone = Zone::parse(&alert.rules.zone)?;
+    crate::job::owners_session(lake, &alert.object, &alert.rules.namespace, &zone).await
 }
 
 async fn look(lake: &Lake, alert: &Alert, since_ms: i64, open: &[Incident]) -> Result<Vec<Finding>> {

@@ -68,9 +68,17 @@ impl Findings {
         Self { all: Vec::new(), open, seen: HashSet::new(), bad: 0 }
     }
 
+    pub(super) fn is_open(&self, key: &str) -> bool {
+        self.open.contains(key)
+    }
+
+    pub(super) fn open_keys(&self) -> Vec<String> {
+        self.open.iter().cloned().collect()
+    }
+
     /// Of several with one key, the first counts.
     pub(super) fn add(&mut self, mut finding: Finding) -> Result<()> {
-        let is_open = self.open.contains(&finding.key);
+        let is_open = self.is_open(&finding.key);
         if !finding.is_bad && !is_open || !self.seen.insert(finding.key.clone()) {
             return Ok(());
         }

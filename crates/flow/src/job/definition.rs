@@ -64,6 +64,29 @@ pub(super) fn is_paused(object: &Object) -> bool {
     object.properties.contains_key(stored::PAUSED)
 }
 
+/// A session for an object's work in the background, with its owner's rights.
+pub(crate) fn owners_session<'a>(lake: &'a Lake, object: &'a Object, namespace: &'a [String], zone: &'a Zone) -> Running<'a, Session> {
+        Box::pin(async move {
+            let (owner, noun) = (owner_name(&object.owner), object.kind.as_str());
+            let mut session = lake.session(owner)?;
+            session.set_background(noun);
+            session.set_namespace(namespace.to_vec());
+            // A later user of the same name is another.
+            match session.owner().await {
+                Ok(key) if key == object.owner => {}
+                Err(error) if error.kind() != ErrorKind::Unauthenticated => return Err(error),
+                _ => {
+                    return Err(Error::denied(format!("the {noun}'s owner, {owner}, is no user of the lake"))
+                        .with_hint(format!("an administrator can ALTER {} … OWNER TO one who is", noun.to_uppercase())));
+                }
+            }
+            if zone.name() != session.zone() {
+                session.configure(&format!("SET TIME ZONE {}", quote_text(zone.name()))).await?;
+            }
+            Ok(session)
+        })
+}
+
 impl Job {
     pub fn of(object: Object) -> Result<Self> {
         let damaged = |cause: &dyn std::fmt::Display| {
@@ -100,25 +123,7 @@ impl Job {
 
     /// A session with the owner's rights, and the namespace and zone in which the job's names and times stand.
     pub fn session<'a>(&'a self, lake: &'a Lake, zone: &'a Zone) -> Running<'a, Session> {
-        Box::pin(async move {
-            let owner = owner_name(&self.object.owner);
-            let mut session = lake.session(owner)?;
-            session.set_background("job");
-            session.set_namespace(self.spec.namespace.clone());
-            // A later user of the same name is another.
-            match session.owner().await {
-                Ok(key) if key == self.object.owner => {}
-                Err(error) if error.kind() != ErrorKind::Unauthenticated => return Err(error),
-                _ => {
-                    return Err(Error::denied(format!("the job's owner, {owner}, is no user of the lake"))
-                        .with_hint("an administrator can ALTER JOB … OWNER TO one who is"));
-                }
-            }
-            if zone.name() != session.zone() {
-                session.configure(&format!("SET TIME ZONE {}", quote_text(zone.name()))).await?;
-            }
-            Ok(session)
-        })
+        owners_session(lake, &self.object, &self.spec.namespace, zone)
     }
 
     /// What keeps its history within bounds. A long one is looked at only now and then.

@@ -40,6 +40,7 @@ pub(crate) use attempt::CHAIN;
 pub use attempt::attempts_ended;
 pub use body::{Attempt, Language};
 pub use definition::{Job, Spec};
+pub(crate) use definition::owners_session;
 pub use graph::Graph;
 pub use log::Log;
 pub use overview::{Overview, overviews};

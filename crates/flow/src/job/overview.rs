@@ -30,8 +30,9 @@ pub struct Overview {
     pub late_since_ms: Option<i64>,
     group: Option<String>,
     schedule: Option<Schedule>,
-    zone: Zone,
-    next: Option<(Window, i64)>,
+    pub zone: Zone,
+    /// The first window that has no run yet, and when it is due.
+    pub next: Option<(Window, i64)>,
     last: Option<JobRun>,
 }
 

@@ -4,6 +4,7 @@ use vatn_base::ErrorKind;
 use vatn_cli::ADMIN;
 
 use super::{SHOP, Scene};
+use crate::embedded::Asking;
 
 #[tokio::test]
 async fn a_grant_is_on_the_catalog_a_schema_or_one_table() {

@@ -6,7 +6,7 @@ use vatn_base::ErrorKind;
 use vatn_cli::{ADMIN, assemble};
 
 use super::{SHOP, Scene, run_in};
-use crate::embedded::{options, rows, try_rows};
+use crate::embedded::{Asking, options, rows, try_rows};
 use crate::sandbox::files_under;
 
 #[tokio::test]

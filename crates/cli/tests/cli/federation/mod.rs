@@ -10,10 +10,9 @@ use std::path::{Path, PathBuf};
 use sqlx::sqlite::{SqliteConnectOptions, SqliteSynchronous};
 use sqlx::{ConnectOptions, Connection, Executor};
 use tempfile::TempDir;
-use vatn_base::Error;
 use vatn_engine::{Lake, Session};
 
-use crate::embedded::{open, rows, try_rows};
+use crate::embedded::{Asking, open};
 
 const SHOP: &str = "
     CREATE TABLE customers (id INTEGER PRIMARY KEY, name TEXT NOT NULL COLLATE NOCASE, city TEXT);
@@ -39,6 +38,12 @@ struct Scene {
     folder: TempDir,
 }
 
+impl Asking for Scene {
+    fn session(&mut self) -> &mut Session {
+        &mut self.session
+    }
+}
+
 impl Scene {
     async fn with(script: &str) -> Self {
         let folder = tempfile::tempdir().unwrap();
@@ -59,22 +64,6 @@ impl Scene {
 
     fn act_as(&mut self, user: &str) {
         self.session = self.lake.session(user).unwrap();
-    }
-
-    async fn rows(&mut self, sql: &str) -> Vec<String> {
-        rows(&mut self.session, sql).await
-    }
-
-    async fn run(&mut self, script: &str) {
-        for statement in script.split(';') {
-            self.rows(statement).await;
-        }
-    }
-
-    async fn fails(&mut self, sql: &str, part: &str) -> Error {
-        let error = try_rows(&mut self.session, sql).await.expect_err(sql);
-        assert!(error.to_string().contains(part), "{sql}\nexpected {part:?} in:\n{error}");
-        error
     }
 
     /// The requests that `EXPLAIN` shows.

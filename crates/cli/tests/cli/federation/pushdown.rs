@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use vatn_cli::ADMIN;
 
 use super::{SHOP, Scene};
-use crate::embedded::{Dice, rows};
+use crate::embedded::{Asking, Dice, rows};
 
 const STRICT: &str = "
     CREATE TABLE a (id INTEGER PRIMARY KEY, n INT, s TEXT, x REAL) STRICT;

@@ -3,6 +3,7 @@
 use vatn_base::ErrorKind;
 
 use super::Scene;
+use crate::embedded::Asking;
 
 #[tokio::test]
 async fn each_declaration_has_its_type() {

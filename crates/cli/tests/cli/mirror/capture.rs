@@ -7,7 +7,7 @@ use vatn_cli::block_on;
 
 use super::Scene;
 use super::world::name;
-use crate::embedded::try_rows;
+use crate::embedded::{Asking, try_rows};
 
 const NONE: [&str; 0] = [];
 

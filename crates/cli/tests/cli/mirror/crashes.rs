@@ -10,7 +10,7 @@ use vatn_storage::Faults;
 
 use super::Scene;
 use super::world::{State, World, line, row};
-use crate::embedded::{Dice, try_rows};
+use crate::embedded::{Asking, Dice, try_rows};
 
 const TABLES: [&str; 3] = ["a", "b", "h"];
 const KEYS: usize = 40;

@@ -19,7 +19,7 @@ use vatn_storage::Faults;
 
 use self::driver::{DRIVER, Fake, WORLDS};
 use self::world::World;
-use crate::embedded::{options, rows, try_rows};
+use crate::embedded::{Asking, options};
 
 /// A lake whose catalog `shop` is a [`World`].
 struct Scene {
@@ -32,6 +32,12 @@ struct Scene {
 fn files_under(folder: &Path) -> Vec<PathBuf> {
     let paths = std::fs::read_dir(folder).into_iter().flatten().map(|entry| entry.unwrap().path());
     paths.flat_map(|path| if path.is_dir() { files_under(&path) } else { vec![path] }).collect()
+}
+
+impl Asking for Scene {
+    fn session(&mut self) -> &mut Session {
+        &mut self.session
+    }
 }
 
 impl Scene {
@@ -73,22 +79,6 @@ impl Scene {
 
     async fn create(&mut self, more: &str) {
         self.rows(&Self::creating(more)).await;
-    }
-
-    async fn rows(&mut self, sql: &str) -> Vec<String> {
-        rows(&mut self.session, sql).await
-    }
-
-    async fn run(&mut self, script: &str) {
-        for statement in script.split(';') {
-            self.rows(statement).await;
-        }
-    }
-
-    async fn fails(&mut self, sql: &str, part: &str) -> Error {
-        let error = try_rows(&mut self.session, sql).await.expect_err(sql);
-        assert!(error.to_string().contains(part), "{sql}\nexpected {part:?} in:\n{error}");
-        error
     }
 
     /// Runs the pipe, compares these tables with the source's, and tells which tables were copied for that.

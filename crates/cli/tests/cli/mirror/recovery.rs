@@ -3,6 +3,7 @@
 use vatn_cli::block_on;
 
 use super::Scene;
+use crate::embedded::Asking;
 
 #[test]
 fn finished_chunks_are_kept_out_of_sight_and_the_log_is_replayed_over_them() {

@@ -4,6 +4,7 @@ use vatn_cli::block_on;
 
 use super::world::name;
 use super::{Scene, files_under};
+use crate::embedded::Asking;
 
 const HIDING: &str = ", 'omit.users' = 'ssn', 'transform.users.email' = 'length(email)', \
     'transform.users.id' = 'md5(id)', 'filter.users' = 'region = ''EU''', 'table.write.parquet.compression-codec' = 'uncompressed'";

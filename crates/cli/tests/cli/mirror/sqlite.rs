@@ -5,6 +5,7 @@ use sqlx::{ConnectOptions, Connection, Executor};
 use vatn_cli::block_on;
 
 use super::Scene;
+use crate::embedded::Asking;
 
 impl Scene {
     async fn in_file(&self, script: &str) {
