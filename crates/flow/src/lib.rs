@@ -10,7 +10,11 @@ mod backfill;
 pub mod endpoint;
 mod function;
 mod alert;
+pub mod endpoint;
+mod function;
+mod cache;
 pub mod job;
+mod lifecycle;
 mod maintenance;
 pub mod schedule;
 pub mod script;
@@ -25,6 +29,8 @@ pub use alert::watch_alerts_once;
 pub use maintenance::Upkeep;
 
 pub fn plug(extensions: &mut Extensions) {
+    cache::plug(extensions);
+    lifecycle::plug(extensions);
     extensions.procedures.push(maintenance::PROCEDURES);
     extensions.system_tables.push(maintenance::SYSTEM_TABLES);
     alert::plug(extensions);

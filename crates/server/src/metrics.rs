@@ -131,6 +131,33 @@ impl Page {
         self.family("vatn_job_attempts_total", "counter", "Attempts that have ended on this server.");
         for (outcome, count) in job::attempts_ended() {
             self.sample(format_args!("vatn_job_attempts_total{{outcome=\"{outcome}\"}}"), count);
+    fn cache(&mut self, lake: &vatn_engine::Lake) {
+        type Value = fn(&vatn_storage::CacheFigures) -> Option<f64>;
+        let label =
+            |name: &str| format!("{{worker=\"{}\"}}", name.replace('\\', "\\\\").replace('"', "\\\""));
+        let workers = lake.cache_peers().map_or(Vec::new(), |peers| peers.figures());
+        let mut nodes = vec![(String::new(), lake.cache().figures())];
+        nodes.extend(workers.into_iter().map(|(name, figures)| (label(&name), figures)));
+        let families: [(&str, &str, &str, Value); 9] = [
+            ("hits_total", "counter", "Blocks that the data cache has served.", |node| {
+                Some(node.hits as f64)
+            }),
+            ("misses_total", "counter", "Blocks that it has fetched.", |node| Some(node.misses as f64)),
+            ("hit_rate", "gauge", "The share of hits since the start.", |node| node.hit_rate()),
+            ("hit_bytes_total", "counter", "The bytes of the hits.", |node| Some(node.hit_bytes as f64)),
+            ("miss_bytes_total", "counter", "The bytes of the misses.", |node| Some(node.miss_bytes as f64)),
+            ("memory_bytes", "gauge", "What it holds in memory.", |node| Some(node.memory_bytes as f64)),
+            ("disk_bytes", "gauge", "What its files take.", |node| Some(node.disk_bytes as f64)),
+            ("disk_errors_total", "counter", "Failures of its disk.", |node| Some(node.disk_errors as f64)),
+            ("disk_failing", "gauge", "1 while its disk cannot be used.", |node| {
+                Some(node.disk_problem.is_some().into())
+            }),
+        ];
+        for (name, kind, help, value) in families {
+            self.family(&format!("vatn_cache_{name}"), kind, help);
+            for (labels, value) in nodes.iter().filter_map(|(labels, node)| Some((labels, value(node)?))) {
+                self.sample(format_args!("vatn_cache_{name}{labels}"), value);
+            }
         }
     }
 
@@ -192,6 +219,7 @@ pub(crate) fn render(shared: &Shared, pipes: &[Overview], jobs: &[job::Overview]
     page.pipes(pipes);
     page.jobs(jobs);
     page.0.extend(shared.settings.more_metrics.iter().map(|lines| lines(&shared.lake)));
+    page.cache(&shared.lake);
     page.0
 }
 

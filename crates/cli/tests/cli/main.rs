@@ -8,6 +8,7 @@ mod activity;
 mod alerts;
 mod audit;
 mod bad_input;
+mod cache;
 #[path = "../../../catalog/tests/catalog/databases.rs"]
 mod databases;
 mod demo;
@@ -25,6 +26,7 @@ mod intake;
 mod jobs;
 mod joins;
 mod kafka;
+mod lifecycle;
 mod lineage;
 mod load;
 mod loading;

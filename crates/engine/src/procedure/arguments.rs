@@ -95,7 +95,7 @@ impl Arguments {
         })
     }
 
-    pub(crate) fn long(&self, name: &str) -> Result<Option<i64>> {
+    pub fn long(&self, name: &str) -> Result<Option<i64>> {
         self.read(name, "a whole number", |value| value.to_string().parse().ok())
     }
 

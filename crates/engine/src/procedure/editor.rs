@@ -22,6 +22,13 @@ pub struct TableEditor {
     pin: Option<Pin>,
 }
 
+impl Session {
+    /// The pin of the running statement.
+    pub fn pin_id(&self) -> Option<vatn_catalog::PinId> {
+        self.transaction.pin_for_rows().map(|pin| pin.id)
+    }
+}
+
 impl TableEditor {
     pub fn open(session: &mut Session, name: Vec<String>) -> Running<'_, Self> {
         Box::pin(async move {

@@ -8,6 +8,7 @@ mod garbage;
 mod lane;
 mod settings;
 mod sql;
+mod uploads;
 mod worker;
 
 use std::panic::AssertUnwindSafe;
@@ -21,7 +22,8 @@ use vatn_engine::Lake;
 
 use garbage::Collector;
 use lane::{Lane, Work};
-pub(crate) use sql::{PROCEDURES, SYSTEM_TABLES};
+pub(crate) use sql::{PROCEDURES, SYSTEM_TABLES, tables as visible_tables};
+use uploads::Janitor;
 use worker::Worker;
 
 const SECOND_MS: i64 = 1_000;
@@ -41,6 +43,7 @@ pub struct Upkeep {
     files: Lane,
     history: Lane,
     garbage: Collector,
+    uploads: Janitor,
 }
 
 impl Upkeep {
@@ -50,6 +53,7 @@ impl Upkeep {
             files: Lane::new(worker.clone(), Work::Files),
             history: Lane::new(worker.clone(), Work::History),
             garbage: Collector::new(worker.lake.clone()),
+            uploads: Janitor::new(worker.clone()),
             worker,
         })
     }
@@ -58,15 +62,18 @@ impl Upkeep {
     pub async fn round(&mut self) -> Result<()> {
         self.files.round().await?;
         self.history.round().await?;
-        self.garbage.round().await
+        self.garbage.round().await?;
+        self.uploads.round().await
     }
 
     pub(crate) async fn run(self) {
-        let Self { worker, files, history, garbage } = self;
+        let Self { worker, files, history, garbage, uploads } = self;
         tokio::join!(
             repeat(&worker, files, Lane::round),
             repeat(&worker, history, Lane::round),
             repeat(&worker, garbage, Collector::round),
+            repeat(&worker, uploads, Janitor::round),
+            crate::cache::background(worker.lake.clone(), worker.shutdown.clone()),
         );
     }
 }

@@ -27,7 +27,7 @@ pub(crate) const PROCEDURES: &[Procedure] = &[Procedure {
 }];
 
 /// The tables that the user may see, with their namespaces. Files' counts and names tell of what a policy hides.
-async fn tables(session: &mut Session) -> Result<Vec<(String, Object)>> {
+pub(crate) async fn tables(session: &mut Session) -> Result<Vec<(String, Object)>> {
     let mut tables = Vec::new();
     for (space, object, _) in relations(session).await? {
         if object.kind == Kind::Table && !session.limits_on(&object).await?.any() {
@@ -151,14 +151,15 @@ async fn run_maintenance(session: &mut Session, arguments: Arguments) -> Result<
                 Error::invalid(format!("the table {} is not maintained", exam.object.name)).because(why)
             );
         }
-        only = Some(exam.object.id);
+        only = Some(exam.object);
     } else {
         session.authorize(extend::Action::Administer, Resource::Lake).await?;
         session.check_changeable().await?;
     }
-    let mut runs = Collector::new(lake.clone()).collect(only).await?;
+    let mut runs = Collector::new(lake.clone()).collect(only.as_ref().map(|table| table.id)).await?;
+    runs.extend(Box::pin(super::uploads::sweep(lake, only.as_ref())).await?);
     let chosen = match only {
-        Some(table) => vec![table],
+        Some(table) => vec![table.id],
         None => tables(session).await?.into_iter().map(|(_, table)| table.id).collect(),
     };
     for table in chosen {

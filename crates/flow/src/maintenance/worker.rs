@@ -3,6 +3,8 @@
 use std::convert::Infallible;
 use std::time::Duration;
 
+use arrow::array::AsArray;
+use arrow::datatypes::Int64Type;
 use arrow::util::display::array_value_to_string;
 use futures::TryStreamExt;
 use futures::future::BoxFuture;
@@ -195,6 +197,7 @@ impl Worker {
             crate::backfill::before_expiry(&self.lake, exam.object.id).await;
         }
         if action == Action::Expire && exam.object.home.is_some() {
+        if action == Action::DropOld || action == Action::Expire && exam.object.home.is_some() {
             self.lake.check_clocks(exam.table.paths.folder()).await?;
         }
         // An orphan has had its time already.
@@ -217,6 +220,15 @@ impl Worker {
         };
         let Outcome::Rows(rows) = outcome else { return Ok(Vec::new()) };
         let batches: Vec<_> = rows.try_collect().await?;
+        if matches!(action, Action::DropOld | Action::MoveOld) {
+            let total = |name: &str| {
+                let columns = batches
+                    .iter()
+                    .filter_map(|batch| batch.column_by_name(name)?.as_primitive_opt::<Int64Type>());
+                (name.to_owned(), columns.flat_map(|column| column.values().iter()).sum::<i64>().to_string())
+            };
+            return Ok(["data_files", "records", "bytes"].map(total).into());
+        }
         let Some(batch) = batches.first().filter(|_| action != Action::RemoveOrphans) else {
             let files: usize = batches.iter().map(|batch| batch.num_rows()).sum();
             return Ok(vec![("orphan_files".to_owned(), files.to_string())]);

@@ -2,6 +2,7 @@
 
 mod files;
 mod history;
+mod lifecycle;
 
 use std::sync::Arc;
 
@@ -17,7 +18,9 @@ use super::settings::Settings;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Action {
+    DropOld,
     Compact,
+    MoveOld,
     MergeDeletes,
     RewriteManifests,
     RemoveOrphans,
@@ -26,11 +29,20 @@ pub(super) enum Action {
 
 impl Action {
     /// In the order in which they are best done.
-    pub(super) const ALL: [Self; 5] =
-        [Self::Compact, Self::MergeDeletes, Self::RewriteManifests, Self::RemoveOrphans, Self::Expire];
+    pub(super) const ALL: [Self; 7] = [
+        Self::DropOld,
+        Self::Compact,
+        Self::MoveOld,
+        Self::MergeDeletes,
+        Self::RewriteManifests,
+        Self::RemoveOrphans,
+        Self::Expire,
+    ];
 
     pub(super) fn procedure(self) -> &'static str {
         match self {
+            Self::DropOld => "expire_partitions",
+            Self::MoveOld => "tier_partitions",
             Self::Compact => "rewrite_data_files",
             Self::MergeDeletes => "rewrite_position_delete_files",
             Self::RewriteManifests => "rewrite_manifests",
@@ -141,8 +153,14 @@ impl<'a> Exam<'a> {
     /// What keeps an action from a table that is otherwise maintained.
     pub(super) fn hindrance(&self, action: Action) -> Result<Option<String>> {
         let deletes = matches!(action, Action::Expire | Action::RemoveOrphans);
-        let switch = if deletes { properties::GC_ENABLED } else { properties::COMPACTED };
-        if !switch.get(self.properties())? {
+        let switch = match action {
+            Action::DropOld => None,
+            Action::MoveOld | Action::Expire | Action::RemoveOrphans => Some(properties::GC_ENABLED),
+            _ => Some(properties::COMPACTED),
+        };
+        if let Some(switch) = switch
+            && !switch.get(self.properties())?
+        {
             return Ok(Some(format!("its property {} is false", switch.name)));
         }
         let ahead = if deletes { None } else { self.table.metadata.branch_ahead(self.now_ms) };
@@ -153,6 +171,8 @@ impl<'a> Exam<'a> {
         let due = match action {
             Action::Expire => return self.history().await,
             Action::RemoveOrphans => return self.orphans().await,
+            Action::DropOld => return self.expired().await,
+            Action::MoveOld => return self.cooled().await,
             Action::Compact => self.compaction().await?,
             Action::MergeDeletes => self.deletes().await?,
             Action::RewriteManifests => self.crowding().await?,
