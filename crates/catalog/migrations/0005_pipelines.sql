@@ -142,6 +142,23 @@ CREATE TABLE applied_definitions (
 
 -- Materialized views --------------------------------------------------------------------------------
 
+-- The last refreshes of each view. One that failed has an error, and no method or commit.
+CREATE TABLE view_refreshes (
+    view_id TEXT NOT NULL,
+    number BIGINT NOT NULL,
+    principal TEXT NOT NULL,
+    started_ms BIGINT NOT NULL,
+    ended_ms BIGINT NOT NULL,
+    method TEXT,
+    reason TEXT,
+    changed_rows BIGINT,
+    written_rows BIGINT,
+    error TEXT,
+    commit_number BIGINT
+);
+CREATE INDEX view_refreshes_by_view ON view_refreshes (view_id, number);
+CREATE INDEX view_refreshes_by_time ON view_refreshes (ended_ms);
+
 -- Functions and endpoints ---------------------------------------------------------------------------
 
 -- Alerts --------------------------------------------------------------------------------------------

@@ -20,6 +20,7 @@ const ERRORS: &[(&str, &str)] = &[
     ("job_logs", "message"),
     ("pipe_status", "error"),
     ("maintenance_runs", "error"),
+    ("view_refreshes", "error"),
     ("access_requests", "reason"),
     ("access_requests", "answer"),
 ];
@@ -35,7 +36,7 @@ const STATE: [(&str, &str, &str); 3] = [
 ];
 /// The tables from which an erasure takes text.
 const WIPED: &str = "alert_status, alert_incidents, alert_deliveries, \
-    audit_events, job_runs, job_logs, garbage, pipe_status, maintenance_runs, access_requests";
+    audit_events, job_runs, job_logs, garbage, pipe_status, maintenance_runs, view_refreshes, access_requests";
 
 /// Work that is running.
 #[derive(Debug, Clone, PartialEq, Eq)]

@@ -32,6 +32,7 @@ mod runs;
 mod scaling;
 mod transfer;
 mod usage;
+mod view_refreshes;
 
 pub use alerts::{AlertStatus, Delivery, Incident, Notice, alert_lease};
 pub use applied::Applied;
@@ -55,3 +56,4 @@ pub use run_reads::RunRead;
 pub use runs::Run;
 pub use scaling::ScalingEvent;
 pub use usage::{ObjectUse, Usage};
+pub use view_refreshes::ViewRefresh;

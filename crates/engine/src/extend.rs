@@ -4,6 +4,10 @@ pub use sqlparser::tokenizer::Token;
 pub use vatn_catalog::AuditEvent;
 
 pub use crate::activity::WITHHELD;
+pub use crate::dml::cursor::{Changes, Cursor, erasure_mark};
+pub use crate::dml::kept::{Kept, Layout, MATERIALIZED, Places, STATE_TABLE, refusal_of_writes};
+pub use crate::session::access::PART_OF;
+pub use crate::session::standpoint::Standpoint;
 pub use crate::files::{FileBatch, FileReader, FileRequest, is_read_option, media_type};
 pub use crate::files::{RowLoader, check_read_options};
 pub use crate::inspect::Columns;

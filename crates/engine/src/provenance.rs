@@ -134,6 +134,14 @@ impl Session {
         }
     }
 
+    /// Where a pipe's rows come from. A table of the lake has its columns, so that their levels pass on.
+    pub(crate) async fn source_at(&mut self, origin: &Dataset) -> Result<Source> {
+        let Some(id) = origin.object() else { return Ok(origin.clone().into()) };
+        let Some(object) = self.object_by_id(id).await? else { return Ok(origin.clone().into()) };
+        let table = self.transaction.table(&object).await?;
+        Ok(self.source_for(&object, Some(table.metadata.schema()), None))
+    }
+
     /// Records that a plan's rows go to a target, if the transaction commits.
     pub fn derive<'a>(&'a mut self, derivation: Derivation<'a>) -> Running<'a, ()> {
         match self.lake.extensions().tracer {

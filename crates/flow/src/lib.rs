@@ -16,6 +16,7 @@ mod cache;
 pub mod job;
 mod lifecycle;
 mod maintenance;
+mod materialized;
 pub mod schedule;
 pub mod script;
 
@@ -27,10 +28,12 @@ use vatn_engine::{Extensions, Lake};
 pub use apply::variables_in;
 pub use alert::watch_alerts_once;
 pub use maintenance::Upkeep;
+pub use materialized::Refresher;
 
 pub fn plug(extensions: &mut Extensions) {
     cache::plug(extensions);
     lifecycle::plug(extensions);
+    materialized::plug(extensions);
     extensions.procedures.push(maintenance::PROCEDURES);
     extensions.system_tables.push(maintenance::SYSTEM_TABLES);
     alert::plug(extensions);
@@ -48,6 +51,7 @@ pub fn run(lake: Lake, shutdown: CancellationToken) -> Result<impl Future<Output
     let parts: Vec<BoxFuture<'static, ()>> = vec![
         Box::pin(alert::background(lake.clone(), shutdown.clone())),
         Box::pin(job::background(lake.clone(), shutdown.clone())?),
+        Box::pin(materialized::background(lake.clone(), shutdown.clone())),
         Box::pin(Upkeep::new(lake, shutdown)?.run()),
     ];
     // Each in a task of its own, so that none holds up another.

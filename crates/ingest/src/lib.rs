@@ -11,7 +11,7 @@ pub mod volume;
 
 /// Every kind of source.
 const CONNECTORS: &[&dyn pipe::Connector] =
-    &[&files::Files, &push::Http, &kafka::FromKafka, &kafka::IntoKafka, &pipe::FromCatalog];
+    &[&files::Files, &push::Http, &kafka::FromKafka, &kafka::IntoKafka, &pipe::FromCatalog, &pipe::FromTable];
 
 pub fn plug(extensions: &mut vatn_engine::Extensions) {
     volume::plug(extensions);

@@ -24,7 +24,7 @@ use crate::write::columns_of;
 const USAGE: &str = "write table_changes('table', from[, to]), each a snapshot's id, a branch or a tag; identifier_columns => 'a, b' pairs updates";
 
 /// The rows of `these` that `those` may lack. Where only position deletes differ, they tell which.
-async fn differing(reader: &DeleteReader, these: &[ScanTask], those: &[ScanTask]) -> Result<Vec<FileWork>> {
+pub(super) async fn differing(reader: &DeleteReader, these: &[ScanTask], those: &[ScanTask]) -> Result<Vec<FileWork>> {
     let deletes = |task: &ScanTask, content: Content| {
         let files = task.deletes.iter().map(|delete| &delete.entry.file);
         files.filter(|file| file.content == content).map(DataFile::key).collect::<HashSet<_>>()
@@ -59,14 +59,20 @@ pub(crate) async fn table_changes(session: &mut Session, call: Call) -> Result<A
     let name = parse_text(name, |syntax| syntax.name())?;
     let open = session.open_table(&name, Action::Query).await?;
     let metadata = &open.table.metadata;
-    let ((from, _), (to, schema)) =
+    let ((from, _), (to, mut schema)) =
         (Version::Named(from.clone()).find(metadata)?, Version::Named(to.to_owned()).find(metadata)?);
     let steps = metadata.snapshots_between(from, to).ok_or_else(|| {
         Error::invalid("the first snapshot is not an ancestor of the second, or one between them has expired")
             .with_hint(USAGE)
     })?;
+    for (_, value) in call.options.iter().filter(|(option, _)| option == "columns") {
+        if !value.eq_ignore_ascii_case("current") {
+            return Err(Error::invalid(format!("the option columns takes 'current', not {value:?}")));
+        }
+        schema = metadata.schema().clone();
+    }
     let mut key = schema.identifier_field_ids.clone();
-    for (option, value) in &call.options {
+    for (option, value) in call.options.iter().filter(|(option, _)| option != "columns") {
         if option != "identifier_columns" {
             return Err(Error::invalid(format!("table_changes has no option {option}")).with_hint(USAGE));
         }
@@ -110,12 +116,14 @@ pub(crate) async fn table_changes(session: &mut Session, call: Call) -> Result<A
     let mut parts = vec![part(Vec::new(), 0, 0, 0)?, part(Vec::new(), 0, 0, 0)?];
     let (storage, footers) = (open.table.io.storage.clone(), session.lake.footers().clone());
     let reader = DeleteReader::new(storage, footers, metadata.clone());
+    let mut only_adds = true;
     let mut before = open.table.plan(from, &Predicate::Always).await?.tasks;
     for (step, snapshot) in steps.iter().rev().enumerate() {
         let after = open.table.plan(Some(snapshot.snapshot_id), &Predicate::Always).await?.tasks;
         if snapshot.operation() != Operation::Replace {
             let (gone, come) =
                 (differing(&reader, &before, &after).await?, differing(&reader, &after, &before).await?);
+            only_adds &= gone.is_empty();
             for (files, sign) in [(gone, -1), (come, 1)].into_iter().filter(|(files, _)| !files.is_empty()) {
                 parts.push(part(files, sign, step, snapshot.snapshot_id.0)?);
             }
@@ -165,7 +173,9 @@ pub(crate) async fn table_changes(session: &mut Session, call: Call) -> Result<A
            snapshot AS _snapshot_id
          FROM labelled LATERAL VIEW explode(array_repeat(0, CAST(abs(net) AS INT))) copies AS copy"
     );
-    let query = Fragment::of(&sql)?.query(&session.sql)?;
+    // Where nothing has gone, no row has to be compared with any other.
+    let added = format!("SELECT {named}, 'INSERT' AS _change_type, snapshot AS _snapshot_id FROM signed");
+    let query = Fragment::of(if only_adds { &added } else { &sql })?.query(&session.sql)?;
     let changes = ViewTable::new(session.plan_query_over(&query, &[("signed", signed)]).await?, None);
     let source = session.source_for(&open.object, Some(&schema), to);
     Ok(session.traced(Arc::new(changes), source))

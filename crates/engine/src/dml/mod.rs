@@ -5,7 +5,9 @@
 //! that the query does not give, because its condition is false or NULL, is never touched.
 
 pub(crate) mod changes;
+pub(crate) mod cursor;
 mod delete;
+pub(crate) mod kept;
 mod merge;
 mod numbered;
 mod stage;

@@ -137,7 +137,10 @@ impl Delivery {
 
         let Some(keying) = &target.keying else {
             match deletes {
-                Some(deletes) if shared.destination.deletes_equal_rows => {
+                Some(mut deletes) if shared.destination.deletes_equal_rows => {
+                    if let Some(transform) = &shared.transform {
+                        deletes = transform.apply(session, &mut self.program, deletes, &mut Vec::new(), faults).await?;
+                    }
                     let rows = target
                         .conform(deletes, &Masks::new(), shared.conversion(), faults)?
                         .without(faults)?
@@ -210,7 +213,8 @@ impl Delivery {
             (Some(program), _) => program.written.clone(),
             (None, Some(origin)) if destination.transform.is_none() => {
                 let names: Vec<_> = arriving.fields().iter().map(|field| field.name().clone()).collect();
-                session.plan_of_source(origin.clone().into(), &names)?
+                let source = session.source_at(origin).await?;
+ session.plan_of_source(source, &names)?
             }
             _ => return Ok(()),
         };

@@ -268,6 +268,18 @@ impl Intake {
         })
     }
 
+    /// For rows of these columns: those that reach the table unchanged, by their name there and their position.
+    pub fn copies<'a>(&'a self, session: &'a mut Session, columns: SchemaRef) -> Running<'a, Vec<(String, usize)>> {
+        Box::pin(async move {
+            match &self.0.transform {
+                Some(transform) => {
+                    Ok(transform.plan(session, &RecordBatch::new_empty(columns), None).await??.copies())
+                }
+                None => Ok(columns.fields().iter().map(|field| field.name().clone()).zip(0..).collect()),
+            }
+        })
+    }
+
     /// The bytes that its key index takes, between deliveries.
     pub fn index_size(&self) -> usize {
         self.0.index.try_lock().map_or(0, |index| index.size())

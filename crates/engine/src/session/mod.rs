@@ -8,6 +8,7 @@ mod prepared;
 mod rehearse;
 mod run;
 pub(crate) mod settings;
+pub(crate) mod standpoint;
 mod work;
 
 use std::sync::{Arc, Weak};

@@ -148,6 +148,16 @@ impl Session {
         })
     }
 
+    /// The snapshots that the transaction has staged for a table so far.
+    pub fn staged_snapshots(&self, table: &Object) -> Vec<vatn_table::SnapshotId> {
+        let steps = self.transaction.pending.get(&table.id).into_iter().flat_map(|pending| &pending.steps);
+        let snapshot = |step: &super::Step| match step {
+            super::Step::Change(change) | super::Step::Rebasing(change, _) => Some(change.snapshot_id),
+            super::Step::Edit(_) => None,
+        };
+        steps.filter_map(snapshot).collect()
+    }
+
     /// Writes a feature's rows when the transaction commits, even if it changes nothing else.
     pub fn stage_record(&mut self, record: Record) {
         self.transaction.riders.records.push(record);

@@ -240,6 +240,9 @@ impl Session {
             _ => self.open_table(name, action).await?,
         };
         open.table.check_writable()?;
+        if open.branch == MAIN && open.object.properties.contains_key(crate::extend::MATERIALIZED) {
+            return Err(crate::extend::refusal_of_writes(&open.name));
+        }
         Ok(open)
     }
 

@@ -2,7 +2,7 @@
 
 use vatn_base::{Error, Result};
 use vatn_catalog::{Family, Kind};
-use vatn_engine::extend::{Action, Resource, Rule, Running, Statement, Syntax, boxed};
+use vatn_engine::extend::{Action, MATERIALIZED, Resource, Rule, Running, STATE_TABLE, Statement, Syntax, boxed};
 use vatn_engine::{Outcome, Session};
 
 use super::grants::grantee;
@@ -12,6 +12,7 @@ use crate::directory::{PUBLIC_ID, owner_of};
 pub(super) const GRAMMAR: &[Rule] = &[
     ("ALTER TABLE … OWNER TO", |syntax| parse(syntax, Family::Relation)),
     ("ALTER VIEW … OWNER TO", |syntax| parse(syntax, Family::Relation)),
+    ("ALTER MATERIALIZED VIEW … OWNER TO", |syntax| parse(syntax, Family::Relation)),
     ("ALTER DATABASE … OWNER TO", |syntax| parse(syntax, Family::Namespace)),
     ("ALTER SCHEMA … OWNER TO", |syntax| parse(syntax, Family::Namespace)),
     ("ALTER NAMESPACE … OWNER TO", |syntax| parse(syntax, Family::Namespace)),
@@ -48,7 +49,7 @@ impl Statement for Transfer {
             let (name, object) = session.open_object(self.family, &self.name, Action::Own).await?;
             let (directory, noun) = (read_to_change(session).await?, object.kind.as_str());
             let mut kind = self.to.0;
-            if matches!(object.kind, Kind::Pipe | Kind::Job | Kind::Endpoint | Kind::Alert | Kind::Function) {
+            if object.properties.contains_key(MATERIALIZED) || matches!(object.kind, Kind::Pipe | Kind::Job | Kind::Endpoint | Kind::Alert | Kind::Function) {
                 // It runs with its owner's rights, which are not the giver's to lend.
                 session.authorize(Action::Administer, Resource::Lake).await?;
                 kind = Some(Kind::User);
@@ -59,6 +60,11 @@ impl Statement for Transfer {
                     .with_hint("GRANT ALL to it instead"));
             }
             session.stage_owner(&object, &owner_of(owner));
+            if let Some(id) = object.properties.get(STATE_TABLE).and_then(|id| id.parse().ok())
+                && let Some(totals) = session.object_by_id(vatn_catalog::ObjectId(id)).await?
+            {
+                session.stage_owner(&totals, &owner_of(owner));
+            }
             Ok(Outcome::done(format!("The {noun} {name} now belongs to {}", owner.name)))
         })
     }

@@ -12,7 +12,7 @@ use vatn_engine::{Outcome, Session};
 
 use super::definition::{BINDING, PausedBy, binding_of, connector, store_name, stored};
 use super::options::{self, Options};
-use super::{Connector, Direction, Feed, Landing, Pipe, mirror, recover, statements};
+use super::{Connector, Direction, Feed, Landing, Pipe, mirror, recover, statements, table};
 use crate::rejects;
 
 struct Create {
@@ -21,6 +21,8 @@ struct Create {
     if_not_exists: bool,
     connector: &'static dyn Connector,
     table: Vec<String>,
+    /// The table whose changes fill it.
+    source: Option<Vec<String>>,
     options: Options,
     transform: Option<String>,
 }
@@ -31,10 +33,16 @@ pub(super) fn parse(syntax: &mut Syntax, or_replace: bool) -> Result<Box<dyn Sta
     }
     let (if_not_exists, name) = (syntax.eat("IF NOT EXISTS"), statements::name(syntax)?);
     syntax.expect("INTO")?;
-    syntax.eat("TABLE");
+    let is_table = syntax.eat("TABLE");
     let into = syntax.name()?;
     syntax.expect("FROM")?;
+    let is_outside = !is_table && crate::CONNECTORS.iter().any(|one| one.word().eq_ignore_ascii_case(&into.join(".")));
+    let mut source = None;
     let (connector, table) = match syntax.eat("TABLE") {
+        true if !is_outside => {
+            source = Some(syntax.name()?);
+            (connector(table::WORD, false)?, into)
+        }
         true => (connector(&into.join("."), true)?, syntax.name()?),
         false => (connector(&syntax.word()?, false)?, into),
     };
@@ -52,7 +60,7 @@ pub(super) fn parse(syntax: &mut Syntax, or_replace: bool) -> Result<Box<dyn Sta
         }
     }
     let transform = if syntax.eat("AS") { Some(transform(syntax)?) } else { None };
-    boxed(Create { name, or_replace, if_not_exists, connector, table, options, transform })
+    boxed(Create { name, or_replace, if_not_exists, connector, table, source, options, transform })
 }
 
 pub(super) fn transform(syntax: &mut Syntax) -> Result<String> {
@@ -132,7 +140,11 @@ impl Create {
         store_name(&mut object, stored::REJECTS, &rejects::beside(table));
         store_name(&mut object, stored::NAMESPACE, session.namespace_parts());
         old.into_iter().for_each(|old| inherit(old, &mut object));
-        options::apply(session, self.connector, &mut object, &self.options, &[]).await?;
+        let mut given = self.options.clone();
+        if let Some(source) = &self.source {
+            given.push((table::SOURCE_ID.to_owned(), table::find(session, source).await?.id.to_string()));
+        }
+        options::apply(session, self.connector, &mut object, &given, &[]).await?;
         let feed = check(session, &mut object, table.to_vec()).await?;
         Ok((object, feed))
     }

@@ -124,6 +124,8 @@ pub struct Pipe {
     /// The table that it is bound to, unless that has been dropped.
     pub(crate) table: Option<Object>,
     pub(super) mishap: Option<Mishap>,
+    /// The present name of the table whose changes it reads.
+    pub(super) source: Option<Vec<String>>,
     /// A mirror's tables. Its destination names their namespace.
     pub(super) tables: Vec<mirror::Bound>,
     /// Whether it is a snapshot that has been taken.
@@ -151,6 +153,7 @@ impl Pipe {
             binding: None,
             table: None,
             mishap: None,
+            source: None,
             tables: Vec::new(),
             is_finished: false,
             object,
@@ -165,6 +168,7 @@ impl Pipe {
             }
         }
         pipe.destination.origin = pipe.connector.dataset(&pipe.object.name, &pipe.own_options);
+        pipe.destination.deletes_equal_rows |= pipe.connector.word() == super::table::WORD;
         pipe.destination.pipe = Some(pipe.object.name.clone());
         Ok(pipe)
     }
@@ -196,6 +200,11 @@ impl Pipe {
             let (catalog, mut pipe) = (lake.create_catalog().await?, Self::define(object)?);
             if pipe.mirrors() {
                 return mirror::bind(lake, &mut pipe).await.map(|()| pipe);
+            }
+            if let Some(id) = pipe.destination.origin.as_ref().and_then(vatn_catalog::Dataset::object)
+                && let Some(source) = catalog.last_state(id).await?
+            {
+                pipe.source = Some(lake.full_name(&source).await?);
             }
             let Some(binding) = catalog.position(pipe.object.id, BINDING).await? else { return Ok(pipe) };
             let id = binding.value.split(' ').next().and_then(|id| id.parse().ok()).map(ObjectId);

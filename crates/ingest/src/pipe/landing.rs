@@ -223,7 +223,13 @@ impl Landing {
             if let Some(delivery) = delivery {
                 delivery.finish(&mut self.session).await?;
             }
-            quarantine.finish(&mut self.session).await?;
+            // Rejects hold the source's rows whole, so whoever is restricted on it must not read them.
+            if quarantine.finish(&mut self.session).await? > 0
+                && let Some(source) = pipe.destination.origin.as_ref().and_then(vatn_catalog::Dataset::object)
+                && let Some(rejects) = self.session.find_table(&pipe.rejects_table(), Action::Insert).await?
+            {
+                self.session.mark_copy_of(&rejects, source);
+            }
             if has_delivered && !self.known.contains_key(BINDING) {
                 let table = self.session.find_table(&pipe.destination.table, Action::Insert).await?;
                 advances.extend(

@@ -23,6 +23,7 @@ mod runner;
 mod serve;
 mod source;
 mod statements;
+mod table;
 
 pub(crate) use claim::{Claimant, Held};
 pub use definition::Pipe;
@@ -34,3 +35,4 @@ pub(crate) use recover::REPLAYED;
 pub use serve::serve;
 pub use source::{Advance, Connector, Direction, Feed, Origin, Parcel, Positions, Source};
 pub(crate) use statements::{GRAMMAR, open};
+pub(crate) use table::FromTable;

@@ -47,6 +47,7 @@ pub(super) fn shown(pipe: &Object) -> Options {
     let named =
         stored(pipe, IN_VARIABLE).map(|(name, var)| (format!("{name}{FROM_VARIABLE}"), var.to_owned()));
     let mut shown: Options = plain(pipe).into_iter().chain(sealed).chain(named).collect();
+    shown.retain(|(name, _)| name != super::table::SOURCE_ID);
     shown.sort();
     shown
 }

@@ -50,6 +50,7 @@ impl Overview {
         if let Some(catalog) = self.options.get(mirror::CATALOG).filter(|_| pipe.mirrors()) {
             outside += &format!(" {}", vatn_base::quote_name(catalog));
         }
+        outside.extend(pipe.source.iter().map(|source| format!(" {}", spell(source))));
         Some(if pipe.publishes() { [table, outside] } else { [outside, table] })
     }
 

@@ -132,6 +132,7 @@ impl Statement for ShowCreate {
                 true => format!("INTO {word} FROM TABLE {}", spell(table)),
                 false => format!("INTO {} FROM {word}", spell(table)),
             };
+            sql.extend(pipe.source.iter().map(|source| format!(" {}", spell(source))));
             let mut shown = options::shown(&pipe.object);
             for (_, catalog) in shown.extract_if(.., |(name, _)| pipe.mirrors() && name == mirror::CATALOG) {
                 sql += &format!(" {}", quote_name(&catalog));

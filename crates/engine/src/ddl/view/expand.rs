@@ -32,6 +32,14 @@ pub(crate) struct Nesting {
 }
 
 impl Nesting {
+    pub(crate) fn enter(&mut self, object: Object) {
+        self.open.push(object);
+    }
+
+    pub(crate) fn leave(&mut self) {
+        self.open.pop();
+    }
+
     /// A lasting view means the same in every session, whatever temporary names that has.
     pub(crate) fn sees_temporary(&self) -> bool {
         self.open.iter().all(is_temporary)

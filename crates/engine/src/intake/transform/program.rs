@@ -91,6 +91,14 @@ impl Program {
         Ok(Self { input, plan, written, state, physical: None, outputs, deciding })
     }
 
+    /// Each column that it gives as it arrives, with its position in the source. It has none if a row can
+    /// become several by `explode`.
+    pub(in crate::intake) fn copies(&self) -> Vec<(String, usize)> {
+        let explodes = has_node(&self.plan, |node| matches!(node, LogicalPlan::Unnest(_)));
+        let copies = self.outputs.iter().filter(|(_, flow)| flow.is_copy && !explodes);
+        copies.filter_map(|(name, flow)| Some((name.clone(), *flow.from.first()?))).collect()
+    }
+
     pub(super) fn takes(&self, columns: &Schema) -> bool {
         self.input.schema == Input::new(columns).schema
     }

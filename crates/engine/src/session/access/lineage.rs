@@ -118,6 +118,7 @@ impl Session {
     /// The objects that the principal may see, and the namespaces that lead to them.
     pub(crate) async fn visible(&mut self) -> Result<Listing> {
         let (rights, mut listing) = (self.rights().await?, self.transaction.list().await?);
+        listing.retain(|object| !object.properties.contains_key(super::PART_OF));
         if rights.administrator {
             return Ok(listing);
         }

@@ -29,6 +29,10 @@ use super::Session;
 use crate::syntax::Running;
 use crate::transaction::is_temporary;
 
+/// The property of a table that only serves another, whose id it holds. It is in no list, and only an
+/// administrator reads it.
+pub const PART_OF: &str = "part-of";
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Action {
     /// See that it exists and how it is defined, which any privilege on it allows.
@@ -236,6 +240,9 @@ impl Session {
                 return Ok(self.refusal_on_lake(&rights, action, matches!(resource, Resource::Path(_))));
             }
             Resource::Object(object) if is_temporary(object) => return Ok(None),
+            Resource::Object(object) if action != Action::Own && object.properties.contains_key(PART_OF) => {
+                return Ok(self.refusal_on_lake(&rights, Action::Administer, false));
+            }
             Resource::Object(object) => object,
         };
         let lineage = self.lineage(object).await?;
