@@ -43,6 +43,8 @@ pub(crate) enum Command {
         #[command(flatten)]
         oidc: serve::Oidc,
     },
+    /// Run tasks for a server that has --cluster-listen, with the token in $VATN_TOKEN
+    Worker(Box<serve::worker::Flags>),
     /// Make, list and revoke the tokens that sign in to a server
     Token {
         #[command(flatten)]

@@ -25,7 +25,7 @@ use std::process::ExitCode;
 
 use clap::Parser;
 use vatn_base::{Error, ErrorKind, Result};
-use vatn_engine::{Lake, LakeOptions, Parameter};
+use vatn_engine::{Extensions, Lake, LakeOptions, Parameter};
 
 use crate::arguments::{Arguments, Command, Sql, Target, path_variable};
 use crate::console::Console;
@@ -38,6 +38,15 @@ pub use crate::runtime::block_on;
 /// The user that whoever can open the lake's folder acts as.
 pub const ADMIN: &str = "admin";
 
+/// Adds every feature of the product, for a lake or for a worker.
+pub fn plug(extensions: &mut Extensions) {
+    vatn_govern::plug(extensions);
+    vatn_connect::plug(extensions);
+    vatn_flow::plug(extensions);
+    vatn_ingest::plug(extensions);
+    vatn_cluster::plug(extensions);
+}
+
 /// Opens a lake with every feature of the product plugged in. Commands and tests all start here.
 pub async fn assemble(mut options: LakeOptions) -> Result<Lake> {
     vatn_govern::plug(&mut options.extensions);
@@ -45,6 +54,7 @@ pub async fn assemble(mut options: LakeOptions) -> Result<Lake> {
     vatn_flow::plug(&mut options.extensions);
     vatn_flow::script::open_doors_with(serve::private_door);
     vatn_ingest::plug(&mut options.extensions);
+    plug(&mut options.extensions);
     Lake::open(options).await
 }
 
@@ -102,6 +112,7 @@ async fn run(arguments: Arguments) -> Result<(), Stop> {
             oidc.put_in(&mut options.environment);
             with_lake(options, async |lake| serve::run(lake, *settings).await).await
         }
+        Command::Worker(flags) => serve::worker::run(*flags, options.environment).await,
         Command::MoveCatalog { to } => with_lake(options, async |lake| move_catalog(lake, to).await).await,
         Command::Doctor => doctor::run(options).await,
     }

@@ -33,8 +33,9 @@ impl Page {
 pub fn metrics(lake: &Lake) -> String {
     let Some(cluster) = Cluster::of(lake) else { return String::new() };
     let (load, totals, mut page) = (cluster.load(), cluster.totals(), Page::default());
-    let workers = [WorkerState::Active, WorkerState::Draining]
-        .map(|state| (state.as_str(), load.workers.iter().filter(|worker| worker.state == state).count() as u64));
+    let workers = [WorkerState::Active, WorkerState::Draining].map(|state| {
+        (state.as_str(), load.workers.iter().filter(|worker| worker.state == state).count() as u64)
+    });
     page.by_state("vatn_cluster_workers", "Connected workers.", &workers);
     page.single("vatn_cluster_slots", "Tasks that the active workers can run at once.", cluster.slots());
     page.single("vatn_cluster_tasks_queued", "Tasks that wait for a slot.", load.queued_tasks);
@@ -42,8 +43,20 @@ pub fn metrics(lake: &Lake) -> String {
     let tasks = [TaskState::Succeeded, TaskState::Failed, TaskState::Cancelled, TaskState::Lost]
         .map(|state| (state.as_str(), totals.tasks[state as usize]));
     page.by_state("vatn_cluster_tasks_total", "Tasks that have ended.", &tasks);
-    page.single("vatn_cluster_shuffle_bytes_total", "What tasks have written for others.", totals.output_bytes);
-    page.single("vatn_cluster_workers_lost_total", "Workers that went without draining.", totals.lost_workers);
-    page.single("vatn_cluster_workers_refused_total", "Attempts to join that failed.", totals.refused_workers);
+    page.single(
+        "vatn_cluster_shuffle_bytes_total",
+        "What tasks have written for others.",
+        totals.output_bytes,
+    );
+    page.single(
+        "vatn_cluster_workers_lost_total",
+        "Workers that went without draining.",
+        totals.lost_workers,
+    );
+    page.single(
+        "vatn_cluster_workers_refused_total",
+        "Attempts to join that failed.",
+        totals.refused_workers,
+    );
     page.0
 }

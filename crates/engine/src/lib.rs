@@ -44,7 +44,7 @@ pub use files::{
     IfExists, LoadMode, LoadRequest, Received, StreamLoad, Uploaded, plain_batch, plain_schema, plain_type,
 };
 pub use inspect::outline::{Definition, Outline, RelationOutline};
-pub use lake::{CachePeers, Lake, LakeOptions};
+pub use lake::{CachePeers, Lake, LakeOptions, cache_settings};
 pub use session::access::{Principal, owner_name};
 pub use session::settings::parse_size;
 pub use session::{Description, Monitor, Outcome, Progress, Rows, Session, Shape};

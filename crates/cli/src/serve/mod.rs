@@ -3,12 +3,14 @@
 mod idle;
 mod log;
 mod options;
+pub(crate) mod worker;
 
 use std::fmt::Write;
 
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 use vatn_base::{Error, Result};
+use vatn_cluster::Scheduler;
 use vatn_engine::Lake;
 use vatn_engine::extend::Running;
 use vatn_flow::script::{self, announce_server};
@@ -27,6 +29,11 @@ pub(crate) async fn run(lake: &Lake, flags: Options) -> Result<(), Stop> {
     let mut signals = Signals::listen()?;
     lake.set_query_limits(options.query_limits());
     let stopping = CancellationToken::new();
+    // It outlives the doors, so that statements can finish on the workers within the grace period.
+    let scheduler = match options.scheduler()? {
+        Some(settings) => Some(Scheduler::start(lake, settings).await?),
+        None => None,
+    };
     let upkeep = vatn_flow::run(lake.clone(), stopping.clone())?;
     let sender = vatn_govern::Sender::configured(lake)?;
     let checks = vatn_govern::watch_checks(lake.clone(), stopping.clone())?;
@@ -42,7 +49,7 @@ pub(crate) async fn run(lake: &Lake, flags: Options) -> Result<(), Stop> {
     }
     let upkeep = futures::future::join3(tokio::spawn(upkeep), tokio::spawn(checks), pipes);
     tokio::spawn(idle::shrink_when_idle(lake.activity().clone()));
-    if print(greeting(&server, token.as_deref()).as_bytes()).is_err() {
+    if print(greeting(&server, scheduler.as_ref(), token.as_deref()).as_bytes()).is_err() {
         tracing::warn!("cannot print the addresses; vatn token create admin makes a token to sign in with");
     }
     let [http, postgres, flight] = Door::ALL.map(|door| server.url(door));
@@ -76,7 +83,7 @@ pub(crate) fn private_door(lake: Lake) -> Running<'static, script::Door> {
 }
 
 /// A line for each door, which programs may read, and last the word `ready`.
-fn greeting(server: &Server, first_token: Option<&str>) -> String {
+fn greeting(server: &Server, scheduler: Option<&Scheduler>, first_token: Option<&str>) -> String {
     let http = server.url(Door::Http);
     let doors = [
         ("http", http.clone()),
@@ -87,6 +94,9 @@ fn greeting(server: &Server, first_token: Option<&str>) -> String {
     let mut text = String::new();
     for (name, url) in doors {
         let _ = writeln!(text, "{name:<10}{}", url.as_deref().unwrap_or("off"));
+    }
+    if let Some(scheduler) = scheduler {
+        let _ = writeln!(text, "{:<10}{}", "cluster", scheduler.address());
     }
     if let Some(token) = first_token {
         let _ = writeln!(text, "{:<10}{token}\n", "token");

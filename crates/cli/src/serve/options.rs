@@ -8,6 +8,7 @@ use std::str::FromStr;
 use clap::Args;
 use serde::Deserialize;
 use vatn_base::{Error, Result};
+use vatn_cluster::SchedulerSettings;
 use vatn_engine::{Lake, QueryLimits};
 use vatn_server::{Listen, Settings, TlsFiles};
 
@@ -31,6 +32,10 @@ pub(crate) struct Options {
     /// Where Flight SQL listens, or off [default: 127.0.0.1:32010]
     #[arg(long, value_name = "ADDR")]
     flight_listen: Option<Address>,
+
+    /// Where workers join, or off [default: off]
+    #[arg(long, value_name = "ADDR")]
+    cluster_listen: Option<Address>,
 
     /// The certificate that every door presents, then its chain, as PEM
     #[arg(long, value_name = "FILE")]
@@ -80,6 +85,18 @@ pub(crate) struct Options {
     #[arg(long, value_name = "TIME", help_heading = "Limits")]
     shutdown_grace: Option<Span>,
 
+    /// How long a worker may be silent before it counts as dead [default: 10s]
+    #[arg(long, value_name = "TIME", help_heading = "Limits")]
+    worker_timeout: Option<Span>,
+
+    /// How long a statement waits for a new worker once the last has gone [default: 10s]
+    #[arg(long, value_name = "TIME", help_heading = "Limits")]
+    worker_grace: Option<Span>,
+
+    /// The largest result that workers may hand to one statement, compressed [default: 100GB]
+    #[arg(long, value_name = "SIZE", help_heading = "Limits")]
+    max_cluster_result: Option<Size>,
+
     /// The form of the log on standard error [default: text]
     #[arg(long, value_enum, value_name = "FORMAT")]
     pub(super) log_format: Option<log::Format>,
@@ -126,7 +143,17 @@ impl Oidc {
 
 #[derive(Debug, Clone, Deserialize)]
 #[serde(try_from = "String")]
-struct Address(Listen);
+pub(super) struct Address(Listen);
+
+impl Address {
+    /// `None` for `off`.
+    pub fn host_and_port(self) -> Option<String> {
+        match self.0 {
+            Listen::Off => None,
+            Listen::At(address) | Listen::IfFree(address) => Some(address),
+        }
+    }
+}
 
 impl FromStr for Address {
     type Err = &'static str;
@@ -165,6 +192,7 @@ impl Options {
             listen: self.listen.or(file.listen),
             pg_listen: self.pg_listen.or(file.pg_listen),
             flight_listen: self.flight_listen.or(file.flight_listen),
+            cluster_listen: self.cluster_listen.or(file.cluster_listen),
             tls_cert: self.tls_cert.or(file.tls_cert),
             tls_key: self.tls_key.or(file.tls_key),
             max_running_queries: self.max_running_queries.or(file.max_running_queries),
@@ -177,6 +205,9 @@ impl Options {
             max_connections: self.max_connections.or(file.max_connections),
             max_sessions: self.max_sessions.or(file.max_sessions),
             shutdown_grace: self.shutdown_grace.or(file.shutdown_grace),
+            worker_timeout: self.worker_timeout.or(file.worker_timeout),
+            worker_grace: self.worker_grace.or(file.worker_grace),
+            max_cluster_result: self.max_cluster_result.or(file.max_cluster_result),
             log_format: self.log_format.or(file.log_format),
             log_level: self.log_level.or(file.log_level),
         }
@@ -203,8 +234,27 @@ impl Options {
             max_connections: self.max_connections.map_or(default.max_connections, count),
             max_sessions: self.max_sessions.map_or(default.max_sessions, count),
             shutdown_grace: self.shutdown_grace.map_or(default.shutdown_grace, |span| span.0),
+            more_metrics: vec![vatn_cluster::metrics],
             ..default
         })
+    }
+
+    /// `None` if the server takes no workers.
+    pub(super) fn scheduler(&self) -> Result<Option<SchedulerSettings>> {
+        let Some(listen) = self.cluster_listen.clone().and_then(Address::host_and_port) else {
+            return Ok(None);
+        };
+        let default = SchedulerSettings::default();
+        let worker_timeout = self.worker_timeout.map_or(default.worker_timeout, |span| span.0);
+        if worker_timeout.as_secs() == 0 {
+            return Err(Error::invalid("worker_timeout must be at least 1s"));
+        }
+        Ok(Some(SchedulerSettings {
+            listen,
+            worker_timeout,
+            worker_grace: self.worker_grace.map_or(default.worker_grace, |span| span.0),
+            max_result_bytes: self.max_cluster_result.map_or(default.max_result_bytes, |size| size.0 as u64),
+        }))
     }
 
     pub(super) fn query_limits(&self) -> QueryLimits {

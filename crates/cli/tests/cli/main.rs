@@ -9,6 +9,7 @@ mod alerts;
 mod audit;
 mod bad_input;
 mod cache;
+mod cluster;
 #[path = "../../../catalog/tests/catalog/databases.rs"]
 mod databases;
 mod demo;

@@ -18,14 +18,21 @@ pub(crate) type Output = dyn AsyncWrite + Send + Unpin;
 pub(crate) type Input = dyn AsyncRead + Send + Unpin;
 
 fn too_large(bytes: usize, most: usize) -> io::Error {
-    io::Error::new(io::ErrorKind::InvalidData, format!("a message of {bytes} bytes is over the limit of {most}"))
+    io::Error::new(
+        io::ErrorKind::InvalidData,
+        format!("a message of {bytes} bytes is over the limit of {most}"),
+    )
 }
 
 pub(crate) fn out_of_turn() -> io::Error {
     io::Error::new(io::ErrorKind::InvalidData, "a message came out of turn")
 }
 
-pub(crate) async fn send(output: &mut Output, message: &(impl Serialize + Sync), payload: &[u8]) -> io::Result<()> {
+pub(crate) async fn send(
+    output: &mut Output,
+    message: &(impl Serialize + Sync),
+    payload: &[u8],
+) -> io::Result<()> {
     let mut head = vec![0; 8];
     serde_json::to_writer(&mut head, message)?;
     let text = head.len() - 8;

@@ -36,16 +36,28 @@ impl Peer {
 
 #[derive(Serialize, Deserialize)]
 pub(crate) enum FromWorker {
-    Hello { version: String, token_id: String },
-    Token { token: String, profile: Profile },
+    Hello {
+        version: String,
+        token_id: String,
+    },
+    Token {
+        token: String,
+        profile: Profile,
+    },
     /// It has tried the store.
     Ready,
     Unfit(Failure),
     Beat(Usage),
     Draining,
     /// With a small part of the job's result as its payload.
-    Ended { task: u64, outcome: Outcome },
-    Uncached { request: u64, failure: Option<Failure> },
+    Ended {
+        task: u64,
+        outcome: Outcome,
+    },
+    Uncached {
+        request: u64,
+        failure: Option<Failure>,
+    },
 }
 
 #[derive(Serialize, Deserialize)]
@@ -54,23 +66,35 @@ pub(crate) enum FromServer {
     Proof(Option<[u8; 32]>),
     Refused(Failure),
     /// With the warehouse's description as its payload. The server has just written `marker` there.
-    Welcome { marker: Option<String>, timeout_ms: u64 },
-    Admitted { name: String },
+    Welcome {
+        marker: Option<String>,
+        timeout_ms: u64,
+    },
+    Admitted {
+        name: String,
+    },
     Beat,
     /// With the job's envelope as its payload.
     Open(JobKey),
     /// With the task's plan as its payload.
     Run(Order),
-    Cancel { task: u64 },
+    Cancel {
+        task: u64,
+    },
     /// Ends the job's tasks and deletes its files.
     Close(JobKey),
     Drain,
     /// Nothing more is needed of a worker that drains.
     Leave,
     /// Drops a folder's files from the cache, or all files.
-    Uncache { request: u64, folder: Option<String> },
+    Uncache {
+        request: u64,
+        folder: Option<String>,
+    },
     /// When the lake's caches were last emptied, which a worker that was away has missed.
-    Emptied { at_ms: i64 },
+    Emptied {
+        at_ms: i64,
+    },
 }
 
 #[derive(Serialize, Deserialize)]

@@ -40,11 +40,15 @@ pub(crate) struct Identity {
 impl Identity {
     pub fn new() -> Result<Self> {
         let failed = |cause: String| Error::internal("cannot make a key for TLS").because(cause);
-        let made = rcgen::generate_simple_self_signed([NAME.to_owned()]).map_err(|e| failed(e.to_string()))?;
-        let (certificate, key) = (made.cert.der(), PrivatePkcs8KeyDer::from(made.signing_key.serialize_der()));
+        let made =
+            rcgen::generate_simple_self_signed([NAME.to_owned()]).map_err(|e| failed(e.to_string()))?;
+        let (certificate, key) =
+            (made.cert.der(), PrivatePkcs8KeyDer::from(made.signing_key.serialize_der()));
         let mut config = ServerConfig::builder_with_provider(provider())
             .with_protocol_versions(&[&TLS13])
-            .and_then(|builder| builder.with_no_client_auth().with_single_cert(vec![certificate.clone()], key.into()))
+            .and_then(|builder| {
+                builder.with_no_client_auth().with_single_cert(vec![certificate.clone()], key.into())
+            })
             .map_err(|e| failed(e.to_string()))?;
         config.send_tls13_tickets = 0;
         Ok(Self { acceptor: Arc::new(config).into(), fingerprint: fingerprint(certificate) })

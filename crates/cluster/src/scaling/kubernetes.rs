@@ -29,9 +29,9 @@ pub(super) struct Kubernetes {
 fn read(account: &Path, name: &str) -> Result<String> {
     let path = account.join(name);
     std::fs::read_to_string(&path).map(|text| text.trim().to_owned()).map_err(|error| {
-        Error::invalid(format!("cannot read {}", path.display()))
-            .because(error)
-            .with_hint("give the server's pod a service account, or name its files' folder in VATN_KUBERNETES_ACCOUNT")
+        Error::invalid(format!("cannot read {}", path.display())).because(error).with_hint(
+            "give the server's pod a service account, or name its files' folder in VATN_KUBERNETES_ACCOUNT",
+        )
     })
 }
 
@@ -56,8 +56,10 @@ impl Kubernetes {
         if !is_name(&namespace) {
             return Err(Error::invalid(format!("{}/namespace names no namespace", account.display())));
         }
-        let untrusted = |error| Error::invalid(format!("cannot use {}/ca.crt", account.display())).because(error);
-        let authorities = Certificate::from_pem_bundle(read(&account, "ca.crt")?.as_bytes()).map_err(untrusted)?;
+        let untrusted =
+            |error| Error::invalid(format!("cannot use {}/ca.crt", account.display())).because(error);
+        let authorities =
+            Certificate::from_pem_bundle(read(&account, "ca.crt")?.as_bytes()).map_err(untrusted)?;
         let client = Client::builder()
             .tls_built_in_root_certs(false)
             .redirect(reqwest::redirect::Policy::none())
@@ -79,7 +81,8 @@ impl Kubernetes {
             Error::new(ErrorKind::Unavailable, format!("cannot scale {}", self.workload)).because(cause)
         };
         let unreached = |error: reqwest::Error| {
-            let causes = std::iter::successors(Some(&error as &dyn std::error::Error), |error| error.source());
+            let causes =
+                std::iter::successors(Some(&error as &dyn std::error::Error), |error| error.source());
             failed(causes.last().map(ToString::to_string).unwrap_or_default())
         };
         let request = match change {
@@ -94,7 +97,9 @@ impl Kubernetes {
         let answer: Value = response.json().await.unwrap_or_default();
         if !status.is_success() || answer["kind"] != "Scale" {
             let error = failed(answer["message"].as_str().map_or_else(|| status.to_string(), str::to_owned));
-            return Err(error.with_hint("the server's service account must get and patch the workload's scale"));
+            return Err(
+                error.with_hint("the server's service account must get and patch the workload's scale")
+            );
         }
         // A zero is left out.
         let size = answer["spec"]["replicas"].as_u64().unwrap_or(0) as usize;

@@ -87,7 +87,8 @@ impl Processes {
             false
         });
         failure.map_or(Ok(()), |failure| {
-            Err(Error::new(ErrorKind::Unavailable, failure).with_hint("its last words are in the server's log"))
+            Err(Error::new(ErrorKind::Unavailable, failure)
+                .with_hint("its last words are in the server's log"))
         })
     }
 }
@@ -107,7 +108,8 @@ impl Provider for Processes {
     fn close(&mut self) -> BoxFuture<'_, ()> {
         Box::pin(async move {
             (0..self.staying()).for_each(|_| self.remove());
-            let ended = futures::future::join_all(self.running.iter_mut().map(|process| process.child.wait()));
+            let ended =
+                futures::future::join_all(self.running.iter_mut().map(|process| process.child.wait()));
             let _ = tokio::time::timeout(LAST_WAIT, ended).await;
             self.running.clear();
         })

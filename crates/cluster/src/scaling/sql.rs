@@ -13,7 +13,9 @@ use super::rule::{self, Metric, Rule};
 pub(super) const GRAMMAR: &[extend::Rule] = &[
     ("CREATE SCALING RULE", |syntax| create(syntax, false)),
     ("CREATE OR REPLACE SCALING RULE", |syntax| create(syntax, true)),
-    ("DROP SCALING RULE", |syntax| boxed(Remove { if_exists: syntax.eat("IF EXISTS"), name: syntax.name()? })),
+    ("DROP SCALING RULE", |syntax| {
+        boxed(Remove { if_exists: syntax.eat("IF EXISTS"), name: syntax.name()? })
+    }),
 ];
 
 pub(super) const SYSTEM_TABLES: &[SystemTable] = &[
@@ -35,7 +37,8 @@ fn create(syntax: &mut Syntax, or_replace: bool) -> Result<Box<dyn Statement>> {
     let mut parts = Vec::new();
     if let Some(metric) = syntax.eat_any(&Metric::NAMES) {
         syntax.expect("AT MOST")?;
-        parts.extend([(rule::METRIC, metric.to_owned()), (rule::LIMIT, syntax.integer::<u32>()?.to_string())]);
+        parts
+            .extend([(rule::METRIC, metric.to_owned()), (rule::LIMIT, syntax.integer::<u32>()?.to_string())]);
         if syntax.eat("AFTER") {
             parts.push((rule::AFTER, syntax.text()?));
         }

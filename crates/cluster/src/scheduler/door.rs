@@ -105,28 +105,27 @@ impl Door {
     }
 
     /// No principal comes back for the server's own token.
-    async fn sign_in(self: &Arc<Self>, link: &mut Link, peer: SocketAddr) -> Result<(Option<Principal>, Profile)> {
+    async fn sign_in(
+        self: &Arc<Self>,
+        link: &mut Link,
+        peer: SocketAddr,
+    ) -> Result<(Option<Principal>, Profile)> {
         let FromWorker::Hello { version, token_id } = hear(link, HANDSHAKE).await? else {
             return Err(broken(out_of_turn()));
         };
         if version != VERSION {
             let version: String = version.escape_debug().take(40).collect();
-            return Err(Error::unsupported(format!("the worker is vatn {version}, and the server is vatn {VERSION}"))
-                .with_hint("run the same version on both"));
+            return Err(Error::unsupported(format!(
+                "the worker is vatn {version}, and the server is vatn {VERSION}"
+            ))
+            .with_hint("run the same version on both"));
         }
         let (binding, local) = (tls::binding(link).map_err(broken)?, &self.cluster.0.local_token);
         let attempt = Attempt { door: "cluster", peer, user: None };
         let proof = if token_id == local.id() {
             Some(local.proof(&binding))
         } else {
-            let prove = async move |door: Arc<Self>| {
-                let proof = door.authenticator.prove_to_worker(&token_id, &binding).await?;
-                if proof.is_none() {
-                    door.authenticator.record(attempt, Err(&unknown_token())).await;
-                }
-                Ok(proof)
-            };
-            self.among_queries(|door| Box::pin(prove(door))).await?
+            self.among_queries(|door| Box::pin(door.prove(token_id, binding, attempt))).await?
         };
         frame::send(link, &FromServer::Proof(proof), &[]).await.map_err(broken)?;
         proof.ok_or_else(unknown_token)?;
@@ -140,6 +139,19 @@ impl Door {
         Ok((Some(principal), profile))
     }
 
+    async fn prove(
+        self: Arc<Self>,
+        token_id: String,
+        binding: [u8; 32],
+        attempt: Attempt<'static>,
+    ) -> Result<Option<[u8; 32]>> {
+        let proof = self.authenticator.prove_to_worker(&token_id, &binding).await?;
+        if proof.is_none() {
+            self.authenticator.record(attempt, Err(&unknown_token())).await;
+        }
+        Ok(proof)
+    }
+
     async fn authenticate(self: Arc<Self>, token: String, attempt: Attempt<'static>) -> Result<Principal> {
         let signed_in = match self.authenticator.bearer(&token, attempt.peer.ip()).await {
             Ok(principal) => self.authenticator.check_worker(&principal).await.map(|()| principal),
@@ -150,7 +162,12 @@ impl Door {
     }
 
     /// Finds out whether the worker can be reached, and can reach the warehouse.
-    async fn examine(self: &Arc<Self>, link: &mut Link, from: SocketAddr, applicant: &Applicant) -> Result<()> {
+    async fn examine(
+        self: &Arc<Self>,
+        link: &mut Link,
+        from: SocketAddr,
+        applicant: &Applicant,
+    ) -> Result<()> {
         let (Applicant { profile, peer, .. }, address) = (applicant, applicant.peer.address());
         crate::worker::check_profile(&profile.name, profile.slots)?;
         let is_loopback = peer.host.parse().is_ok_and(|host: std::net::IpAddr| host.is_loopback());
@@ -162,7 +179,9 @@ impl Door {
         reached.map_err(|cause| {
             Error::invalid(format!("the server cannot reach the worker at {address}"))
                 .because(cause)
-                .with_hint("give the worker --listen 0.0.0.0:PORT, open that port, and behind NAT give --advertise")
+                .with_hint(
+                    "give the worker --listen 0.0.0.0:PORT, open that port, and behind NAT give --advertise",
+                )
         })?;
         // To read a file that the server has just written shows that both mean the same store.
         let name = format!(".vatn-worker-{}", self.lake.ambient().uuid().simple());
@@ -193,7 +212,8 @@ impl Door {
         principal: Option<Principal>,
         orders: mpsc::UnboundedReceiver<Outgoing>,
     ) {
-        let mut seat = Seat { cluster: &self.cluster, member, reason: "its connection was dropped".to_owned() };
+        let mut seat =
+            Seat { cluster: &self.cluster, member, reason: "its connection was dropped".to_owned() };
         let (mut input, mut output) = tokio::io::split(link);
         let expelled = tokio::select! {
             Err(error) = self.listen(&mut input, member) => Err(error),
@@ -247,14 +267,19 @@ impl Door {
             match next.unwrap_or(Some(Outgoing::Plain(FromServer::Beat))) {
                 None => return Ok(()),
                 Some(Outgoing::Plain(message)) => frame::send(output, &message, &[]).await?,
-                Some(Outgoing::Open(key, job)) => frame::send(output, &FromServer::Open(key), &job.envelope).await?,
-                Some(Outgoing::Run(order, job, plan)) => match (job.encode)(&plan, order.partition).and_then(fitting) {
-                    Ok(bytes) => frame::send(output, &FromServer::Run(order), &bytes).await?,
-                    Err(error) => {
-                        let failed = Outcome::Failed((&error).into());
-                        self.cluster.change(|state| state.hear_end(member, order.task, failed, Vec::new(), 0));
+                Some(Outgoing::Open(key, job)) => {
+                    frame::send(output, &FromServer::Open(key), &job.envelope).await?
+                }
+                Some(Outgoing::Run(order, job, plan)) => {
+                    match (job.encode)(&plan, order.partition).and_then(fitting) {
+                        Ok(bytes) => frame::send(output, &FromServer::Run(order), &bytes).await?,
+                        Err(error) => {
+                            let failed = Outcome::Failed((&error).into());
+                            self.cluster
+                                .change(|state| state.hear_end(member, order.task, failed, Vec::new(), 0));
+                        }
                     }
-                },
+                }
             }
             let at_ms = self.lake.cache().last_erasure();
             if std::mem::replace(&mut emptied_ms, at_ms) != at_ms {
@@ -270,7 +295,9 @@ impl Door {
             let (message, payload) = frame::receive(input, MOST_BYTES, settings.worker_timeout).await?;
             if let FromWorker::Ended { task, outcome } = message {
                 let most = settings.max_result_bytes;
-                if let Some((peer, request)) = cluster.change(|state| state.hear_end(id, task, outcome, payload, most)) {
+                if let Some((peer, request)) =
+                    cluster.change(|state| state.hear_end(id, task, outcome, payload, most))
+                {
                     while spooling.try_join_next().is_some() {}
                     let cluster = cluster.clone();
                     spooling.spawn(async move {

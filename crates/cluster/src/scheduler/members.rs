@@ -52,7 +52,8 @@ impl Member {
 
     pub fn hear(&mut self, usage: Usage, now_ms: i64) {
         let load = &mut self.load;
-        (load.cpu, load.memory_bytes, load.shuffle_bytes) = (usage.cpu, usage.memory_bytes, usage.shuffle_bytes);
+        (load.cpu, load.memory_bytes, load.shuffle_bytes) =
+            (usage.cpu, usage.memory_bytes, usage.shuffle_bytes);
         (load.cache, load.seen_ms) = (usage.cache, now_ms);
     }
 }
@@ -94,15 +95,25 @@ impl State {
             self.remove(earlier, WorkerState::Lost, "it joined again".to_owned());
         }
         if self.members.len() >= MOST_WORKERS {
-            return Err(Error::new(ErrorKind::Busy, format!("the server has its limit of {MOST_WORKERS} workers")));
+            return Err(Error::new(
+                ErrorKind::Busy,
+                format!("the server has its limit of {MOST_WORKERS} workers"),
+            ));
         }
         let is_free = |name: &String| self.members.values().all(|member| member.load.name != *name);
-        let numbered = (2..).map(|number| format!("{}-{number}", profile.name)).take_while(|_| profile.may_rename);
+        let numbered =
+            (2..).map(|number| format!("{}-{number}", profile.name)).take_while(|_| profile.may_rename);
         let Some(name) = [profile.name.clone()].into_iter().chain(numbered).find(is_free) else {
             return Err(Error::new(ErrorKind::Busy, format!("a worker named {} is connected", profile.name))
                 .with_hint("give each worker its own --name; a dead one's is free once it has timed out"));
         };
-        tracing::info!(worker = name, user, address = peer.address(), slots = profile.slots, "a worker joined");
+        tracing::info!(
+            worker = name,
+            user,
+            address = peer.address(),
+            slots = profile.slots,
+            "a worker joined"
+        );
         let member = Member {
             load: applicant.load(name.clone(), self.ambient.now_ms()),
             peer: peer.clone(),
@@ -141,7 +152,8 @@ impl State {
             tracing::info!(worker = name, "a worker left");
         }
         let error = Error::unavailable(format!("the worker {name} was lost")).because(&reason);
-        for task in Vec::from_iter(self.tasks.iter().filter(|(_, task)| task.member == id).map(|(id, _)| *id)) {
+        for task in Vec::from_iter(self.tasks.iter().filter(|(_, task)| task.member == id).map(|(id, _)| *id))
+        {
             self.retry(task, TaskState::Lost, error.clone());
         }
         for job in Vec::from_iter(self.jobs.keys().copied()) {

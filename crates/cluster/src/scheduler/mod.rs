@@ -99,7 +99,9 @@ impl Scheduler {
             disk: spill.map_err(vatn_dialect::engine_error)?.disk_manager.clone(),
         }));
         let door = Arc::new(door::Door::new(lake.clone(), cluster.clone())?);
-        sockets.handle.spawn(net::accept(listener, move |stranger| Box::pin(door.clone().converse(stranger))));
+        sockets
+            .handle
+            .spawn(net::accept(listener, move |stranger| Box::pin(door.clone().converse(stranger))));
         sockets.handle.spawn(cluster.clone().end_stranded_jobs());
         lake.set_runner(Arc::new(cluster.clone()));
         lake.set_cache_peers(Arc::new(cluster.clone()));
@@ -232,7 +234,8 @@ impl CachePeers for Cluster {
             for (name, answer) in self.change(|state| state.uncache(folder.map(String::from))) {
                 let gone = || Error::unavailable("it went away before it answered");
                 let answer = answer.await.unwrap_or_else(|_| Err(gone()));
-                answer.map_err(|error| error.context(format!("cannot empty the cache of the worker {name}")))?;
+                answer
+                    .map_err(|error| error.context(format!("cannot empty the cache of the worker {name}")))?;
             }
             Ok(())
         })
@@ -242,3 +245,4 @@ impl CachePeers for Cluster {
         self.load().workers.into_iter().map(|worker| (worker.name, worker.cache)).collect()
     }
 }
+use crate::codec::Stub;

@@ -170,7 +170,9 @@ impl Progress {
     }
 
     fn tell_graph(&mut self, piece @ (stage, partition): Piece) -> Result<()> {
-        let (Some(output), Some(plan)) = (self.outputs.get(&piece), self.open.get(&stage)) else { return Ok(()) };
+        let (Some(output), Some(plan)) = (self.outputs.get(&piece), self.open.get(&stage)) else {
+            return Ok(());
+        };
         let partitions = output.partitions.iter().map(|&(partition, rows)| ShuffleWritePartition {
             partition_id: partition as u64,
             num_rows: rows,
@@ -221,20 +223,27 @@ impl Progress {
     pub fn needs(&self, member: u64) -> bool {
         let wanted = self.wanted();
         self.outputs.iter().any(|((stage, _), output)| {
-            output.member == member && !output.is_lost && !output.partitions.is_empty() && wanted.contains(stage)
+            output.member == member
+                && !output.is_lost
+                && !output.partitions.is_empty()
+                && wanted.contains(stage)
         })
     }
 
     /// The member that is thought to have what a task wrote.
     pub fn holder(&self, task: u64) -> Option<u64> {
-        self.outputs.values().find(|output| output.task == task && !output.is_lost).map(|output| output.member)
+        self.outputs
+            .values()
+            .find(|output| output.task == task && !output.is_lost)
+            .map(|output| output.member)
     }
 
     /// Gives up a member's shuffle files, and queues what must be computed again. Returns the running tasks
     /// that are of no more use.
     pub fn lose(&mut self, member: u64) -> Result<Vec<u64>> {
         for ((stage, _), output) in &mut self.outputs {
-            output.is_lost |= output.member == member && *stage != self.last_stage && !output.partitions.is_empty();
+            output.is_lost |=
+                output.member == member && *stage != self.last_stage && !output.partitions.is_empty();
         }
         // Lost output that nobody will read is passed off as there, until a later loss makes it wanted.
         let (wanted, before) = (self.wanted(), self.outputs.len());
@@ -254,7 +263,8 @@ impl Progress {
         self.queue.clear();
         self.advance()?;
         let open = &self.open;
-        useless.extend(self.running.extract_if(|(stage, _), _| !open.contains_key(stage)).map(|(_, task)| task));
+        useless
+            .extend(self.running.extract_if(|(stage, _), _| !open.contains_key(stage)).map(|(_, task)| task));
         Ok(useless)
     }
 }

@@ -87,7 +87,8 @@ impl Run {
             .unzip();
         let results = Results { parts: senders, held: Vec::new(), reports: Arc::default() };
         let (id, reports) = (cluster.0.state.lock().next_id(), results.reports.clone());
-        let submitted = Submitted { cluster, id, schema: last.schema(), parts: Mutex::new(receivers), reports };
+        let submitted =
+            Submitted { cluster, id, schema: last.schema(), parts: Mutex::new(receivers), reports };
         Ok((Self(Arc::new(submitted)), results))
     }
 
@@ -100,15 +101,19 @@ impl Run {
         let (run, part) = (self.clone(), self.0.parts.lock().get_mut(partition).and_then(Option::take));
         let rows = async move {
             let part = match part {
-                Some(part) => part.await.unwrap_or_else(|_| Err(Error::internal("a job ended with no result"))),
+                Some(part) => {
+                    part.await.unwrap_or_else(|_| Err(Error::internal("a job ended with no result")))
+                }
                 None => Err(Error::internal(format!("partition {partition} of a job cannot be read again"))),
             };
             drop(run);
-            Ok::<_, DataFusionError>(match part.map_err(|error| DataFusionError::External(Box::new(error)))? {
-                Part::Empty => stream::empty().boxed(),
-                Part::InMemory(bytes) => decode(stream::iter([Ok(bytes)]).boxed()),
-                Part::OnDisk(file) => decode(file.read_stream()?),
-            })
+            Ok::<_, DataFusionError>(
+                match part.map_err(|error| DataFusionError::External(Box::new(error)))? {
+                    Part::Empty => stream::empty().boxed(),
+                    Part::InMemory(bytes) => decode(stream::iter([Ok(bytes)]).boxed()),
+                    Part::OnDisk(file) => decode(file.read_stream()?),
+                },
+            )
         };
         Box::pin(RecordBatchStreamAdapter::new(self.0.schema.clone(), stream::once(rows).try_flatten()))
     }
@@ -130,8 +135,11 @@ impl Cluster {
                 Ok(bytes) => bytes,
                 Err(missing) => return Ok(Err(missing)),
             };
-            let written = tokio::task::spawn_blocking(move || writer.write_all(&bytes).map(|()| writer)).await;
-            writer = written.unwrap_or_else(|error| Err(error.into())).map_err(|error| engine_error(error.into()))?;
+            let written =
+                tokio::task::spawn_blocking(move || writer.write_all(&bytes).map(|()| writer)).await;
+            writer = written
+                .unwrap_or_else(|error| Err(error.into()))
+                .map_err(|error| engine_error(error.into()))?;
         }
         writer.finish().map_err(engine_error)?;
         Ok(Ok(Part::OnDisk(file)))

@@ -126,7 +126,9 @@ impl State {
         for id in Vec::from_iter(due) {
             let error = Error::unavailable("the cluster has no workers left")
                 .because(format!("the last has gone, and none joined within {grace:?}"))
-                .with_hint("system.workers says what became of them; SET execution = 'local' runs on the server");
+                .with_hint(
+                    "system.workers says what became of them; SET execution = 'local' runs on the server",
+                );
             self.end(id, Err(error));
         }
         self.jobs.values().filter_map(left).min()

@@ -54,7 +54,9 @@ fn choose(job: &Progress, member: u64, name: &str, takers: &Takers, steals: bool
     let allowed = || job.queue.iter().enumerate().filter(|(_, piece)| !is_shunned(piece));
     let found = allowed()
         .find(|(_, piece)| job.home(**piece) == Some(name))
-        .or_else(|| allowed().find(|(_, piece)| job.home(**piece).is_none_or(|home| !takers.names.contains(home))))
+        .or_else(|| {
+            allowed().find(|(_, piece)| job.home(**piece).is_none_or(|home| !takers.names.contains(home)))
+        })
         .or_else(|| allowed().next_back().filter(|_| steals));
     found.map(|(at, _)| at)
 }
@@ -117,7 +119,8 @@ impl State {
             error: None,
             operators: Vec::new(),
         };
-        let task = Task { job: job_id, member: member_id, report, started: Instant::now(), partitions: Vec::new() };
+        let task =
+            Task { job: job_id, member: member_id, report, started: Instant::now(), partitions: Vec::new() };
         self.tasks.insert(id, task);
         Some(())
     }
@@ -172,7 +175,13 @@ impl State {
         None
     }
 
-    fn hear_success(&mut self, id: u64, written: Written, payload: Vec<u8>, most: u64) -> Option<(Peer, Fetch)> {
+    fn hear_success(
+        &mut self,
+        id: u64,
+        written: Written,
+        payload: Vec<u8>,
+        most: u64,
+    ) -> Option<(Peer, Fetch)> {
         let task = self.tasks.get_mut(&id)?;
         let (report, job) = (&mut task.report, self.jobs.get_mut(&task.job)?);
         report.output_rows = written.partitions.iter().map(|(_, rows)| rows).sum();
@@ -192,7 +201,8 @@ impl State {
         } else if !payload.is_empty() {
             self.succeed(id, Some(Part::InMemory(payload.into())));
         } else {
-            let request = Fetch { job: job.key, blocks: vec![Block { task: id, partition: report.partition }] };
+            let request =
+                Fetch { job: job.key, blocks: vec![Block { task: id, partition: report.partition }] };
             return Some((self.members.get(&task.member)?.peer.clone(), request));
         }
         None
@@ -211,7 +221,9 @@ impl State {
                 let error = Error::unavailable("cannot fetch a task's result").because(missing.cause);
                 self.retry(id, TaskState::Lost, error);
             }
-            Err(error) => self.fail(id, error.context("cannot keep the workers' result on the server's disk")),
+            Err(error) => {
+                self.fail(id, error.context("cannot keep the workers' result on the server's disk"))
+            }
         }
     }
 
@@ -221,7 +233,8 @@ impl State {
             return;
         };
         let (piece, peer) = (task.piece(), member.peer.clone());
-        let output = Output { task: id, member: task.member, peer, partitions: task.partitions, is_lost: false };
+        let output =
+            Output { task: id, member: task.member, peer, partitions: task.partitions, is_lost: false };
         let advanced = job.succeed(piece, output, part);
         if advanced.is_err() || job.is_done() {
             self.end(task.job, advanced);

@@ -40,7 +40,8 @@ impl Folder {
             sweep(base)?;
             let private = Permissions::from_mode(0o700);
             let folder = tempfile::Builder::new().prefix(PREFIX).permissions(private).tempdir_in(base)?;
-            let path = folder.path().to_str().ok_or_else(|| io::Error::other("its name is not UTF-8"))?.to_owned();
+            let path =
+                folder.path().to_str().ok_or_else(|| io::Error::other("its name is not UTF-8"))?.to_owned();
             // The lock gets its name only once it is held.
             let unnamed = folder.path().join("new");
             let lock = File::create(&unnamed)?;

@@ -17,7 +17,10 @@ pub(super) async fn serve(shared: Arc<Shared>, listener: TcpListener) {
     let router = Router::new()
         .route("/health", get(async || "ok\n"))
         .route("/ready", get(async |State(shared): State<Arc<Shared>>| readiness(&shared)))
-        .route("/metrics", get(move |State(shared): State<Arc<Shared>>| async move { (text, metrics(&shared)) }));
+        .route(
+            "/metrics",
+            get(move |State(shared): State<Arc<Shared>>| async move { (text, metrics(&shared)) }),
+        );
     if let Err(error) = axum::serve(listener, router.with_state(shared)).await {
         tracing::error!(%error, "the health port has closed");
     }
@@ -38,7 +41,11 @@ fn readiness(shared: &Shared) -> (StatusCode, &'static str) {
 fn metrics(shared: &Shared) -> String {
     let (counts, cache, mut page) = (&shared.counts, shared.cache.figures(), Page::default());
     page.single("vatn_worker_joined", "1 while a server has admitted it.", u8::from(is_joined(shared)));
-    page.single("vatn_worker_draining", "1 once it takes no new work.", u8::from(shared.draining.is_cancelled()));
+    page.single(
+        "vatn_worker_draining",
+        "1 once it takes no new work.",
+        u8::from(shared.draining.is_cancelled()),
+    );
     page.single("vatn_worker_slots", "Tasks that it can run at once.", shared.settings.slots);
     page.single("vatn_worker_tasks_running", "Tasks that it is running.", counts.running.load(Relaxed));
     let ended = [("succeeded", counts.succeeded.load(Relaxed)), ("failed", counts.failed.load(Relaxed))];

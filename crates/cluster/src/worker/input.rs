@@ -147,7 +147,9 @@ impl Inputs {
         let task = blocks.first().map_or(0, |block| block.task);
         // On a task of its own, so that it goes on while earlier blocks are being read.
         let fetch = tokio::spawn(self.shared.peers.clone().fetch(peer, Fetch { job: self.key, blocks }));
-        AbortOnDropHandle::new(fetch).await.unwrap_or_else(|fault| Err(Missing { task, cause: fault.to_string() }))
+        AbortOnDropHandle::new(fetch)
+            .await
+            .unwrap_or_else(|fault| Err(Missing { task, cause: fault.to_string() }))
     }
 
     fn read(&self, requests: Vec<(Peer, Vec<Block>)>) -> Rows {
@@ -155,7 +157,8 @@ impl Inputs {
             return futures::stream::empty().boxed();
         }
         let (inputs, first_missing) = (self.clone(), self.missing.clone());
-        let begun = futures::stream::iter(requests).map(move |(peer, blocks)| inputs.clone().begin(peer, blocks));
+        let begun =
+            futures::stream::iter(requests).map(move |(peer, blocks)| inputs.clone().begin(peer, blocks));
         let parts = begun.buffered(READ_AHEAD).try_flatten().map_err(move |missing: Missing| {
             let error = Error::unavailable(missing.cause.clone());
             first_missing.lock().get_or_insert(missing);

@@ -9,10 +9,10 @@ use tokio::time::Instant;
 use vatn_base::{Error, ErrorKind, Result};
 
 use super::{Phase, Shared};
+use crate::net::STRANGERS_BYTES;
 use crate::net::frame::{self, MOST_BYTES, out_of_turn};
 use crate::net::message::{Failure, FromServer, FromWorker, Profile, line};
 use crate::net::tls::{self, Link};
-use crate::net::STRANGERS_BYTES;
 
 /// How long the server may take over a step of joining, some of which wait for its catalog or store.
 const STEP_TIME: Duration = Duration::from_secs(60);
@@ -45,10 +45,15 @@ impl From<Failure> for Setback {
 /// From `--advertise`, which is a host with or without a port, and the address that the worker listens on.
 pub(super) fn advertised(given: Option<&str>, bound: SocketAddr) -> Result<(Option<String>, u16)> {
     let Some(given) = given else {
-        return Ok((Some(bound.ip()).filter(|ip| !ip.is_unspecified()).map(|ip| ip.to_string()), bound.port()));
+        return Ok((
+            Some(bound.ip()).filter(|ip| !ip.is_unspecified()).map(|ip| ip.to_string()),
+            bound.port(),
+        ));
     };
     let (host, port) = match given.rsplit_once(':') {
-        Some((host, port)) if given.parse::<IpAddr>().is_err() && !given.ends_with(']') => (host, port.parse().ok()),
+        Some((host, port)) if given.parse::<IpAddr>().is_err() && !given.ends_with(']') => {
+            (host, port.parse().ok())
+        }
         _ => (given, Some(bound.port())),
     };
     let host = host.trim_start_matches('[').trim_end_matches(']');
@@ -90,16 +95,23 @@ impl Shared {
     async fn stay_joined(self: &Arc<Self>) -> Result<()> {
         let server = &self.settings.join;
         loop {
-            let Some(joined) = self.draining.run_until_cancelled(self.keep_joining()).await else { return Ok(()) };
-            let (link, name, timeout) = joined.map_err(|error| error.context(format!("cannot join {server}")))?;
+            let Some(joined) = self.draining.run_until_cancelled(self.keep_joining()).await else {
+                return Ok(());
+            };
+            let (link, name, timeout) =
+                joined.map_err(|error| error.context(format!("cannot join {server}")))?;
             tracing::info!(server, name, slots = self.settings.slots, "joined");
             self.phase.send_replace(Phase::Joined(name));
             let ended = self.obey(link, timeout).await;
             self.phase.send_replace(Phase::Joining);
             match ended {
                 Ok(()) => return Ok(()),
-                Err(Setback::Final(error)) => return Err(error.context(format!("{server} has put this worker out"))),
-                Err(Setback::Passing(error)) => tracing::warn!(server, reason = line(&error), "lost the server"),
+                Err(Setback::Final(error)) => {
+                    return Err(error.context(format!("{server} has put this worker out")));
+                }
+                Err(Setback::Passing(error)) => {
+                    tracing::warn!(server, reason = line(&error), "lost the server")
+                }
             }
         }
     }
@@ -113,7 +125,10 @@ impl Shared {
                 Err(Setback::Passing(error)) => error,
             };
             if self.settings.join_timeout.is_some_and(|limit| began.elapsed() >= limit) {
-                let hint = error.hint().unwrap_or("check that a server runs there, with --cluster-listen").to_owned();
+                let hint = error
+                    .hint()
+                    .unwrap_or("check that a server runs there, with --cluster-listen")
+                    .to_owned();
                 return Err(error.with_hint(hint));
             }
             if logged != line(&error) {
@@ -138,7 +153,8 @@ impl Shared {
             slots: settings.slots,
             memory_limit: settings.memory_limit as u64,
         };
-        frame::send(&mut link, &FromWorker::Token { token: self.token.reveal().to_owned(), profile }, &[]).await?;
+        frame::send(&mut link, &FromWorker::Token { token: self.token.reveal().to_owned(), profile }, &[])
+            .await?;
         let (FromServer::Welcome { marker, timeout_ms }, welcome) = hear(&mut link, MOST_BYTES).await? else {
             return Err(out_of_turn().into());
         };
@@ -169,7 +185,10 @@ impl Shared {
             _ => error.into(),
         };
         let mut link = tls::connect(&self.settings.join, None).await.map_err(stranger)?;
-        let hello = FromWorker::Hello { version: self.settings.version.clone(), token_id: self.token.id().to_owned() };
+        let hello = FromWorker::Hello {
+            version: self.settings.version.clone(),
+            token_id: self.token.id().to_owned(),
+        };
         frame::send(&mut link, &hello, &[]).await?;
         let binding = tls::binding(&link)?;
         match frame::receive(&mut link, STRANGERS_BYTES, STEP_TIME).await.map_err(stranger)?.0 {
@@ -177,7 +196,9 @@ impl Shared {
             FromServer::Refused(refusal) => Err(refusal.into()),
             _ => Err(Setback::Final(
                 Error::unauthenticated("the server cannot show that it knows the token, which was not sent")
-                    .because("the token is mistyped, revoked or of another lake, or a proxy ends TLS on the way")
+                    .because(
+                        "the token is mistyped, revoked or of another lake, or a proxy ends TLS on the way",
+                    )
                     .with_hint("vatn token create USER makes a new one; a proxy must pass TCP through"),
             )),
         }
@@ -187,12 +208,16 @@ impl Shared {
         let (storage, warehouse) = self.workshop.warehouse(&welcome)?;
         if let Some(marker) = marker {
             storage.head(&warehouse.join(&marker)).await.map_err(|error| match error.kind() {
-                ErrorKind::NotFound => Error::not_found(format!("{warehouse} is not the same here as on the server"))
-                    .because(line(&error))
-                    .with_hint(match warehouse.local_path() {
-                        Some(_) => "mount the folder at the same path, or keep the warehouse in an object store",
-                        None => "give the worker the same endpoint as the server",
-                    }),
+                ErrorKind::NotFound => {
+                    Error::not_found(format!("{warehouse} is not the same here as on the server"))
+                        .because(line(&error))
+                        .with_hint(match warehouse.local_path() {
+                            Some(_) => {
+                                "mount the folder at the same path, or keep the warehouse in an object store"
+                            }
+                            None => "give the worker the same endpoint as the server",
+                        })
+                }
                 _ => error,
             })?;
             return storage.probe(&warehouse, &self.settings.ambient).await.clock_ahead_ms.map(drop);

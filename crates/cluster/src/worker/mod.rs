@@ -95,7 +95,9 @@ impl WorkerSettings {
 
 pub(crate) fn check_profile(name: &str, slots: usize) -> Result<()> {
     if name.is_empty() || name.len() > LONGEST_NAME || name.contains(char::is_control) {
-        return Err(Error::invalid(format!("a worker's name takes 1 to {LONGEST_NAME} bytes of printable text")));
+        return Err(Error::invalid(format!(
+            "a worker's name takes 1 to {LONGEST_NAME} bytes of printable text"
+        )));
     }
     if !(1..=MOST_SLOTS).contains(&slots) {
         return Err(Error::invalid(format!("a worker has 1 to {MOST_SLOTS} slots")));
@@ -200,17 +202,26 @@ impl Worker {
             stopped: CancellationToken::new(),
         });
         let serving = shared.clone();
-        sockets.handle.spawn(net::accept(listener, move |peer| Box::pin(shuffle::serve(serving.clone(), peer))));
+        sockets
+            .handle
+            .spawn(net::accept(listener, move |peer| Box::pin(shuffle::serve(serving.clone(), peer))));
         let health_address = health.map(|(listener, address)| {
             sockets.handle.spawn(health::serve(shared.clone(), listener));
             address
         });
         let (life, watched) = (sockets.handle.spawn(shared.clone().live()), shared.clone());
         sockets.handle.spawn(async move {
-            let ended = life.await.unwrap_or_else(|fault| Err(Error::internal("the worker stopped").because(fault)));
+            let ended =
+                life.await.unwrap_or_else(|fault| Err(Error::internal("the worker stopped").because(fault)));
             watched.phase.send_replace(Phase::Ended(ended));
         });
-        Ok(Self { _sockets: sockets, _stop: shared.stopped.clone().drop_guard(), shared, address, health_address })
+        Ok(Self {
+            _sockets: sockets,
+            _stop: shared.stopped.clone().drop_guard(),
+            shared,
+            address,
+            health_address,
+        })
     }
 
     /// Where it serves its shuffle files.

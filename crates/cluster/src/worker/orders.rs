@@ -41,7 +41,8 @@ impl Drop for Engagement {
 impl Shared {
     /// Ends well once the server has let it go.
     pub(super) async fn obey(self: &Arc<Self>, link: Link, timeout: Duration) -> Result<(), Setback> {
-        let ((mut input, mut output), (outbox, reports)) = (tokio::io::split(link), mpsc::unbounded_channel());
+        let ((mut input, mut output), (outbox, reports)) =
+            (tokio::io::split(link), mpsc::unbounded_channel());
         let engagement = Engagement { shared: self.clone(), outbox, running: Arc::default() };
         tokio::select! {
             // A last word of the server's counts for more than a failure to write to it.
@@ -134,7 +135,10 @@ impl Engagement {
         let task = shared.tasks.spawn(super::task::run(shared.clone(), job, order, plan, cancel.clone()));
         tokio::spawn(async move {
             let (outcome, payload) = task.await.unwrap_or_else(|fault| {
-                (Outcome::Failed((&Error::internal("a task stopped on a fault").because(fault)).into()), Vec::new())
+                (
+                    Outcome::Failed((&Error::internal("a task stopped on a fault").because(fault)).into()),
+                    Vec::new(),
+                )
             });
             let counts = &shared.counts;
             counts.running.fetch_sub(1, Relaxed);

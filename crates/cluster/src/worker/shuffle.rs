@@ -74,7 +74,8 @@ impl OpenJob {
         let reader = Reader { job: self, blocks: blocks.into(), current: None };
         let parts = futures::stream::try_unfold(reader, async |mut reader| {
             let Some(&Block { task, .. }) = reader.blocks.front() else { return Ok(None) };
-            let read = tokio::task::spawn_blocking(move || reader.next_part().map(|part| Some((part, reader))));
+            let read =
+                tokio::task::spawn_blocking(move || reader.next_part().map(|part| Some((part, reader))));
             read.await.unwrap_or_else(|fault| Err(Missing { task, cause: fault.to_string() }))
         });
         parts.boxed()
@@ -144,7 +145,9 @@ pub(super) async fn serve(shared: Arc<Shared>, Stranger { socket, address, place
     let mut place = Some(place);
     loop {
         let patience = if place.is_some() { HANDSHAKE } else { IDLE_TIME * 2 };
-        let Ok((request, _)) = frame::receive::<Fetch>(&mut link, STRANGERS_BYTES, patience).await else { return };
+        let Ok((request, _)) = frame::receive::<Fetch>(&mut link, STRANGERS_BYTES, patience).await else {
+            return;
+        };
         let Some(job) = shared.jobs.lock().get(&request.job).cloned() else {
             tracing::debug!(peer = %address, "refused a request for shuffle files with no job's key");
             let _ = frame::send(&mut link, &Fetched::Denied, &[]).await;

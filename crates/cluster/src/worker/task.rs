@@ -87,20 +87,32 @@ async fn write(inputs: &Inputs, order: Order, plan: &[u8], cancel: CancellationT
     let stage_run = replace_children_if_necessary(writer, vec![watched(&body, cancel, Arc::clone(&failure))])
         .and_then(|writer| {
             let (engine, config) = (DefaultExecutionEngine::new(), context.session_config());
-            engine.create_query_stage_exec(job.id.clone(), stage, key.task_id, vec![partition], writer, folder, config)
+            engine.create_query_stage_exec(
+                job.id.clone(),
+                stage,
+                key.task_id,
+                vec![partition],
+                writer,
+                folder,
+                config,
+            )
         })
         .map_err(engine_error)?;
     let partitions = shared.executor.execute_query_stage(key, stage_run.clone(), context).await;
-    let partitions = partitions.map_err(|error| failure.lock().take().unwrap_or_else(|| unwritten(folder, error)))?;
-    let path = create_shuffle_path(folder, &job.id, stage, partition, Some(task), is_hashed).map_err(engine_error)?;
+    let partitions =
+        partitions.map_err(|error| failure.lock().take().unwrap_or_else(|| unwritten(folder, error)))?;
+    let path = create_shuffle_path(folder, &job.id, stage, partition, Some(task), is_hashed)
+        .map_err(engine_error)?;
     let bytes = std::fs::metadata(&path).map_err(|error| unwritten(folder, error.into()))?.len();
     job.files.lock().insert(task, ShuffleFile { path, is_hashed });
     job.bytes.fetch_add(bytes, Relaxed);
     let mut operators = Vec::new();
     figures(&*body, &mut operators);
     let by_operators = operators.iter().flat_map(|operator| &operator.metrics);
-    let by_operators: u64 = by_operators.filter(|(name, _)| name == "spilled_bytes").map(|(_, bytes)| bytes).sum();
-    let by_writer = stage_run.collect_plan_metrics().into_iter().filter_map(|set| set.sum_by_name("spill_bytes"));
+    let by_operators: u64 =
+        by_operators.filter(|(name, _)| name == "spilled_bytes").map(|(_, bytes)| bytes).sum();
+    let by_writer =
+        stage_run.collect_plan_metrics().into_iter().filter_map(|set| set.sum_by_name("spill_bytes"));
     let filled = partitions.iter().filter(|written| written.num_rows > 0);
     Ok(Written {
         partitions: filled.map(|written| (written.partition_id as usize, written.num_rows)).collect(),
@@ -127,7 +139,8 @@ fn watched(
         let rows = futures::stream::try_unfold((rows, cancel.clone()), async |(mut rows, cancel)| {
             let next = cancel.run_until_cancelled(AssertUnwindSafe(rows.next()).catch_unwind()).await;
             let next = next.ok_or_else(Error::cancelled)?;
-            let next = next.map_err(|_| Error::internal("a task stopped on a fault, described in the worker's log"))?;
+            let next = next
+                .map_err(|_| Error::internal("a task stopped on a fault, described in the worker's log"))?;
             // A few strings would otherwise be written with the whole buffers that they lie in.
             let batch = next.map(|batch| batch.and_then(vatn_exec::memory::compact)).transpose();
             Ok(batch.map_err(engine_error)?.map(|batch| (batch, (rows, cancel))))
@@ -156,7 +169,8 @@ fn unwritten(folder: &str, error: BallistaError) -> Error {
 fn figures(node: &dyn ExecutionPlan, all: &mut Vec<OperatorFigures>) {
     let metrics = node.metrics().unwrap_or_default().aggregate_by_name();
     let values = metrics.iter().map(|metric| metric.value());
-    let values = values.filter(|value| !matches!(value, MetricValue::StartTimestamp(_) | MetricValue::EndTimestamp(_)));
+    let values = values
+        .filter(|value| !matches!(value, MetricValue::StartTimestamp(_) | MetricValue::EndTimestamp(_)));
     let metrics = values.map(|value| (value.name().to_owned(), value.as_usize() as u64)).collect();
     all.push(OperatorFigures { name: node.name().to_owned(), metrics });
     node.children().into_iter().for_each(|child| figures(&**child, all));

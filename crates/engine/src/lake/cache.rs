@@ -72,6 +72,11 @@ impl Section {
     }
 }
 
+/// What the environment alone says of the cache, for a process that has no lake.
+pub fn cache_settings(environment: &BTreeMap<String, String>) -> Result<CacheSettings> {
+    Section::default().settings(Path::new(""), environment)
+}
+
 impl Lake {
     pub fn cache(&self) -> &DataCache {
         &self.0.cache

@@ -25,7 +25,7 @@ use vatn_table::read::FooterCache;
 use vatn_table::{Cache, Table, TableIo, TableMetadata, Versioned};
 
 pub use audit::blank_event;
-pub use cache::CachePeers;
+pub use cache::{CachePeers, cache_settings};
 pub(crate) use chores::POINTER_FILE;
 pub(crate) use garbage::CLOCK_SLACK_MS;
 pub(crate) use pin::Pin;

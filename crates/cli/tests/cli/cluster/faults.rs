@@ -17,7 +17,8 @@ use vatn_engine::{Lake, Session};
 use super::rig::{Rig, patient, until};
 use crate::embedded::{self, Dice, rows, try_rows};
 
-const ON_WORKERS: [&str; 3] = ["SET execution = 'cluster'", "SET task_size = '1KB'", "SET broadcast_limit = '1KB'"];
+const ON_WORKERS: [&str; 3] =
+    ["SET execution = 'cluster'", "SET task_size = '1KB'", "SET broadcast_limit = '1KB'"];
 /// A scan, a join and two groupings, each in a stage of its own.
 const QUERY: &str = "SELECT n, count(*), sum(total) FROM
     (SELECT a.id % 97 AS k, count(*) AS n, sum(b.v) AS total FROM t a JOIN t b ON a.v = b.id GROUP BY 1) GROUP BY n";
@@ -146,7 +147,11 @@ fn killing_workers_at_any_point_changes_no_answer() {
 }
 
 /// Passes connections on to `target`, but stops each for good once 100 kB have come back.
-async fn choke(listener: TcpListener, target: Arc<std::sync::OnceLock<std::net::SocketAddr>>, choked: Arc<Notify>) {
+async fn choke(
+    listener: TcpListener,
+    target: Arc<std::sync::OnceLock<std::net::SocketAddr>>,
+    choked: Arc<Notify>,
+) {
     while let Ok((mut near, _)) = listener.accept().await {
         let (target, choked) = (target.clone(), choked.clone());
         tokio::spawn(async move {
@@ -200,7 +205,10 @@ fn a_statement_ends_when_the_last_worker_is_gone_and_none_comes() {
         until("a task runs", || world.rig.cluster().load().running_tasks == 1).await;
         world.rig.workers.clear();
         let error = answer.await.unwrap().unwrap_err();
-        assert_eq!((error.kind(), error.message()), (ErrorKind::Unavailable, "the cluster has no workers left"));
+        assert_eq!(
+            (error.kind(), error.message()),
+            (ErrorKind::Unavailable, "the cluster has no workers left")
+        );
     })
     .unwrap();
 }
@@ -238,13 +246,16 @@ fn a_draining_worker_stays_until_its_shuffle_files_have_been_read() {
 fn kill_query_stops_its_tasks_and_users_see_only_their_own() {
     block_on(async || {
         let mut world = World::new(1, patient()).await;
-        let answer = world.begin("SELECT count(*) FROM t a, t b, t c WHERE a.v * b.v + c.v * a.id = b.id * c.id - 1");
+        let answer =
+            world.begin("SELECT count(*) FROM t a, t b, t c WHERE a.v * b.v + c.v * a.id = b.id * c.id - 1");
         let is_busy = "SELECT count(*) FROM system.tasks WHERE state = 'running' AND stage > 1";
         while world.sql(is_busy).await == ["0"] {
             assert!(!answer.is_finished());
             tokio::time::sleep(Duration::from_millis(20)).await;
         }
-        let ids = world.sql("SELECT DISTINCT q.id FROM system.queries q JOIN system.tasks t ON q.id = t.query_id").await;
+        let ids = world
+            .sql("SELECT DISTINCT q.id FROM system.queries q JOIN system.tasks t ON q.id = t.query_id")
+            .await;
         world.sql(&format!("KILL QUERY {}", ids[0])).await;
         assert_eq!(answer.await.unwrap().unwrap_err().kind(), ErrorKind::Cancelled);
         world.until_clean().await;
@@ -281,7 +292,9 @@ fn a_worker_spills_within_its_memory_limit_and_a_result_has_a_limit_too() {
 
 #[test]
 fn a_workers_coming_or_going_moves_only_its_own_share_of_the_files() {
-    let homes = |workers: &[(&str, usize)]| Homes::new(workers.iter().map(|(name, slots)| (name.to_string(), *slots)));
+    let homes = |workers: &[(&str, usize)]| {
+        Homes::new(workers.iter().map(|(name, slots)| (name.to_string(), *slots)))
+    };
     let (before, after) = (homes(&[("a", 1), ("b", 1)]), homes(&[("c", 2), ("b", 1), ("a", 1)]));
     let keys: Vec<_> = (0..4000).map(|number| format!("s3://bucket/t/data/{number}.parquet")).collect();
     assert!(keys.iter().all(|key| after.of(key) == before.of(key) || after.of(key) == Some("c")));

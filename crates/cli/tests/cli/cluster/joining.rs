@@ -37,7 +37,8 @@ fn a_token_needs_the_privilege_and_its_worker_is_put_out_when_either_is_revoked(
             rows(&mut admin, &format!("CREATE USER {user}")).await;
         }
         rows(&mut admin, "GRANT ALL ON LAKE TO ana").await;
-        let (anas, bos) = (create_token(&lake, "ana").await.unwrap(), create_token(&lake, "bo").await.unwrap());
+        let (anas, bos) =
+            (create_token(&lake, "ana").await.unwrap(), create_token(&lake, "bo").await.unwrap());
         let error = refusal(&mut rig, |settings| settings.token.clone_from(&anas)).await;
         assert_says(&error, ErrorKind::Denied, "GRANT JOIN CLUSTER ON LAKE TO ana");
 
@@ -69,7 +70,8 @@ fn a_worker_that_cannot_work_is_told_why() {
         let (lake, mut admin) = embedded::open(folder.path(), 1, None).await;
         let mut rig = Rig::start(&lake, 1).await;
         let error = refusal(&mut rig, |settings| settings.version = "0.0.7".into()).await;
-        let versions = format!("the worker is vatn 0.0.7, and the server is vatn {}", env!("CARGO_PKG_VERSION"));
+        let versions =
+            format!("the worker is vatn 0.0.7, and the server is vatn {}", env!("CARGO_PKG_VERSION"));
         assert_says(&error, ErrorKind::Unsupported, &versions);
 
         let mistyped = |settings: &mut WorkerSettings| settings.token.replace_range(22..30, "zzzzzzzz");
@@ -81,7 +83,10 @@ fn a_worker_that_cannot_work_is_told_why() {
         let anothers = rig.workers[0].worker.address().to_string();
         let error = refusal(&mut rig, |settings| settings.advertise = Some(anothers.clone())).await;
         assert_says(&error, ErrorKind::Invalid, &format!("the server cannot reach the worker at {anothers}"));
-        assert_eq!(rows(&mut admin, "SELECT name, state FROM system.workers").await, ["w1 active", "w5 refused"]);
+        assert_eq!(
+            rows(&mut admin, "SELECT name, state FROM system.workers").await,
+            ["w1 active", "w5 refused"]
+        );
 
         let impatient = Some(Duration::ZERO);
         let error = refusal(&mut rig, |it| (it.name, it.join_timeout) = (Some("w1".into()), impatient)).await;
@@ -98,7 +103,8 @@ fn a_worker_rejoins_a_restarted_server_and_its_health_port_tells() {
         let folder = tempfile::tempdir().unwrap();
         let (lake, _admin) = embedded::open(folder.path(), 1, None).await;
         let (mut rig, token) = (Rig::start(&lake, 0).await, create_token(&lake, "admin").await.unwrap());
-        rig.add(|settings| (settings.token, settings.health_listen) = (token, Some("127.0.0.1:0".into()))).await;
+        rig.add(|settings| (settings.token, settings.health_listen) = (token, Some("127.0.0.1:0".into())))
+            .await;
         let (listen, node) = (rig.cluster().join_address(), rig.workers.remove(0));
         let client = reqwest::Client::builder().no_proxy().build().unwrap();
         let get = async |path: &str| {
@@ -118,7 +124,9 @@ fn a_worker_rejoins_a_restarted_server_and_its_health_port_tells() {
         let (restarted, _admin) = embedded::open(folder.path(), 2, None).await;
         // The port is free a moment after its connections have closed.
         let scheduler = loop {
-            match Scheduler::start(&restarted, SchedulerSettings { listen: listen.clone(), ..patient() }).await {
+            match Scheduler::start(&restarted, SchedulerSettings { listen: listen.clone(), ..patient() })
+                .await
+            {
                 Ok(scheduler) => break scheduler,
                 Err(_) => tokio::time::sleep(Duration::from_millis(5)).await,
             }
@@ -132,7 +140,11 @@ fn a_worker_rejoins_a_restarted_server_and_its_health_port_tells() {
 fn the_command_says_what_it_lacks() {
     let sandbox = Sandbox::new();
     let run = Run::of(&mut sandbox.command(&["worker", "--join", "127.0.0.1:0"]));
-    assert!(run.stderr.contains("a worker needs a token that CREATE TOKEN has made, in VATN_TOKEN"), "{}", run.stderr);
+    assert!(
+        run.stderr.contains("a worker needs a token that CREATE TOKEN has made, in VATN_TOKEN"),
+        "{}",
+        run.stderr
+    );
     let run = Run::of(&mut sandbox.command(&["worker", "--join", "nowhere"]));
     assert!(run.stderr.contains("expected HOST:PORT"), "{}", run.stderr);
 }

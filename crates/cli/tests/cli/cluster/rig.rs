@@ -34,8 +34,12 @@ pub struct Node {
 impl Node {
     /// It has begun to join.
     pub async fn start(settings: WorkerSettings) -> vatn_base::Result<Self> {
-        let runtime =
-            Builder::new_multi_thread().worker_threads(1).thread_stack_size(64 << 20).enable_all().build().unwrap();
+        let runtime = Builder::new_multi_thread()
+            .worker_threads(1)
+            .thread_stack_size(64 << 20)
+            .enable_all()
+            .build()
+            .unwrap();
         match runtime.spawn(Worker::start(settings)).await.unwrap() {
             Ok(worker) => Ok(Self { worker, runtime: Some(runtime) }),
             Err(error) => {
@@ -78,7 +82,8 @@ impl Rig {
 
     pub async fn start_with(lake: &Lake, workers: usize, settings: SchedulerSettings) -> Self {
         let scheduler = Scheduler::start(lake, settings).await.unwrap();
-        let mut rig = Self { workers: Vec::new(), scheduler, folder: tempfile::tempdir().unwrap(), started: 0 };
+        let mut rig =
+            Self { workers: Vec::new(), scheduler, folder: tempfile::tempdir().unwrap(), started: 0 };
         for _ in 0..workers {
             rig.add(|_| {}).await;
         }
@@ -99,7 +104,12 @@ impl Rig {
         self.started += 1;
         let mut settings = WorkerSettings::new(self.cluster().join_address(), self.cluster().local_token());
         vatn_cli::plug(&mut settings.extensions);
-        WorkerSettings { name: Some(format!("w{}", self.started)), slots: 1, work_folder: self.work_folder(), ..settings }
+        WorkerSettings {
+            name: Some(format!("w{}", self.started)),
+            slots: 1,
+            work_folder: self.work_folder(),
+            ..settings
+        }
     }
 
     /// Starts a worker, and waits until it has joined.

@@ -1,0 +1,5 @@
+//! Statements on workers, and the workers themselves.
+
+mod faults;
+mod joining;
+pub mod rig;
