@@ -18,6 +18,7 @@ use datafusion::logical_expr::{
 use vatn_base::Result;
 
 use crate::error::{Ours, external};
+use crate::recipe::{Origin, next_origin};
 use crate::types::{is_binary, is_text};
 use crate::value::{Value, exprs};
 
@@ -27,7 +28,8 @@ type Body = dyn Fn(&[ColumnarValue], usize) -> Result<ArrayRef> + Send + Sync;
 /// captures must follow from those or from the arguments.
 pub(crate) struct Kernel {
     name: String,
-    returns: DataType,
+    pub returns: DataType,
+    pub origin: Option<Origin>,
     risky: bool,
     signature: Signature,
     body: Box<Body>,
@@ -41,7 +43,7 @@ impl Kernel {
         body: impl Fn(&[ColumnarValue], usize) -> Result<ArrayRef> + Send + Sync + 'static,
     ) -> Self {
         let signature = Signature::variadic_any(Volatility::Immutable);
-        Self { name: name.into(), returns, risky: false, signature, body: Box::new(body) }
+        Self { name: name.into(), returns, origin: None, risky: false, signature, body: Box::new(body) }
     }
 
     /// `body` gets one array for each argument.
@@ -85,7 +87,7 @@ impl Kernel {
 
     /// Applies the function, at once if its arguments are constants. A failure waits until the
     /// query runs, because a `CASE` may never reach it.
-    pub fn call(self, args: Vec<Value>) -> Value {
+    pub fn call(mut self, args: Vec<Value>) -> Value {
         let constants: Option<Vec<_>> =
             args.iter().map(|arg| arg.as_literal().cloned().map(ColumnarValue::Scalar)).collect();
         if let Some(constants) = &constants
@@ -94,6 +96,7 @@ impl Kernel {
         {
             return Value::literal(result);
         }
+        self.origin = next_origin();
         let ty = self.returns.clone();
         let risky = self.risky || constants.is_some();
         Value::new(ScalarUDF::new_from_impl(self.risky(risky)).call(exprs(args)), ty)

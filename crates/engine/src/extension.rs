@@ -18,6 +18,8 @@ pub struct Extensions {
     pub tracer: Option<crate::extend::Tracer>,
     pub federation: Option<std::sync::Arc<dyn crate::extend::Federation>>,
     pub script_compiler: Option<crate::extend::ScriptCompiler>,
+    pub function_codecs: Vec<crate::ship::FunctionCodec>,
+    pub masks: Option<crate::ship::MaskMaker>,
     pub row_loader: Option<crate::extend::RowLoader>,
 }
 

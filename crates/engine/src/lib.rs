@@ -32,6 +32,7 @@ mod query;
 mod remote;
 mod scan;
 mod session;
+pub mod ship;
 mod syntax;
 mod transaction;
 mod watch;

@@ -14,12 +14,15 @@ use datafusion::common::utils::memory::get_record_batch_memory_size;
 use datafusion::common::{DataFusionError, Result, Statistics};
 use datafusion::execution::memory_pool::{MemoryConsumer, MemoryLimit, MemoryReservation};
 use datafusion::execution::{SendableRecordBatchStream, SpillFile, TaskContext};
+use datafusion::physical_expr::expressions::Column;
+use datafusion::physical_expr::projection::ProjectionExpr;
 use datafusion::physical_expr::{EquivalenceProperties, PhysicalExprRef};
 use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType};
-use datafusion::physical_plan::filter::batch_filter;
+use datafusion::physical_plan::filter::{FilterExec, batch_filter};
 use datafusion::physical_plan::metrics::{
     BaselineMetrics, ExecutionPlanMetricsSet, MetricsSet, SpillMetrics,
 };
+use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{
     DisplayAs, DisplayFormatType, ExecutionPlan, ExecutionPlanProperties, Partitioning, PlanProperties,
@@ -163,6 +166,18 @@ impl SharedExec {
 
     pub fn rows(&self) -> &Arc<SharedRows> {
         &self.rows
+    }
+
+    /// A plan that gives what this reader does, from the shared `rows` as some other plan gives them.
+    pub fn reading(&self, mut rows: Arc<dyn ExecutionPlan>) -> Result<Arc<dyn ExecutionPlan>> {
+        if let Some(filter) = &self.filter {
+            rows = Arc::new(FilterExec::try_new(filter.clone(), rows)?);
+        }
+        let (all, own) = (rows.schema(), self.schema());
+        let columns = self.columns.iter().zip(own.fields()).map(|(at, field)| {
+            ProjectionExpr::new(Arc::new(Column::new(all.field(*at).name(), *at)), field.name())
+        });
+        Ok(Arc::new(ProjectionExec::try_new(columns, rows)?))
     }
 }
 

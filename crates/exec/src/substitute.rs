@@ -53,6 +53,10 @@ impl SubstituteExec {
         let work = Sort::of(original).map(Work::Sort).or_else(|| Windows::of(original).map(Work::Windows))?;
         Some(Self { original: original.clone(), work, metrics: ExecutionPlanMetricsSet::new() })
     }
+
+    pub fn original(&self) -> &Arc<dyn ExecutionPlan> {
+        &self.original
+    }
 }
 
 impl DisplayAs for SubstituteExec {

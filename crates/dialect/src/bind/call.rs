@@ -103,8 +103,7 @@ impl Binder<'_> {
         };
         match body {
             Body::Sql(text) | Body::AggregateSql(text) => self.defined(text, &args, modifiers),
-            Body::Native(function) => function(&self.context, args),
-            Body::Aggregate(function) => function(&self.context, args, modifiers),
+            Body::Native(_) | Body::Aggregate(_) => self.context.call_native(name, body, args, modifiers),
             Body::Library => self.context.library(name, args, modifiers),
             Body::Refused(hint) => {
                 Err(Error::unsupported(format!("function {name} is not supported")).with_hint(hint))

@@ -20,11 +20,12 @@ pub use print::to_text;
 pub(crate) use zone::{DAY, SECOND, Zone, civil, date_of, days_of};
 
 use crate::kernel::Kernel;
+use crate::recipe::Maker;
 use crate::types::{as_decimal, element_of, entry_of, is_binary, is_interval, is_moment, is_text, type_name};
 use crate::value::Value;
 
 /// What becomes of a value that does not fit.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
 pub(crate) enum Mode {
     Strict,
     /// It becomes null.
@@ -78,7 +79,7 @@ pub(crate) fn convert(value: Value, to: &DataType, mode: Mode) -> Result<Value> 
         && !widens
         && !is_text(to)
         && (is_text(from) || (from.is_numeric() && !to.is_floating()));
-    let ty = to.clone();
+    let (ty, _recording) = (to.clone(), Maker::Convert(mode.clone()).record([&value]));
     let kernel = Kernel::arrays(name, to.clone(), move |args| convert_array(&args[0], &ty, &mode));
     Ok(kernel.risky(risky).call(vec![value]))
 }

@@ -17,6 +17,7 @@ use super::{Context, Definition, constant_text, take};
 use crate::convert::{Zone, spans};
 use crate::error::Ours;
 use crate::kernel::{Kernel, Output};
+use crate::recipe::Maker;
 use crate::types::{
     TIMESTAMP_NTZ, common_type_of, element_of, entry_of, is_interval, is_moment, is_text, list_of, map_of,
     type_name,
@@ -146,6 +147,7 @@ fn size(_: &Context, args: Vec<Value>) -> Result<Value> {
 
 /// For each array, the positions of its elements, from 0.
 pub(crate) fn positions(array: Value) -> Value {
+    let _recording = Maker::Positions.record([&array]);
     let kernel = Kernel::arrays("positions", list_of(DataType::Int32), |args| {
         let lengths = || offsets(&args[0]).map(OffsetBuffer::lengths);
         let numbers = Int32Array::from_iter_values(lengths()?.flat_map(|length| 0..length as i32));
@@ -183,6 +185,7 @@ pub(crate) fn field(value: Value, name: &str) -> Result<Value> {
     if element.is_none() && is_stored(&value.expr) {
         return Ok(Value::new(get_field().call(vec![value.expr, datafusion::logical_expr::lit(name)]), ty));
     }
+    let _recording = Maker::Field(name.clone()).record([&value]);
     let of_struct = move |structs: &ArrayRef| {
         let column = structs.as_struct().column(position);
         if structs.null_count() == 0 || column.data_type().is_null() {
@@ -215,6 +218,7 @@ fn is_stored(expr: &datafusion::logical_expr::Expr) -> bool {
 
 /// `value[index]`.
 pub(crate) fn subscript(value: Value, index: Value) -> Result<Value> {
+    let _recording = Maker::Subscript.record([&value, &index]);
     let of_structs = element_of(&value.ty).is_some() && is_text(&index.ty);
     match index.as_text() {
         Some(name) if of_structs || matches!(value.ty, DataType::Struct(_)) => field(value, name),

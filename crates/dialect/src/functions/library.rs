@@ -274,15 +274,13 @@ pub(crate) fn apply_lambda(
     };
     let probe = Lambda::new(lambda.params.clone(), stand_in(&Value::new(*lambda.body.clone(), body)));
     let ty = call(stand_in(&array), probe).get_type(&DFSchema::empty()).ours()?;
-    let value = Value::new(call(array.expr, lambda), ty.clone());
-    // Whether the elements can be null is DataFusion's to decide, so the type is pinned.
-    Ok(match ty {
-        DataType::List(_) => {
-            let kernel = crate::kernel::Kernel::arrays("array", ty.clone(), move |args| {
-                convert_array(&args[0], &ty, &Mode::Strict)
-            });
-            kernel.call(vec![value])
-        }
-        _ => value,
-    })
+    let value = Value::new(call(array.expr, lambda), ty);
+    Ok(if matches!(value.ty, DataType::List(_)) { pinned(value) } else { value })
+}
+
+/// Whether an array's elements can be null is DataFusion's to decide, so the type is pinned.
+pub(crate) fn pinned(array: Value) -> Value {
+    let (ty, _recording) = (array.ty.clone(), crate::recipe::Maker::Pin.record([&array]));
+    let convert = move |args: &[arrow::array::ArrayRef]| convert_array(&args[0], &ty, &Mode::Strict);
+    crate::kernel::Kernel::arrays("array", array.ty.clone(), convert).call(vec![array])
 }

@@ -24,7 +24,7 @@ use vatn_base::{Error, Result};
 
 pub(crate) use collection::{field, positions, subscript};
 pub(crate) use datetime::takes_unit;
-pub(crate) use library::{Context, Modifiers, Window, added_libraries, apply_lambda};
+pub(crate) use library::{Context, Modifiers, Window, added_libraries, apply_lambda, pinned};
 
 use crate::types::{element_of, is_binary, is_moment, is_text, timestamp, type_name};
 use crate::value::Value;
@@ -69,6 +69,11 @@ static DEFINITIONS: LazyLock<HashMap<&str, Vec<(&str, Body)>>> = LazyLock::new(|
     }
     index
 });
+
+/// The aggregates that plans may call, and that no session has by name.
+pub fn own_aggregates() -> [std::sync::Arc<datafusion::logical_expr::AggregateUDF>; 1] {
+    [sum::LONG_SUM.clone()]
+}
 
 /// The names of all functions that a query can call in `state`, sorted.
 pub fn function_names(state: &SessionState) -> Vec<String> {

@@ -13,10 +13,11 @@ use super::{decimal, division_by_zero, temporal};
 use crate::convert::{Mode, convert, to_text};
 use crate::error::Ours;
 use crate::kernel::Kernel;
+use crate::recipe::Maker;
 use crate::types::{common_type, is_interval, is_moment, is_text, type_name};
 use crate::value::Value;
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
 pub(crate) enum Arithmetic {
     Add,
     Subtract,
@@ -63,6 +64,7 @@ pub(crate) fn numeric(value: Value, user: &str) -> Result<Value> {
 
 pub(crate) fn arithmetic(op: Arithmetic, left: Value, right: Value, mode: Mode, zone: &str) -> Result<Value> {
     use DataType as T;
+    let _recording = Maker::Arithmetic(op, mode.clone(), zone.to_owned()).record([&left, &right]);
     if [&left.ty, &right.ty].iter().any(|ty| is_moment(ty) || is_interval(ty) || matches!(ty, T::Time64(_))) {
         return temporal::arithmetic(op, left, right, mode, zone);
     }
@@ -203,6 +205,7 @@ pub(crate) fn negate(value: Value) -> Result<Value> {
     if !value.ty.is_integer() && value.as_literal().is_none() {
         return Ok(Value::new(Expr::Negative(Box::new(value.expr)), value.ty));
     }
+    let _recording = Maker::Negate.record([&value]);
     let kernel = Kernel::arrays("negate", value.ty.clone(), |args| {
         arrow::compute::kernels::numeric::neg(&args[0]).ours()
     });

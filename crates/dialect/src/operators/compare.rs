@@ -11,6 +11,7 @@ use vatn_base::{Error, Result};
 
 use crate::convert::{Mode, convert};
 use crate::kernel::Kernel;
+use crate::recipe::Maker;
 use crate::types::{as_decimal, common_type, common_type_of, is_text, type_name};
 use crate::value::{Value, exprs};
 
@@ -19,6 +20,7 @@ pub(crate) fn ordered(value: Value) -> Value {
     if !matches!(value.ty, DataType::Float32 | DataType::Float64) {
         return value;
     }
+    let _recording = Maker::Ordered.record([&value]);
     // Adding zero turns -0.0 into 0.0.
     let plain = Kernel::arrays("ordered", value.ty.clone(), |args| {
         Ok(match args[0].as_primitive_opt::<Float32Type>() {
@@ -97,6 +99,7 @@ pub(crate) fn like(value: Value, pattern: Value, escape: Option<char>, ignore_ca
     let value = value.text()?;
     let mut pattern = pattern.text()?;
     if let Some(escape) = escape.filter(|escape| *escape != '\\') {
+        let _recording = Maker::Escape(escape).record([&value, &pattern]);
         let kernel = Kernel::rows("with_backslash_escapes", value.ty.clone(), move |row| {
             let mut rewritten = String::new();
             let mut characters = row.text(0).chars();

@@ -54,7 +54,7 @@ impl Statement for CopyTo {
         Box::pin(async move {
             let location = session.writable_file(&self.path).await?;
             let plan = session.plan_query(&self.query).await?;
-            let copied = async { self.copy(session, location, session.stream(&plan).await?).await };
+            let copied = async { self.copy(session, location, session.stream_anywhere(&plan).await?).await };
             let rows = copied.await.map_err(|e| e.context(format!("cannot copy to {}", self.path)))?;
             if let Some(file) = files_at(std::slice::from_ref(&self.path)) {
                 let columns = plan.schema().fields().iter().map(|field| field.name().clone()).collect();

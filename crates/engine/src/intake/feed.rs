@@ -76,7 +76,12 @@ impl Feed {
             LogicalPlanBuilder::scan("rows", source, None).and_then(LogicalPlanBuilder::build).lift()?;
         let mut state = session.state.clone();
         state.config_mut().options_mut().optimizer.enable_round_robin_repartition = false;
-        let write = Write { unsynced: true, state: Some(state), ..write };
+        let write = Write {
+            unsynced: true,
+            state: Some(state),
+            execution: Some(crate::ship::Execution::Local),
+            ..write
+        };
         let task = SpawnedTask::spawn(session.plan_write(open, plan, write).await?);
         Ok(Self { task, rows: Some(rows), schema, screening })
     }

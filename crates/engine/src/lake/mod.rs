@@ -90,6 +90,7 @@ struct Shared {
     chores: chores::Chores,
     journal: audit::Journal,
     faults: Option<Faults>,
+    runner: crate::ship::Attached,
     /// Work that must end before the process does, such as letting go of pins.
     background: TaskTracker,
 }
@@ -135,6 +136,7 @@ impl Lake {
             chores: chores::Chores::default(),
             journal: audit::Journal::default(),
             faults,
+            runner: Default::default(),
             background: TaskTracker::new(),
         }));
         lake.0.stores.attach(&lake);
@@ -163,6 +165,10 @@ impl Lake {
 
     pub fn folder(&self) -> &Path {
         &self.0.folder
+    }
+
+    pub(crate) fn attached(&self) -> &crate::ship::Attached {
+        &self.0.runner
     }
 
     pub fn spill_folder(&self) -> Option<PathBuf> {

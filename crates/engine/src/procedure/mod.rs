@@ -22,6 +22,7 @@ use vatn_base::{Error, Result, same_name};
 pub use arguments::Arguments;
 pub(crate) use cleanup::{SIGNPOSTS, check_gc_enabled, why_not_owned};
 pub use compact::files_to_rewrite;
+pub(crate) use compact::z_key;
 
 use crate::session::{Action, Outcome, Resource, Session};
 use crate::syntax::{Rule, Running, Statement, Syntax, boxed, spell};

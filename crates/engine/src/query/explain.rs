@@ -10,6 +10,7 @@ use vatn_exec::SharedExec;
 
 use super::planner::describe;
 use crate::session::{Outcome, Session};
+use crate::ship::{Placed, Purpose};
 use crate::syntax::{Rule, Running, Statement, boxed};
 use crate::{Lift, counted};
 
@@ -45,7 +46,8 @@ impl Statement for Explain {
     fn run<'a>(&'a self, session: &'a mut Session) -> Running<'a, Outcome> {
         Box::pin(async move {
             let logical = self.statement.plan(session).await?;
-            let physical = session.state.create_physical_plan(&logical).await.lift()?;
+            let purpose = if self.analyze { Purpose::Query } else { Purpose::Explain };
+            let Placed { plan: physical, reasons, .. } = session.place_query(&logical, purpose).await?;
             let mut text = String::new();
             if session.transaction.learnt.is_restricted {
                 // Estimates, files and counts, and what was chosen by them, all tell of hidden values.
@@ -67,6 +69,7 @@ impl Statement for Explain {
                 text += &with_shared_plans(&physical, |plan| {
                     DisplayableExecutionPlan::new(plan).set_show_statistics(self.verbose)
                 });
+                text += &places(session, &physical, &reasons, None);
                 return Outcome::text("plan", text.trim_end().to_owned());
             }
             let rows = count_rows(&physical, session).await?;
@@ -75,9 +78,23 @@ impl Statement for Explain {
                     all if self.verbose => all,
                     all => all.set_metric_names(MAIN_METRICS.map(str::to_owned).into()),
                 });
+            let is_shown = |metric: &str| self.verbose || MAIN_METRICS.contains(&metric);
+            text += &places(session, &physical, &reasons, Some(&is_shown));
             Outcome::text("plan", text + &counted(rows, "row"))
         })
     }
+}
+
+/// What workers do for the plan, and why they do no more.
+fn places(
+    session: &Session,
+    plan: &Arc<dyn ExecutionPlan>,
+    reasons: &[String],
+    metrics: Option<&dyn Fn(&str) -> bool>,
+) -> String {
+    let stages = session.runner().map(|runner| runner.describe(plan, metrics)).unwrap_or_default();
+    let what = if stages.is_empty() { "On the server" } else { "Partly on the server" };
+    reasons.iter().fold(stages, |text, reason| format!("{text}{what}: {reason}\n"))
 }
 
 async fn count_rows(plan: &Arc<dyn ExecutionPlan>, session: &Session) -> vatn_base::Result<u64> {

@@ -20,6 +20,7 @@ use vatn_dialect::{Given, Relation};
 pub(crate) use explain::GRAMMAR;
 pub use functions::{Call, TableFunction};
 pub(crate) use planner::{Planner, Pushdown};
+pub(crate) use policy::sealed;
 pub use published::{Ordering, Published};
 pub(crate) use relation::Version;
 pub use routine::{Declared, Function, KeptFunction, Language, Returns, ScriptCompiler, parse_type};
@@ -34,7 +35,7 @@ impl Statement for Select {
     fn run<'a>(&'a self, session: &'a mut Session) -> Running<'a, Outcome> {
         Box::pin(async move {
             let plan = self.plan(session).await?;
-            session.stream(&plan).await.map(Outcome::Rows)
+            session.stream_anywhere(&plan).await.map(Outcome::Rows)
         })
     }
 
@@ -84,6 +85,12 @@ impl Session {
             sources.push((relation, provider));
         }
         Ok(Given { tables: sources, routines: self.routines_of(query).await? })
+    }
+
+    /// The rows of a user's query, which workers may compute.
+    pub(crate) async fn stream_anywhere(&self, plan: &LogicalPlan) -> Result<Rows> {
+        let placed = self.place_query(plan, crate::ship::Purpose::Query).await?;
+        Ok(Rows::new(execute_stream(placed.plan, self.state.task_ctx()).lift()?))
     }
 
     pub(crate) async fn stream(&self, plan: &LogicalPlan) -> Result<Rows> {

@@ -9,6 +9,7 @@ mod opener;
 mod order;
 pub(crate) mod outside;
 mod pieces;
+mod portable;
 pub(crate) mod predicate;
 mod rules;
 mod sorted;
@@ -20,6 +21,9 @@ mod table;
 
 pub(crate) use bare::{ParquetScan, UnitedColumns};
 pub(crate) use guarded::{Guarded, Shown};
+pub use pieces::Piece;
+pub(crate) use pieces::{SMALL_BYTES, Smallest};
+pub use portable::{FileScan, ScanForm, Share};
 pub(crate) use rules::install;
 pub(crate) use source::{FileSet, FileWork, InOrder};
 pub(crate) use statistics::Belief;

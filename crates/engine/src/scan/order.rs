@@ -12,7 +12,7 @@ use super::pieces::{self, Piece, Run};
 use super::source::Source;
 
 /// A column that rows are sorted by.
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, PartialEq, serde::Serialize, serde::Deserialize)]
 pub(super) struct Ranking {
     /// Its position in the scan's schema.
     pub(super) column: usize,
@@ -33,6 +33,11 @@ impl Ranking {
 
     pub(super) fn options(&self) -> SortOptions {
         SortOptions::new(self.descending, self.nulls_first)
+    }
+
+    /// The key on the scan's own columns.
+    pub(super) fn on_columns(&self) -> PhysicalSortExpr {
+        PhysicalSortExpr::new(std::sync::Arc::new(Column::new(&self.field.name, self.column)), self.options())
     }
 
     pub(super) fn has_no_nulls(&self, file: &DataFile) -> bool {

@@ -12,7 +12,7 @@ use vatn_table::read::{Footer, RowFilter};
 use super::FileWork;
 
 /// A scan this small runs on one thread, and so gives its rows in the order that they were written.
-const SMALL_BYTES: u64 = 1 << 20;
+pub(crate) const SMALL_BYTES: u64 = 1 << 20;
 const SMALL_FILES: usize = 32;
 /// Files are cut, between row groups, into about this many pieces for each thread.
 const PIECES_PER_THREAD: u64 = 16;
@@ -20,6 +20,10 @@ const PIECES_PER_THREAD: u64 = 16;
 const LEAST_PART_BYTES: u64 = 2 << 20;
 /// A cut inside a row group falls on a multiple of this share of its rows.
 const PARTS: u128 = 256;
+
+/// In a session's configuration: the size from which a scan is no longer small, in place of the usual.
+#[derive(Debug)]
+pub(crate) struct Smallest(pub(crate) u64);
 
 /// A file's work, with its deletes, which the pieces of the file share.
 #[derive(Debug)]
@@ -31,8 +35,15 @@ pub(super) struct SharedWork {
     pub(super) opening: Mutex<Option<Arc<str>>>,
 }
 
+impl SharedWork {
+    pub(super) fn new(work: FileWork) -> Arc<Self> {
+        Arc::new(Self { work, deletes: OnceCell::new(), opening: Mutex::default() })
+    }
+}
+
+/// A part of a file. It may be cut at any byte, and has as much of a row group's rows as of its bytes.
 #[derive(Debug, Clone)]
-pub(super) struct Piece {
+pub struct Piece {
     pub(super) file: Arc<SharedWork>,
     /// The recorded size may be too small, so the last piece has no end.
     pub(super) bytes: Range<u64>,
@@ -43,7 +54,22 @@ impl Piece {
         &self.file.work.task.entry.file
     }
 
-    pub(super) fn size(&self) -> u64 {
+    pub fn location(&self) -> &vatn_storage::Location {
+        &self.file.work.task.location
+    }
+
+    pub fn start(&self) -> u64 {
+        self.bytes.start
+    }
+
+    /// Takes off its first `bytes`, which must be fewer than all.
+    #[must_use]
+    pub fn take_front(&mut self, bytes: u64) -> Self {
+        self.bytes.start += bytes;
+        Self { file: self.file.clone(), bytes: self.bytes.start - bytes..self.bytes.start }
+    }
+
+    pub fn size(&self) -> u64 {
         self.bytes.end.min(self.data_file().bytes.max(0) as u64).saturating_sub(self.bytes.start)
     }
 
@@ -98,7 +124,7 @@ impl Run {
 }
 
 /// Cuts a file about every `usual` bytes between row groups, and inside those of more than `most`.
-fn cut(work: FileWork, usual: u64, most: u64) -> Vec<Piece> {
+pub(super) fn cut(work: FileWork, usual: u64, most: u64) -> Vec<Piece> {
     let file = &work.task.entry.file;
     let size = file.bytes.max(0) as u64;
     let mut cuts = vec![0];
@@ -115,7 +141,7 @@ fn cut(work: FileWork, usual: u64, most: u64) -> Vec<Piece> {
         group_start = end;
     }
     cuts.push(u64::MAX);
-    let file = Arc::new(SharedWork { work, deletes: OnceCell::new(), opening: Mutex::default() });
+    let file = SharedWork::new(work);
     cuts.windows(2).map(|cut| Piece { file: file.clone(), bytes: cut[0]..cut[1] }).collect()
 }
 
@@ -137,9 +163,9 @@ pub(super) fn runs(pieces: Vec<Piece>, threads: usize) -> Vec<PartitionedFile> {
     runs.into_iter().map(Run::into_file).collect()
 }
 
-pub(super) fn share_out(files: Vec<FileWork>, threads: usize) -> Vec<FileGroup> {
+pub(super) fn share_out(files: Vec<FileWork>, threads: usize, small: u64) -> Vec<FileGroup> {
     let bytes: u64 = files.iter().map(|file| file.task.entry.file.bytes.max(0) as u64).sum();
-    let threads = if bytes < SMALL_BYTES && files.len() <= SMALL_FILES { 1 } else { threads.max(1) };
+    let threads = if bytes < small && files.len() <= SMALL_FILES { 1 } else { threads.max(1) };
     let (usual, most) = match threads as u64 {
         1 => (u64::MAX, u64::MAX),
         threads => {

@@ -171,10 +171,7 @@ fn sort_in_scan(plan: &Plan) -> Result<Option<Plan>> {
         .filter(|piece| piece.bytes.start == 0);
     let files = firsts.map(|piece| Piece { bytes: 0..u64::MAX, ..piece }).collect();
     let Some(runs) = sorted::runs(&source.set, files, &order) else { return Ok(None) };
-    let key = |ranking: &Ranking| {
-        PhysicalSortExpr::new(Arc::new(Column::new(&ranking.field.name, ranking.column)), ranking.options())
-    };
-    let ordering = LexOrdering::new(order.iter().map(key));
+    let ordering = LexOrdering::new(order.iter().map(Ranking::on_columns));
     let mut source = source.clone();
     (source.order, source.may_reorder) = (order, false);
     let config = FileScanConfigBuilder::from(config.clone())

@@ -128,6 +128,8 @@ impl FileSet {
         }
         let in_order = state.config().get_extension::<InOrder>().is_some();
         let threads = if in_order { 1 } else { state.config().target_partitions() };
+        let small =
+            state.config().get_extension::<pieces::Smallest>().map_or(pieces::SMALL_BYTES, |own| own.0);
         let source = Source {
             set: self.clone(),
             table_schema: TableSchema::from(self.schema.clone()),
@@ -145,7 +147,7 @@ impl FileSet {
         };
         // The URL is a formality: the opener reads through vatn's own storage.
         let config = FileScanConfigBuilder::new(ObjectStoreUrl::local_filesystem(), Arc::new(source))
-            .with_file_groups(pieces::share_out(files, threads))
+            .with_file_groups(pieces::share_out(files, threads, small))
             .with_statistics(statistics)
             .with_limit(limit);
         Ok(DataSourceExec::from_data_source(config.build()))
@@ -155,7 +157,7 @@ impl FileSet {
 #[derive(Debug, Clone)]
 pub(super) struct Source {
     pub(super) set: Arc<FileSet>,
-    table_schema: TableSchema,
+    pub(super) table_schema: TableSchema,
     /// Columns alone, never other expressions.
     pub(super) projection: ProjectionExprs,
     /// Conditions that every row of the output meets. Those that can fail are tried in this order.
@@ -165,14 +167,14 @@ pub(super) struct Source {
     /// Conditions that the plan above sees to in any case.
     pub(super) optional: Vec<Arc<dyn PhysicalExpr>>,
     /// What a sort above goes by first.
-    ranking: Option<Ranking>,
+    pub(super) ranking: Option<Ranking>,
     /// The order of each partition's rows.
     pub(super) order: Vec<Ranking>,
     pub(super) may_reorder: bool,
     pub(super) switches: Switches,
     pub(super) batch_size: usize,
     pub(super) metrics: ExecutionPlanMetricsSet,
-    summary: String,
+    pub(super) summary: String,
 }
 
 impl Source {

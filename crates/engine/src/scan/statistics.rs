@@ -27,7 +27,7 @@ const COMPRESSION: usize = 3;
 const GROWING_SHARE: f64 = 0.1;
 
 /// The statistics by which a scan skips rows, while it runs.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub(crate) enum Belief {
     #[default]
     All,

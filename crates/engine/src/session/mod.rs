@@ -154,6 +154,11 @@ impl Session {
         self.run("LOAD", &request).await
     }
 
+    /// The running statement's id in `system.queries`, if it is listed.
+    pub(crate) fn query_id(&self) -> Option<i64> {
+        self.query
+    }
+
     pub fn monitor(&self) -> Monitor {
         self.monitor.clone()
     }

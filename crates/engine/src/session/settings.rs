@@ -4,6 +4,7 @@ use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use datafusion::execution::SessionState;
+use datafusion::execution::runtime_env::RuntimeEnv;
 use datafusion::prelude::SessionConfig;
 use sqlparser::ast;
 use sqlparser::tokenizer::Token;
@@ -13,6 +14,7 @@ use vatn_exec::{Switches, memory};
 use super::{Action, Outcome, Resource, Session};
 use crate::Lift;
 use crate::inspect::Columns;
+use crate::ship::Execution;
 use crate::syntax::{Rule, Running, Statement, Syntax, boxed};
 
 #[derive(Debug, Clone)]
@@ -24,6 +26,11 @@ pub(crate) struct Settings {
     pub(crate) as_of_ms: Option<i64>,
     pub(crate) timeout: Option<Duration>,
     pub(crate) switches: Switches,
+    pub(crate) execution: Execution,
+    pub(crate) cluster_threshold: u64,
+    pub(crate) task_size: u64,
+    pub(crate) broadcast_limit: u64,
+    pub(crate) worker_wait: Option<Duration>,
 }
 
 static CORES: LazyLock<usize> = LazyLock::new(|| std::thread::available_parallelism().map_or(1, usize::from));
@@ -38,26 +45,38 @@ impl Settings {
             as_of_ms: None,
             timeout: None,
             switches: Switches::default(),
+            execution: Execution::Auto,
+            cluster_threshold: 64 << 20,
+            task_size: 4 << 20,
+            broadcast_limit: 32 << 20,
+            worker_wait: None,
         }
     }
 
     /// The DataFusion session that these settings make. The zone takes its canonical name.
     pub(crate) fn state(&mut self, lake: &crate::Lake) -> Result<SessionState> {
-        let mut config =
-            SessionConfig::new().with_target_partitions(self.threads).with_extension(Arc::new(self.switches));
+        let mut config = SessionConfig::new().with_target_partitions(self.threads);
         config.set_extension(Arc::new(crate::query::Pushdown(lake.extensions().federation.clone())));
         let for_merging = &mut config.options_mut().execution.sort_spill_reservation_bytes;
         *for_merging = (self.memory_limit / 16 / self.threads).min(*for_merging);
         let (budget, folder) = (lake.activity().budget(), lake.spill_folder());
         let runtime = memory::runtime(self.memory_limit, self.threads, budget, folder).lift()?;
-        let builder = vatn_dialect::session_state(config, runtime, &self.time_zone)?;
-        let builder = builder.with_query_planner(Arc::new(crate::query::Planner));
-        let builder = vatn_optimizer::install(builder, self.switches);
-        let state = crate::scan::install(builder, self.switches).build();
+        let state = state_of(config, runtime, &self.time_zone, self.switches)?;
         self.time_zone =
             state.config_options().execution.time_zone.clone().unwrap_or_else(|| self.time_zone.clone());
         Ok(state)
     }
+}
+
+pub(crate) fn state_of(
+    config: SessionConfig,
+    runtime: Arc<RuntimeEnv>,
+    zone: &str,
+    switches: Switches,
+) -> Result<SessionState> {
+    let builder = vatn_dialect::session_state(config.with_extension(Arc::new(switches)), runtime, zone)?;
+    let builder = builder.with_query_planner(Arc::new(crate::query::Planner));
+    Ok(crate::scan::install(vatn_optimizer::install(builder, switches), switches).build())
 }
 
 pub(crate) struct Setting {
@@ -78,6 +97,31 @@ pub fn parse_size(text: &str) -> Option<usize> {
     Some((number.trim().parse::<f64>().ok()? * 1024_f64.powi(power as i32)) as usize)
 }
 
+fn size_text(bytes: u64) -> String {
+    let mut units = [(20, "MB"), (10, "KB")].into_iter();
+    match units.find(|(bits, _)| bytes > 0 && bytes.trailing_zeros() >= *bits) {
+        Some((bits, unit)) => format!("{}{unit}", bytes >> bits),
+        None => bytes.to_string(),
+    }
+}
+
+fn bytes_of(text: &str) -> Option<u64> {
+    parse_size(text).filter(|_| !text.starts_with('-')).map(|bytes| bytes as u64)
+}
+
+/// A span from text such as `30s`, where zero is none. A bare number is milliseconds.
+fn parse_limit(text: &str) -> Option<Option<Duration>> {
+    let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
+    let units = [("", 0.001), ("ms", 0.001), ("s", 1.0), ("m", 60.0), ("min", 60.0), ("h", 3600.0)];
+    let (_, seconds) = units.into_iter().find(|(known, _)| same_name(known, unit))?;
+    let limit = Duration::try_from_secs_f64(number.trim().parse::<f64>().ok()? * seconds).ok()?;
+    Some(Some(limit).filter(|limit| !limit.is_zero()))
+}
+
+fn limit_text(limit: Option<Duration>) -> String {
+    limit.map_or("0".to_owned(), |limit| format!("{}ms", limit.as_millis()))
+}
+
 pub(crate) const SETTINGS: &[Setting] = &[
     Setting {
         name: "as_of",
@@ -96,12 +140,39 @@ pub(crate) const SETTINGS: &[Setting] = &[
         },
     },
     Setting {
+        name: "broadcast_limit",
+        aliases: &[],
+        description: "the largest estimated size of a join's side that is sent whole to every task, such as 32MB",
+        get: |settings| size_text(settings.broadcast_limit),
+        set: |settings, _, text| bytes_of(text).map(|bytes| settings.broadcast_limit = bytes),
+    },
+    Setting {
+        name: "cluster_threshold",
+        aliases: &[],
+        description: "the least that a statement must read for execution = 'auto' to use workers, such as 64MB",
+        get: |settings| size_text(settings.cluster_threshold),
+        set: |settings, _, text| bytes_of(text).map(|bytes| settings.cluster_threshold = bytes),
+    },
+    Setting {
         name: "disabled_optimizations",
         aliases: &[],
         description: "all, or some of aggregates, hash_join, join_filters, join_order, metadata, pruning, \
                       pushdown, rewrites, scan_filters, shared_plans and sort_order, with commas between them",
         get: |settings| settings.switches.to_string(),
         set: |settings, _, text| Switches::parse(text).map(|switches| settings.switches = switches),
+    },
+    Setting {
+        name: "execution",
+        aliases: &[],
+        description: "local, cluster to use workers wherever they can be used, or auto to use them for large work",
+        get: |settings| {
+            let named = Execution::NAMES.into_iter().filter(|(_, one)| *one == settings.execution);
+            named.map(|(name, _)| name).collect()
+        },
+        set: |settings, _, text| {
+            let named = Execution::NAMES.into_iter().find(|(name, _)| same_name(name, text));
+            named.map(|(_, execution)| settings.execution = execution)
+        },
     },
     Setting {
         name: "memory_limit",
@@ -128,14 +199,16 @@ pub(crate) const SETTINGS: &[Setting] = &[
         name: "statement_timeout",
         aliases: &[],
         description: "the longest that a statement may take, such as 30s or 5min; a bare number is milliseconds, and 0 no limit",
-        get: |settings| settings.timeout.map_or("0".to_owned(), |limit| format!("{}ms", limit.as_millis())),
+        get: |settings| limit_text(settings.timeout),
+        set: |settings, _, text| parse_limit(text).map(|limit| settings.timeout = limit),
+    },
+    Setting {
+        name: "task_size",
+        aliases: &[],
+        description: "the least of a table's files that is worth a task on a worker, such as 4MB",
+        get: |settings| size_text(settings.task_size),
         set: |settings, _, text| {
-            let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
-            let units = [("", 0.001), ("ms", 0.001), ("s", 1.0), ("m", 60.0), ("min", 60.0), ("h", 3600.0)];
-            let (_, seconds) = units.into_iter().find(|(known, _)| same_name(known, unit))?;
-            let limit = Duration::try_from_secs_f64(number.trim().parse::<f64>().ok()? * seconds).ok()?;
-            settings.timeout = Some(limit).filter(|limit| !limit.is_zero());
-            Some(())
+            bytes_of(text).filter(|bytes| *bytes > 0).map(|bytes| settings.task_size = bytes)
         },
     },
     Setting {
@@ -156,6 +229,13 @@ pub(crate) const SETTINGS: &[Setting] = &[
             text.clone_into(&mut settings.time_zone);
             Some(())
         },
+    },
+    Setting {
+        name: "worker_wait",
+        aliases: &[],
+        description: "how long execution = 'cluster' waits for a first worker, such as 1min; 0 for not at all",
+        get: |settings| limit_text(settings.worker_wait),
+        set: |settings, _, text| parse_limit(text).map(|limit| settings.worker_wait = limit),
     },
 ];
 

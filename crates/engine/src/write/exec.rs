@@ -5,9 +5,9 @@ use std::collections::HashMap;
 use std::fmt;
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, BinaryArray, RecordBatch, StringArray, UInt64Array};
+use arrow::array::{Array, ArrayRef, AsArray};
 use arrow::compute::{cast, filter_record_batch};
-use arrow::datatypes::{DataType, Field, Int64Type, Schema, UInt64Type};
+use arrow::datatypes::{DataType, Int64Type};
 use datafusion::common::runtime::JoinSet;
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::error::Result as PlanResult;
@@ -25,9 +25,12 @@ use roaring::RoaringTreemap;
 use tokio_util::sync::CancellationToken;
 use vatn_base::{Error, Result};
 use vatn_dialect::external;
-use vatn_table::write::TableWriter;
-use vatn_table::{Sketcher, Sketches};
+use vatn_storage::Storage;
+use vatn_table::Sketcher;
+use vatn_table::write::{NewFiles, TableWriter};
 
+use super::described::{describe, description};
+use super::portable::Untold;
 use super::screen::gathered;
 use super::{Screening, Written};
 use crate::Lift;
@@ -39,7 +42,7 @@ const ROWS_BEFORE_SHARING: u64 = 100_000;
 const DRAINERS: usize = 8;
 
 /// What it means if one row is marked twice.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub(crate) enum Twice {
     Allowed,
     /// Two source rows of a `MERGE` would change it.
@@ -56,9 +59,10 @@ pub(super) struct WriteExec {
     screening: Option<Arc<Screening>>,
     /// Whether the screen is yet to divert rows.
     sifts: bool,
-    /// The columns to sketch, with their positions, and the sketches of the rows so far.
+    /// The columns to sketch, with their positions.
     sketched: Arc<[(usize, vatn_table::Field)]>,
-    sketches: Arc<Mutex<Sketches>>,
+    /// On a worker, where no transaction deletes the files of a write that fails.
+    own_files: Option<(Storage, NewFiles)>,
     monitor: Monitor,
     properties: Arc<PlanProperties>,
 }
@@ -72,13 +76,7 @@ impl WriteExec {
         in_order: bool,
         monitor: Monitor,
     ) -> Self {
-        let schema = Schema::new(vec![
-            // A new file as JSON, or the path of a file with marked positions.
-            Field::new("file", DataType::Utf8, true),
-            Field::new("positions", DataType::Binary, true),
-            Field::new("touched", DataType::UInt64, true),
-        ]);
-        let equivalence = EquivalenceProperties::new(Arc::new(schema));
+        let equivalence = EquivalenceProperties::new(description());
         let properties = PlanProperties::new(
             equivalence,
             Partitioning::UnknownPartitioning(1),
@@ -86,9 +84,13 @@ impl WriteExec {
             Boundedness::Bounded,
         );
         let in_order = in_order || input.output_ordering().is_some();
-        let (sketched, sketches, properties) = (Arc::default(), Arc::default(), Arc::new(properties));
-        let (writer, screening, sifts) = (None, None, false);
-        Self { input, writer, marks, in_order, screening, sifts, sketched, sketches, monitor, properties }
+        let (sketched, properties) = (Arc::default(), Arc::new(properties));
+        let (writer, screening, sifts, own_files) = (None, None, false, None);
+        Self { input, writer, marks, in_order, screening, sifts, sketched, own_files, monitor, properties }
+    }
+
+    pub(super) fn on_worker(self, storage: Storage, files: NewFiles) -> Self {
+        Self { own_files: Some((storage, files)), ..self }
     }
 
     pub(super) fn screened(mut self, screening: Option<Arc<Screening>>, is_sifted: bool) -> Self {
@@ -119,7 +121,7 @@ impl WriteExec {
         Self { sketched: columns.into(), ..self }
     }
 
-    async fn run(self, context: Arc<TaskContext>) -> Result<Written> {
+    pub(super) async fn run(self, context: Arc<TaskContext>) -> Result<Written> {
         let (partitions, threads) = (
             self.input.output_partitioning().partition_count(),
             context.session_config().target_partitions(),
@@ -191,7 +193,6 @@ impl WriteExec {
         }
         sharing.cancel();
         let sketches = sketcher.finish();
-        self.sketches.lock().add(sketches);
         let files = match rows {
             Some((rows, _)) => rows.finish().await?,
             None => Vec::new(),
@@ -199,6 +200,7 @@ impl WriteExec {
         let mut written = written.lock();
         written.files.extend(files);
         written.touched += seen;
+        written.sketches.add(sketches);
         Ok(())
     }
 }
@@ -233,61 +235,15 @@ pub(super) fn mark(
         };
         if rows.filter(|row| !set.insert(positions.value(*row) as u64)).count() > 0 && twice == Twice::Refused
         {
-            return Err(Error::data("two source rows of the MERGE would change the same target row")
-                .with_hint(
-                    "keep one source row for each key, for example with QUALIFY row_number() OVER (…) = 1",
-                ));
+            return Err(marked_twice());
         }
     }
     Ok(())
 }
 
-fn undescribable(error: impl fmt::Display) -> Error {
-    Error::internal("cannot pass on what was written").because(error)
-}
-
-fn describe(written: &Written, schema: Arc<Schema>) -> Result<RecordBatch> {
-    let (mut files, mut positions) = (vec![None], vec![None]);
-    for file in &written.files {
-        files.push(Some(serde_json::to_string(file).map_err(undescribable)?));
-        positions.push(None);
-    }
-    for (path, marked) in &written.marked {
-        let mut bytes = Vec::new();
-        marked.serialize_into(&mut bytes).map_err(undescribable)?;
-        files.push(Some(path.clone()));
-        positions.push(Some(bytes));
-    }
-    let touched = UInt64Array::from_iter((0..files.len()).map(|row| (row == 0).then_some(written.touched)));
-    RecordBatch::try_new(
-        schema,
-        vec![
-            Arc::new(StringArray::from(files)),
-            Arc::new(BinaryArray::from_iter(positions)),
-            Arc::new(touched),
-        ],
-    )
-    .lift()
-}
-
-/// Runs the node and reads its rows back.
-pub(super) async fn collect(node: WriteExec, context: Arc<TaskContext>) -> Result<Written> {
-    let (mut batches, mut written) = (node.execute(0, context).lift()?, Written::default());
-    while let Some(batch) = batches.try_next().await.lift()? {
-        written.touched += batch.column(2).as_primitive::<UInt64Type>().iter().flatten().sum::<u64>();
-        for row in batch.column(0).as_string::<i32>().iter().zip(batch.column(1).as_binary::<i32>()) {
-            match row {
-                (Some(file), None) => written.files.push(serde_json::from_str(file).map_err(undescribable)?),
-                (Some(path), Some(bytes)) => {
-                    *written.marked.entry(path.to_owned()).or_default() |=
-                        RoaringTreemap::deserialize_from(bytes).map_err(undescribable)?;
-                }
-                (None, _) => {}
-            }
-        }
-    }
-    written.sketches = std::mem::take(&mut node.sketches.lock());
-    Ok(written)
+pub(super) fn marked_twice() -> Error {
+    Error::data("two source rows of the MERGE would change the same target row")
+        .with_hint("keep one source row for each key, for example with QUALIFY row_number() OVER (…) = 1")
 }
 
 impl DisplayAs for WriteExec {
@@ -327,9 +283,12 @@ impl ExecutionPlan for WriteExec {
     }
 
     fn execute(&self, _: usize, context: Arc<TaskContext>) -> PlanResult<SendableRecordBatchStream> {
-        let schema = self.schema();
-        let described =
-            self.clone().run(context).and_then(move |written| async move { describe(&written, schema) });
+        let (node, mut untold) = (self.clone(), Untold(self.own_files.clone()));
+        let described = async move {
+            let described = describe(&node.run(context).await?)?;
+            untold.forget();
+            Ok::<_, Error>(described)
+        };
         Ok(Box::pin(RecordBatchStreamAdapter::new(
             self.schema(),
             futures::stream::once(described.map_err(external)),

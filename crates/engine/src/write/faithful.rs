@@ -7,12 +7,13 @@ use arrow::array::{Array, ArrayRef, AsArray, ListArray, MapArray, StructArray, n
 use arrow::compute::{cast, kernels::cmp::distinct};
 use arrow::datatypes::{DataType, FieldRef};
 use arrow::error::ArrowError;
-use datafusion::logical_expr::{ColumnarValue, Expr, Volatility, create_udf};
+use datafusion::logical_expr::{ColumnarValue, Expr, ScalarUDF, Volatility, create_udf};
 use vatn_base::{Error, Result, same_name};
 use vatn_dialect::external;
-use vatn_table::{Field, Type};
+use vatn_table::{Field, Transform, Type};
 
 use crate::Lift;
+use crate::ship::{Kind, Recipe};
 
 /// `value`, of type `from`, passed through `apply`, and the type that this gives.
 pub(crate) fn mapped(
@@ -29,6 +30,39 @@ pub(crate) fn mapped(
         create_udf(name, vec![from], to.clone(), Volatility::Immutable, Arc::new(function)).call(vec![value]),
         to,
     ))
+}
+
+/// A function of one column that a write needs, which workers can make too.
+#[derive(Debug, Clone, PartialEq, serde::Serialize, serde::Deserialize)]
+pub(crate) enum Mapping {
+    /// Of the field of this type that the path leads to.
+    Transform(Transform, Type, Vec<usize>),
+    InOrder(Type),
+    Unrounded(Field),
+}
+
+impl Mapping {
+    fn apply(&self, array: &ArrayRef) -> Result<ArrayRef> {
+        match self {
+            Self::Transform(transform, ty, path) => super::order::transform(array, transform, ty, path),
+            Self::InOrder(target) => reordered(array, target).lift(),
+            Self::Unrounded(field) => check_exact(array, &field.name, &field.ty).map(|()| array.clone()),
+        }
+    }
+
+    pub(crate) fn function(self, recipe: Recipe) -> ScalarUDF {
+        recipe.with_body(move |arguments| {
+            let mapped = self.apply(&ColumnarValue::values_to_arrays(arguments)?[0]);
+            mapped.map(ColumnarValue::Array).map_err(external)
+        })
+    }
+
+    /// As [`mapped`].
+    pub(super) fn of(self, name: &str, value: Expr, from: DataType) -> Result<(Expr, DataType)> {
+        let to = self.apply(&new_empty_array(&from))?.data_type().clone();
+        let recipe = Recipe::new(name, vec![from], to.clone(), Kind::Mapping(self.clone()));
+        Ok((self.function(recipe).call(vec![value]), to))
+    }
 }
 
 fn retyped(field: &FieldRef, values: &dyn Array) -> FieldRef {
@@ -75,11 +109,8 @@ fn reordered(array: &ArrayRef, target: &Type) -> Result<ArrayRef, ArrowError> {
 
 /// `value` with its structs' fields matched to those of `field` by name, where they have the same names.
 pub(super) fn by_name(value: Expr, from: DataType, field: &Field) -> Result<(Expr, DataType)> {
-    let target = field.ty.clone();
-    let (changed, to) =
-        mapped(&format!("in_order_{}", field.id.0), value.clone(), from.clone(), move |array| {
-            reordered(array, &target).lift()
-        })?;
+    let name = format!("in_order_{}", field.id.0);
+    let (changed, to) = Mapping::InOrder(field.ty.clone()).of(&name, value.clone(), from.clone())?;
     Ok((if to == from { value } else { changed }, to))
 }
 
@@ -114,7 +145,5 @@ pub(crate) fn unrounded(value: Expr, from: &DataType, field: &Field) -> Result<E
     if !may_round(from, &field.ty) || *from == field.ty.query_type("UTC")? {
         return Ok(value);
     }
-    let (name, field) = (format!("unrounded_{}", field.id.0), field.clone());
-    let check = move |array: &ArrayRef| check_exact(array, &field.name, &field.ty).map(|()| array.clone());
-    Ok(mapped(&name, value, from.clone(), check)?.0)
+    Ok(Mapping::Unrounded(field.clone()).of(&format!("unrounded_{}", field.id.0), value, from.clone())?.0)
 }

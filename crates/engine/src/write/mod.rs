@@ -1,11 +1,13 @@
 //! Writing a query's rows to a table's files.
 
 mod align;
+mod described;
 mod exec;
 mod faithful;
 mod foreign;
 pub(crate) mod insert;
 mod order;
+mod portable;
 mod quarantine;
 mod screen;
 mod values;
@@ -15,24 +17,30 @@ use std::sync::Arc;
 
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::LogicalPlan;
+use datafusion::physical_expr::PhysicalExprRef;
 use roaring::RoaringTreemap;
 use vatn_base::Result;
 use vatn_table::properties::Properties;
-use vatn_table::write::TableWriter;
-use vatn_table::{DataFile, Field, Schema, Sketches, SortField, columns_to_sketch};
+use vatn_table::write::NewFiles;
+use vatn_table::{DataFile, Field, Schema, Sketches, SortField, Transform, columns_to_sketch};
 
 pub(crate) use align::{Given, align, columns_of, default_value, stored_as};
 pub(crate) use exec::Twice;
-pub(crate) use faithful::{check_exact, mapped, unrounded};
+pub(crate) use faithful::{Mapping, check_exact, mapped, unrounded};
 pub(crate) use order::transformed;
+pub use portable::WriteForm;
+use portable::{Layout, Oversight};
 pub use screen::{Fate, Leaving, Screen};
 pub(crate) use screen::{Screening, only};
 
 use crate::Lift;
 use crate::session::Session;
+use crate::ship::{Execution, Purpose, Writing};
 use crate::syntax::Running;
 use crate::transaction::OpenTable;
 
+/// How rows are spread over the writers of a cluster, be it Spark's or vatn's.
+pub(crate) const DISTRIBUTION: &str = "write.distribution-mode";
 /// The fewest rows whose distinct values a statement counts, unless it loads or makes a table.
 const ROWS_TO_SKETCH: u64 = 1000;
 
@@ -65,6 +73,9 @@ pub(crate) struct Write {
     pub(crate) properties: Properties,
     /// In place of the session's.
     pub(crate) state: Option<SessionState>,
+    pub(crate) execution: Option<Execution>,
+    /// In place of the transaction's.
+    pub(crate) new_files: Option<NewFiles>,
     /// The stored rows that the statement takes out, beside those that it marks.
     pub(crate) leaving: Leaving,
     pub(crate) screening: Option<Arc<Screening>>,
@@ -86,12 +97,32 @@ pub(crate) struct Written {
     /// The rows that were written, marked or both.
     pub(crate) touched: u64,
     pub(crate) sketches: Sketches,
+    /// Whether workers wrote the rows, which no screen has then seen.
+    is_unseen: bool,
 }
 
 impl Written {
     pub(crate) fn rows(&self) -> u64 {
         self.files.iter().map(|file| file.rows as u64).sum()
     }
+}
+
+/// Each row's partition, unless the table would rather have every task write to all of them.
+fn partition_keys(
+    open: &OpenTable,
+    plan: &LogicalPlan,
+    layout: &Layout,
+    state: &SessionState,
+) -> Option<Vec<PhysicalExprRef>> {
+    if layout.settings.get(DISTRIBUTION).is_some_and(|mode| mode.eq_ignore_ascii_case("none")) {
+        return None;
+    }
+    let fields = open.table.metadata.spec().fields.iter().filter(|field| field.transform != Transform::Void);
+    let keys = fields.map(|field| {
+        let key = transformed(plan, &layout.schema, field.source_id, &field.transform).ok()?;
+        state.create_physical_expr(key, plan.schema()).ok()
+    });
+    keys.collect()
 }
 
 impl Session {
@@ -112,7 +143,8 @@ impl Session {
             let mut written = self.write(open, plan, Write { screening: screening.clone(), ..write }).await?;
             if let Some(screening) = screening {
                 screening.spare(&mut written.marked);
-                screening.finish(self, &written.files).await?;
+                // The commit's guard reads the files that no screen speaks for.
+                screening.finish(self, if written.is_unseen { &[] } else { &written.files }).await?;
             }
             Ok(written)
         })
@@ -126,7 +158,7 @@ impl Session {
         write: Write,
     ) -> Result<Running<'static, Written>> {
         let metadata = &open.table.metadata;
-        let (mut writer, mut in_order, mut sketched) = (None, write.order.is_some(), Vec::new());
+        let (mut layout, mut in_order, mut sketched) = (None, write.order.is_some(), Vec::new());
         if !write.deletes_only {
             let mut schema = Schema::clone(metadata.schema());
             let mut settings = metadata.properties.clone();
@@ -139,25 +171,55 @@ impl Session {
             let order = write.order.as_deref().unwrap_or(metadata.sort_fields());
             plan = order::sorted(plan, &schema, order)?;
             in_order |= !order.is_empty();
-            let columns = schema.fields.len();
-            let mut files = TableWriter::new(&open.table, schema, &settings, self.transaction.new_files())?
-                .with_buffer_limit(self.settings.memory_limit / (4 * self.settings.threads));
-            if !order.is_empty() && order == metadata.sort_fields() {
-                files = files.sorted_by(metadata.default_sort_order_id);
-            }
-            if write.unsynced {
-                files = files.unsynced();
-            }
-            writer = Some((files, columns));
+            let is_sorted = !order.is_empty() && order == metadata.sort_fields();
+            layout = Some(Layout {
+                schema,
+                settings,
+                sort_order_id: is_sorted.then_some(metadata.default_sort_order_id),
+            });
         }
+        let new_files = write.new_files.unwrap_or_else(|| self.transaction.new_files());
+        let memory = self.settings.memory_limit / self.settings.threads;
+        let writer = layout.as_ref().map(|layout| layout.writer(&open.table, new_files.clone(), memory));
+        let writer = writer.transpose()?.map(|(files, columns)| match write.unsynced {
+            true => (files.unsynced(), columns),
+            false => (files, columns),
+        });
         let state = write.state.as_ref().unwrap_or(&self.state);
-        let input = state.create_physical_plan(&plan).await.lift()?;
-        let node = exec::WriteExec::new(input, write.marks, in_order, self.monitor.clone());
-        let node = node.screened(write.screening, write.is_sifted);
-        let node = node.writing(writer, state.config().target_partitions()).sketching(sketched);
-        let (context, sketching) = (state.task_ctx(), write.sketching);
+        let execution = write.execution.unwrap_or(self.settings.execution);
+        let bound = self.bind_plan(&plan, state, execution, Purpose::Write).await?;
+        // Rows that may be diverted are judged beside each other, and beside the lake, on the server.
+        let diverts = write.screening.as_ref().is_some_and(|screening| screening.diverts());
+        let (terms, mut writing) = (bound.terms().filter(|_| !diverts).cloned(), None);
+        if let Some(terms) = &terms {
+            let keys = layout.as_ref().map(|layout| partition_keys(open, &plan, layout, state));
+            let form =
+                WriteForm::new(&open.table, layout, write.marks, sketched.clone(), &terms.workplace).await;
+            writing = form.map(|form| Writing { form, keys: keys.flatten().unwrap_or_default() });
+        }
+        let oversight =
+            writing.as_ref().map(|writing| Oversight::new(&self.lake, &open.table, &writing.form));
+        let (placed, context) = (bound.place(writing).await?, state.task_ctx());
+        let running: Running<'static, Written> = match oversight.zip(terms).filter(|_| placed.writes) {
+            Some((oversight, terms)) => {
+                let monitor = self.monitor.clone();
+                Box::pin(async move {
+                    let written = oversight.run(placed.plan, context, terms, new_files).await?;
+                    monitor.report(|progress| progress.rows_written += written.rows());
+                    Ok(Written { is_unseen: true, ..written })
+                })
+            }
+            None => {
+                let node = exec::WriteExec::new(placed.plan, write.marks, in_order, self.monitor.clone());
+                let node = node.screened(write.screening, write.is_sifted);
+                Box::pin(
+                    node.writing(writer, state.config().target_partitions()).sketching(sketched).run(context),
+                )
+            }
+        };
+        let sketching = write.sketching;
         Ok(Box::pin(async move {
-            let mut written = exec::collect(node, context).await?;
+            let mut written = running.await?;
             if sketching == Sketching::IfMany && written.sketches.rows() < ROWS_TO_SKETCH {
                 written.sketches = Sketches::default();
             }
@@ -170,6 +232,6 @@ impl Session {
         let input = self.state.create_physical_plan(plan).await.lift()?;
         let node = exec::WriteExec::new(input, None, false, self.monitor.clone());
         let node = node.sketching(fields.iter().cloned().enumerate().collect());
-        Ok(exec::collect(node, self.state.task_ctx()).await?.sketches)
+        Ok(node.run(self.state.task_ctx()).await?.sketches)
     }
 }

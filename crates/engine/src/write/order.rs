@@ -10,7 +10,7 @@ use vatn_base::{Error, Result};
 use vatn_table::schema::leaf_column;
 use vatn_table::{FieldId, Schema, SortField, Transform, Type};
 
-use super::columns_of;
+use super::{Mapping, columns_of};
 use crate::Lift;
 
 /// UUIDs in the one spelling that sorts as their bytes do. The writer refuses what is no UUID.
@@ -39,13 +39,19 @@ pub(crate) fn transformed(
         return Ok(column);
     }
     let name = format!("{transform}_{}", source.0);
-    let (transform, ty, input) =
-        (transform.clone(), field.ty.clone(), column.get_type(plan.schema()).lift()?);
-    let apply = move |column: &_| {
-        let leaf = leaf_column(std::slice::from_ref(column), &path)?;
-        transform.apply_column(&if ty == Type::Uuid { respelled(&leaf)? } else { leaf }, &ty)
-    };
-    Ok(super::faithful::mapped(&name, column, input, apply)?.0)
+    let input = column.get_type(plan.schema()).lift()?;
+    Ok(Mapping::Transform(transform.clone(), field.ty.clone(), path).of(&name, column, input)?.0)
+}
+
+/// `transform` of the field of `column` that `path` leads to, which is of the type `ty`.
+pub(super) fn transform(
+    column: &ArrayRef,
+    transform: &Transform,
+    ty: &Type,
+    path: &[usize],
+) -> Result<ArrayRef> {
+    let leaf = leaf_column(std::slice::from_ref(column), path)?;
+    transform.apply_column(&if *ty == Type::Uuid { respelled(&leaf)? } else { leaf }, ty)
 }
 
 pub(super) fn sorted(plan: LogicalPlan, schema: &Schema, order: &[SortField]) -> Result<LogicalPlan> {

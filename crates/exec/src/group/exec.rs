@@ -94,6 +94,10 @@ impl GroupExec {
         Self { input, grouping, properties: Arc::new(properties), metrics, joining }
     }
 
+    pub fn grouping(&self) -> &Arc<Grouping> {
+        &self.grouping
+    }
+
     /// The input's column that a column of the result repeats, if dropping rows by it drops whole groups.
     pub fn source_of(&self, column: usize) -> Option<usize> {
         let key = self.grouping.keys.get(column)?.downcast_ref::<Column>()?;

@@ -21,6 +21,7 @@ use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion::common::{Result, ScalarValue};
 use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_expr::aggregate::AggregateFunctionExpr;
+use datafusion::physical_expr::expressions::Column;
 
 pub use exec::GroupExec;
 
@@ -36,7 +37,7 @@ pub struct Grouping {
     pub schema: SchemaRef,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub struct GroupingSet {
     /// Ascending positions among the grouping's keys. The others are null in its rows.
     pub keys: Vec<usize>,
@@ -54,13 +55,13 @@ pub enum Source {
     Set(usize),
 }
 
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub struct Call {
     pub function: Arc<AggregateFunctionExpr>,
     pub input: CallInput,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub enum CallInput {
     /// The function's own arguments, of the rows that pass a filter.
     Arguments(Option<Arc<dyn PhysicalExpr>>),
@@ -79,6 +80,34 @@ impl Call {
 impl Grouping {
     pub fn can_group_by(ty: &DataType) -> bool {
         keys::plain_type(ty).is_some()
+    }
+
+    /// How many of the first columns tell groups apart: the keys, and the set's id.
+    pub fn key_columns(&self) -> usize {
+        self.keys.len() + usize::from(self.sets.iter().any(|set| set.id.is_some()))
+    }
+
+    /// The same in two steps: one for any part of the rows, and one that merges the groups of all parts.
+    pub fn halves(&self) -> Result<(Self, Self)> {
+        let mut fields = self.schema.fields()[..self.key_columns()].to_vec();
+        let columns =
+            fields.iter().enumerate().map(|(at, field)| Arc::new(Column::new(field.name(), at)) as _);
+        let (keys, mut merging): (Vec<Arc<dyn PhysicalExpr>>, _) = (columns.collect(), Vec::new());
+        for Call { function, .. } in &self.calls {
+            let (start, states) = (fields.len(), function.state_fields()?);
+            fields.extend(states.iter().map(|state| Arc::new(state.as_ref().clone().with_nullable(true))));
+            merging.push(Call { function: function.clone(), input: CallInput::States(start..fields.len()) });
+        }
+        let first = Self {
+            keys: self.keys.clone(),
+            sets: self.sets.clone(),
+            calls: self.calls.clone(),
+            gives_states: true,
+            schema: Arc::new(Schema::new(fields)),
+        };
+        let sets = vec![GroupingSet { keys: (0..keys.len()).collect(), id: None, source: Source::Rows }];
+        let (gives_states, schema) = (self.gives_states, self.schema.clone());
+        Ok((first, Self { keys, sets, calls: merging, gives_states, schema }))
     }
 
     /// The columns of a set's unfinished groups: the code of the keys, the keys, and each function's state.

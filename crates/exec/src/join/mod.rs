@@ -57,7 +57,6 @@ pub struct JoinExec {
     kind: JoinType,
     on: Vec<(PhysicalExprRef, PhysicalExprRef)>,
     nulls: NullEquality,
-    /// Whether it is the anti join of a `NOT IN`.
     null_aware: bool,
     filter: Option<JoinFilter>,
     outputs: Vec<ColumnIndex>,
@@ -102,6 +101,19 @@ impl JoinExec {
 
     pub fn kind(&self) -> JoinType {
         self.kind
+    }
+
+    pub fn nulls(&self) -> NullEquality {
+        self.nulls
+    }
+
+    /// Whether it is the anti join of a `NOT IN`.
+    pub fn is_null_aware(&self) -> bool {
+        self.null_aware
+    }
+
+    pub fn filter(&self) -> Option<&JoinFilter> {
+        self.filter.as_ref()
     }
 
     /// Whether a probe row without a match has no bearing on the output.

@@ -95,13 +95,28 @@ impl Mask {
     }
 
     pub(crate) fn cover(&self, directory: &Directory) -> Cover {
-        let function: MaskFunction = match *self {
-            Self::Expression(ref formula) => return Cover::Formula(formula.clone()),
-            Self::Null => {
+        let key = match self {
+            Self::Expression(formula) => return Cover::Formula(formula.clone()),
+            Self::Hash { key_of } => directory.key_for("mask", key_of).to_vec(),
+            _ => Vec::new(),
+        };
+        Cover::Function(self.to_string(), self.function(&key), serde_json::json!([self, key]).to_string())
+    }
+
+    /// On a worker: the function of a [`cover`](Self::cover).
+    pub(crate) fn of_text(text: &str) -> Result<MaskFunction> {
+        let (mask, key): (Self, Vec<u8>) =
+            serde_json::from_str(text).map_err(|_| Error::internal("cannot read a mask"))?;
+        Ok(mask.function(&key))
+    }
+
+    fn function(&self, key: &[u8]) -> MaskFunction {
+        match *self {
+            Self::Null | Self::Expression(_) => {
                 Arc::new(|values| Ok(arrow::array::new_null_array(values.data_type(), values.len())))
             }
-            Self::Hash { ref key_of } => {
-                let key = ring::hmac::Key::new(ring::hmac::HMAC_SHA256, &directory.key_for("mask", key_of));
+            Self::Hash { .. } => {
+                let key = ring::hmac::Key::new(ring::hmac::HMAC_SHA256, key);
                 Arc::new(move |values| values::hashed(values, &key))
             }
             Self::Phone => Arc::new(|values| values::texts(values, values::phone)),
@@ -111,8 +126,7 @@ impl Mask {
                 values::texts(values, |text, out| values::partial(text, first.into(), last.into(), out))
             }),
             Self::Date { month } => Arc::new(move |values| values::dates(values, month)),
-        };
-        Cover::Function(self.to_string(), function)
+        }
     }
 }
 

@@ -65,6 +65,11 @@ impl StoreSettings {
         Ok(())
     }
 
+    /// Every setting, secrets too.
+    pub fn entries(&self) -> &BTreeMap<String, String> {
+        &self.0
+    }
+
     pub(super) fn get(&self, name: &str) -> Option<&str> {
         self.0.get(name).map(String::as_str)
     }

@@ -98,7 +98,11 @@ impl Store {
         }
     }
 
-    pub(crate) fn is_same(&self, other: &Self) -> bool {
+    pub fn settings(&self) -> &StoreSettings {
+        &self.identity.settings
+    }
+
+    pub fn is_same(&self, other: &Self) -> bool {
         Arc::ptr_eq(&self.identity, &other.identity)
     }
 

@@ -156,7 +156,8 @@ impl Storage {
         ended.map(|(result, _)| result)
     }
 
-    async fn store(&self, location: &Location) -> Result<Store> {
+    /// The store that has a location. It fails if the location is forbidden.
+    pub async fn store(&self, location: &Location) -> Result<Store> {
         let routed = match &self.routes {
             Some(routes) => routes.route(location).await?,
             None => None,

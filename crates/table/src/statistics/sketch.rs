@@ -57,6 +57,22 @@ impl Sketches {
         self.0.values().next().map_or(0, |sketch| sketch.rows)
     }
 
+    /// For another process of the same release.
+    pub fn to_bytes(&self) -> Result<Vec<u8>> {
+        let each =
+            self.0.iter().map(|(id, sketch)| (id, sketch.theta.serialize(), sketch.rows, sketch.length));
+        serde_json::to_vec(&Vec::from_iter(each)).map_err(failed)
+    }
+
+    pub fn from_bytes(bytes: &[u8]) -> Result<Self> {
+        let each: Vec<(FieldId, Vec<u8>, u64, Option<u64>)> =
+            serde_json::from_slice(bytes).map_err(failed)?;
+        let sketches = each.into_iter().map(|(id, theta, rows, length)| {
+            Ok((id, Sketch { theta: CompactThetaSketch::deserialize(&theta).map_err(failed)?, rows, length }))
+        });
+        sketches.collect::<Result<_>>().map(Self)
+    }
+
     /// Takes in the sketches of other rows.
     pub fn add(&mut self, other: Self) {
         for (id, more) in other.0 {

@@ -97,7 +97,8 @@ impl FileLayout {
     pub(super) fn new_location(&self, spec_id: i32, partition: &Partition, suffix: &str) -> Result<Location> {
         let (table, spec) = (&self.table, self.table.metadata.spec_by_id(spec_id)?);
         let folders = spec.path(partition, &table.metadata.partition_types(spec));
-        let location = table.paths.folder().join(&format!("data/{folders}{}{suffix}", table.new_file_id()));
+        let (prefix, id) = (&self.new_files.prefix, table.new_file_id());
+        let location = table.paths.folder().join(&format!("data/{folders}{prefix}{id}{suffix}"));
         self.new_files.record(location.clone());
         Ok(location)
     }

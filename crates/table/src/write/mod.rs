@@ -34,9 +34,16 @@ pub struct NewFiles {
     files: Arc<Mutex<Vec<Location>>>,
     /// Each [`TableWriter`] holds a receiver.
     writers: watch::Sender<()>,
+    /// What the name of each starts with.
+    prefix: String,
 }
 
 impl NewFiles {
+    /// Files that can be found by their names, if their writer dies before it has told of them.
+    pub fn prefixed(prefix: &str) -> Self {
+        Self { prefix: prefix.to_owned(), ..Self::default() }
+    }
+
     pub fn record(&self, location: Location) {
         self.files.lock().push(location);
     }

@@ -7,9 +7,7 @@ use vatn_table::{Schema, SortField, SortOrder, Update};
 
 use super::alter;
 use crate::syntax::{Statement, Syntax, TransformOf};
-
-/// How Spark spreads rows over its writers. vatn records it for Spark, and has no use for it.
-const DISTRIBUTION: &str = "write.distribution-mode";
+use crate::write::DISTRIBUTION;
 
 pub(super) fn partition_field(
     syntax: &mut Syntax,

@@ -9,6 +9,8 @@ mod pack;
 mod sort;
 mod zorder;
 
+pub(crate) use zorder::z_key;
+
 use std::collections::HashSet;
 use std::sync::Arc;
 
@@ -26,8 +28,10 @@ use crate::inspect::Columns;
 use crate::lake::{Lake, Pin};
 use crate::scan::TableScan;
 use crate::session::{Outcome, Session};
+use crate::ship::Execution;
 use crate::syntax::{Fragment, Running, Statement, Syntax, boxed, parse_text};
 use crate::transaction::OpenTable;
+use crate::write::Write;
 use groups::Limits;
 use sort::{Order, Strategy};
 
@@ -187,6 +191,7 @@ struct Job {
     strategy: Strategy,
     properties: Properties,
     concurrency: usize,
+    is_on_workers: bool,
 }
 
 impl Job {
@@ -202,12 +207,19 @@ impl Job {
         threads: usize,
     ) -> Result<Rewritten> {
         let written = Uncommitted::new(session, &self.start);
-        let (files, taken) = if self.packs(&tasks) {
-            pack::pack(session, open, &tasks, &self.properties, written.files.clone(), threads).await?
-        } else {
-            let files = sort::write(session, open, &tasks, &self.strategy, &self.properties).await?;
-            session.transaction.new_files().take().into_iter().for_each(|file| written.files.record(file));
-            (files, None)
+        let write = Write {
+            lineage: open.table.metadata.format_version >= 3,
+            properties: self.properties.clone(),
+            execution: Some(if self.is_on_workers { Execution::Cluster } else { Execution::Local }),
+            new_files: Some(written.files.clone()),
+            ..Write::default()
+        };
+        let (files, taken) = match (self.packs(&tasks), self.is_on_workers) {
+            (true, true) => pack::pack_on_worker(session, open, &tasks, write).await?,
+            (true, false) => {
+                pack::pack(session, open, &tasks, &self.properties, written.files.clone(), threads).await?
+            }
+            (false, _) => (sort::write(session, open, &tasks, &self.strategy, write).await?, None),
         };
         let (reader, mut sources) = (delete_reader(session, open), Vec::new());
         for task in tasks {
@@ -228,13 +240,14 @@ impl Job {
         open: &OpenTable,
         groups: Vec<Vec<ScanTask>>,
     ) -> Result<Vec<Rewritten>> {
-        let (packed, planned): (Vec<_>, Vec<_>) = groups.into_iter().partition(|tasks| self.packs(tasks));
+        let (packed, planned): (Vec<_>, Vec<_>) =
+            groups.into_iter().partition(|tasks| self.is_on_workers || self.packs(tasks));
         let threads = session.settings.threads / packed.len().clamp(1, self.concurrency);
         let packing: Vec<_> =
             packed.into_iter().map(|tasks| self.rewrite(session, open, tasks, threads).boxed()).collect();
         let mut done: Vec<_> =
             futures::stream::iter(packing).buffer_unordered(self.concurrency).try_collect().await?;
-        // A plan uses every thread and the whole memory limit by itself.
+        // Here a plan uses every thread and the whole memory limit by itself.
         for tasks in planned {
             done.push(self.rewrite(session, open, tasks, session.settings.threads).await?);
         }
@@ -274,7 +287,7 @@ async fn compact(session: &mut Session, request: &Request, mut options: Options)
     let open = open_to_alter(session, &request.table).await?;
     let metadata = &open.table.metadata;
     let limits = Limits::read(&mut options, &metadata.properties)?;
-    let concurrency = options.number("max-concurrent-file-group-rewrites", 1)?.unwrap_or(5) as usize;
+    let concurrency = options.number("max-concurrent-file-group-rewrites", 1)?.map(|most| most as usize);
     let partial = options.flag("partial-progress.enabled")?;
     let commits = options.number("partial-progress.max-commits", 1)?.unwrap_or(10);
     let failures = options.number("partial-progress.max-failed-commits", 0)?.unwrap_or(commits);
@@ -283,17 +296,25 @@ async fn compact(session: &mut Session, request: &Request, mut options: Options)
     options.finish()?;
 
     let head = open.head().map(|id| metadata.snapshot(id)).transpose()?;
+    let strategy = request.order.bind(metadata)?;
+    let whole = limits.groups(files_matching(session, &open, request.filter.as_ref()).await?, metadata);
+    let bytes = whole.iter().flatten().map(|task| task.entry.file.bytes.max(0) as u64).sum();
+    let capacity = if whole.is_empty() { None } else { session.capacity_for(bytes).await? };
     let job = Job {
         name: request.table.clone(),
         sequence_number: head.map_or(0, |head| head.sequence_number),
         pin: session.transaction.pin_for_rows(),
-        strategy: request.order.bind(metadata)?,
+        strategy,
         properties: [(properties::TARGET_FILE_BYTES.name.to_owned(), limits.target.to_string())].into(),
-        concurrency: concurrency.min(session.settings.threads.max(2)),
+        concurrency: match capacity {
+            Some(slots) => concurrency.unwrap_or(slots.max(2)),
+            None => concurrency.unwrap_or(5).min(session.settings.threads.max(2)),
+        },
+        is_on_workers: capacity.is_some(),
         start: open.clone(),
     };
     let mut groups = Vec::new();
-    for group in limits.groups(files_matching(session, &open, request.filter.as_ref()).await?, metadata) {
+    for group in whole {
         match job.packs(&group) {
             true => groups.extend(limits.pieces(group, job.concurrency, metadata)),
             false => groups.push(group),

@@ -8,7 +8,9 @@ use arrow::array::{AsArray, RecordBatch};
 use arrow::datatypes::Int64Type;
 use datafusion::catalog::TableProvider;
 use datafusion::common::runtime::SpawnedTask;
+use datafusion::datasource::provider_as_source;
 use datafusion::execution::SessionState;
+use datafusion::logical_expr::{LogicalPlanBuilder, lit};
 use datafusion::physical_plan::execute_stream;
 use futures::stream::BoxStream;
 use futures::{FutureExt, StreamExt, TryStreamExt};
@@ -19,9 +21,10 @@ use vatn_table::write::{NewFiles, TableWriter};
 use vatn_table::{DataFile, Field, ScanTask, Schema};
 
 use crate::Lift;
-use crate::scan::{FileWork, InOrder, POSITION_COLUMN, TableScan};
+use crate::scan::{FILE_COLUMN, FileWork, InOrder, POSITION_COLUMN, TableScan};
 use crate::session::Session;
 use crate::transaction::OpenTable;
+use crate::write::{Twice, Write, columns_of};
 
 /// Files up to this size are read whole, several ahead of the writer.
 const SMALL_BYTES: i64 = 1 << 20;
@@ -113,9 +116,40 @@ pub(super) async fn pack(
         }
         let mut files = rows.finish().await?;
         files.extend(writer.drain().await?);
-        // A writer keeps the order of rows only while they are all of one partition.
-        traced &= files.windows(2).all(|pair| pair[0].partition == pair[1].partition);
+        traced &= is_one_partition(&files);
         Ok((files, traced.then_some(taken)))
     };
     SpawnedTask::spawn(copy).await.map_err(failed)?
+}
+
+/// The same as one task for a worker: a write of the files' rows in order, which marks each row that it takes.
+pub(super) async fn pack_on_worker(
+    session: &Session,
+    open: &OpenTable,
+    tasks: &[ScanTask],
+    write: Write,
+) -> Result<(Vec<DataFile>, Option<Vec<RoaringTreemap>>)> {
+    let scan = TableScan::of(session, open)?.only(tasks.iter().cloned().map(FileWork::new).collect());
+    let (_, mut columns) = stored_columns(&scan, open)?;
+    let place = hidden_column(&scan, open, FILE_COLUMN).zip(hidden_column(&scan, open, POSITION_COLUMN));
+    columns.extend(place.into_iter().flat_map(|(file, position)| [file, position]));
+    let rows = LogicalPlanBuilder::scan("files", provider_as_source(Arc::new(scan)), None).lift()?;
+    let all = columns_of(rows.plan());
+    let flag = place.map(|_| lit(true).alias("__vatn_writes"));
+    let plan = rows.project(columns.iter().map(|at| all[*at].clone()).chain(flag));
+    let plan = plan.and_then(LogicalPlanBuilder::build).lift()?;
+    let mut state = session.state.clone();
+    state.config_mut().set_extension(Arc::new(InOrder));
+    state.config_mut().options_mut().optimizer.enable_round_robin_repartition = false;
+    let (marks, order) = (place.map(|_| Twice::Allowed), Some(Vec::new()));
+    let mut written = session.write(open, plan, Write { marks, order, state: Some(state), ..write }).await?;
+    let taken = tasks.iter().map(|task| written.marked.remove(&task.entry.file.path).unwrap_or_default());
+    let taken = taken.collect();
+    let traced = place.is_some() && is_one_partition(&written.files);
+    Ok((written.files, traced.then_some(taken)))
+}
+
+/// A writer keeps the order of rows only while they are all of one partition.
+fn is_one_partition(files: &[DataFile]) -> bool {
+    files.windows(2).all(|pair| pair[0].partition == pair[1].partition)
 }

@@ -6,7 +6,6 @@ use datafusion::datasource::provider_as_source;
 use datafusion::logical_expr::LogicalPlanBuilder;
 use sqlparser::tokenizer::Token;
 use vatn_base::{Error, Result};
-use vatn_table::properties::Properties;
 use vatn_table::{DataFile, FieldId, ScanTask, SortField, TableMetadata, Transform};
 
 use super::{pack, zorder};
@@ -118,7 +117,7 @@ pub(super) async fn write(
     open: &OpenTable,
     tasks: &[ScanTask],
     strategy: &Strategy,
-    properties: &Properties,
+    write: Write,
 ) -> Result<Vec<DataFile>> {
     let scan = TableScan::of(session, open)?.only(tasks.iter().cloned().map(FileWork::new).collect());
     let (schema, columns) = pack::stored_columns(&scan, open)?;
@@ -133,11 +132,5 @@ pub(super) async fn write(
             plan = zorder::sorted(session, plan, &schema, ids, rows).await?;
         }
     }
-    let write = Write {
-        lineage: open.table.metadata.format_version >= 3,
-        order: Some(order),
-        properties: properties.clone(),
-        ..Write::default()
-    };
-    Ok(session.write(open, plan, write).await?.files)
+    Ok(session.write(open, plan, Write { order: Some(order), ..write }).await?.files)
 }

@@ -10,15 +10,14 @@ use arrow::compute::filter_record_batch;
 use arrow::datatypes::DataType;
 use arrow::row::{RowConverter, SortField};
 use datafusion::error::Result as PlanResult;
-use datafusion::logical_expr::{
-    ColumnarValue, ExprSchemable, LogicalPlan, LogicalPlanBuilder, Volatility, create_udf,
-};
+use datafusion::logical_expr::{ColumnarValue, ExprSchemable, LogicalPlan, LogicalPlanBuilder, ScalarUDF};
 use futures::TryStreamExt;
 use vatn_base::Result;
 use vatn_table::{FieldId, Schema, Transform};
 
 use crate::Lift;
 use crate::session::Session;
+use crate::ship::{Kind, Packed, Recipe};
 use crate::write::transformed;
 
 const SAMPLE_ROWS: u64 = 32_768;
@@ -35,6 +34,10 @@ struct Axis {
 }
 
 impl Axis {
+    fn new(ty: &DataType, sample: Vec<Vec<u8>>) -> Result<Self> {
+        Ok(Self { converter: RowConverter::new(vec![SortField::new(ty.clone())]).lift()?, sample })
+    }
+
     fn add(&mut self, column: &ArrayRef) -> PlanResult<()> {
         let values = self.converter.convert_columns(std::slice::from_ref(column))?;
         self.sample.extend(values.iter().map(|value| cut(value.data()).to_vec()));
@@ -71,6 +74,16 @@ fn interleave(axes: &[Axis], columns: &[ArrayRef]) -> PlanResult<ArrayRef> {
     Ok(Arc::new(BinaryArray::from_iter_values(keys.chunks(width))))
 }
 
+/// The function that gives a row's place on the curve, from a sorted sample of each column.
+pub(crate) fn z_key(recipe: Recipe, samples: Vec<Vec<Packed>>) -> Result<ScalarUDF> {
+    let axes = recipe.takes.iter().zip(samples);
+    let axes = axes.map(|(ty, sample)| Axis::new(ty, sample.into_iter().map(|value| value.0).collect()));
+    let axes = axes.collect::<Result<Vec<_>>>()?;
+    Ok(recipe.with_body(move |arguments| {
+        interleave(&axes, &ColumnarValue::values_to_arrays(arguments)?).map(ColumnarValue::Array)
+    }))
+}
+
 /// `plan`, which gives about `rows` rows of `schema`, in the z-order of some columns. It reads those once.
 pub(super) async fn sorted(
     session: &Session,
@@ -83,8 +96,7 @@ pub(super) async fn sorted(
     for id in ids {
         let column = transformed(&plan, schema, *id, &Transform::Identity)?;
         let ty = column.get_type(plan.schema()).lift()?;
-        let converter = RowConverter::new(vec![SortField::new(ty.clone())]).lift()?;
-        axes.push(Axis { converter, sample: Vec::new() });
+        axes.push(Axis::new(&ty, Vec::new())?);
         columns.push(column);
         types.push(ty);
     }
@@ -102,10 +114,9 @@ pub(super) async fn sorted(
         axes.iter_mut().zip(chosen.columns()).try_for_each(|(axis, column)| axis.add(column)).lift()?;
     }
     axes.iter_mut().for_each(|axis| axis.sample.sort_unstable());
-    let function = move |arguments: &[ColumnarValue]| {
-        interleave(&axes, &ColumnarValue::values_to_arrays(arguments)?).map(ColumnarValue::Array)
-    };
-    let key = create_udf("zorder", types, DataType::Binary, Volatility::Immutable, Arc::new(function));
-    let key = key.call(columns).sort(true, true);
+    let samples: Vec<Vec<_>> =
+        axes.into_iter().map(|axis| axis.sample.into_iter().map(Packed).collect()).collect();
+    let recipe = Recipe::new("zorder", types, DataType::Binary, Kind::ZOrder(samples.clone()));
+    let key = z_key(recipe, samples)?.call(columns).sort(true, true);
     LogicalPlanBuilder::from(plan).sort([key]).and_then(LogicalPlanBuilder::build).lift()
 }

@@ -2,7 +2,7 @@
 
 mod formula;
 mod lookup;
-mod sealed;
+pub(crate) mod sealed;
 
 use std::sync::Arc;
 
@@ -142,10 +142,17 @@ impl Session {
                     let why = format!("{name} is classified, and its mask cannot be applied there");
                     return Ok(Shown::Refused(self.column_refusal(open, &column.name).because(why)));
                 }
-                (Cover::Function(mask, function), Some(path)) => {
+                (Cover::Function(mask, function, text), Some(path)) => {
                     let (from, to) = (column.ty.query_type(self.zone())?, self.type_at(column, &path[1..])?);
                     (
-                        sealed::applied(mask, &what, function.clone(), (whole.clone(), from), &path[1..], to),
+                        sealed::applied(
+                            mask,
+                            &what,
+                            (function.clone(), text),
+                            (whole.clone(), from),
+                            &path[1..],
+                            to,
+                        ),
                         path,
                     )
                 }

@@ -6,7 +6,7 @@ use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, RecordBatchOptions, St
 use arrow::datatypes::{DataType, SchemaRef};
 use datafusion::common::tree_node::TreeNode;
 use datafusion::common::{DFSchema, ScalarValue};
-use datafusion::logical_expr::{ColumnarValue, Expr, ExprSchemable, Operator, Volatility, create_udf, lit};
+use datafusion::logical_expr::{ColumnarValue, Expr, ExprSchemable, Operator, ScalarUDF, lit};
 use datafusion::physical_expr::PhysicalExprRef;
 use vatn_base::{Error, Result};
 use vatn_dialect::external;
@@ -15,42 +15,49 @@ use super::unevaluable;
 use crate::Lift;
 use crate::scan::predicate::keeps_value;
 use crate::session::access::MaskFunction;
+use crate::ship::{Kind, Recipe, Sealed};
 
 pub(super) type Typed = (Expr, DataType);
 
 /// `what` names it for the denial that takes the place of any error.
 fn sealed(
-    name: &str,
-    what: &str,
-    arguments: Vec<Typed>,
-    returns: DataType,
+    recipe: Recipe,
+    what: String,
     run: impl Fn(&[ArrayRef]) -> Result<ArrayRef> + Send + Sync + 'static,
-) -> Expr {
-    let (what, (arguments, types)) = (what.to_owned(), arguments.into_iter().unzip());
-    let call = move |arguments: &[ColumnarValue]| {
+) -> ScalarUDF {
+    recipe.with_body(move |arguments| {
         let values = run(&ColumnarValue::values_to_arrays(arguments)?);
         let values = values.map_err(|_| external(unevaluable(&what, &Error::data(""))))?;
         match arguments.iter().all(|argument| matches!(argument, ColumnarValue::Scalar(_))) {
             true => ScalarValue::try_from_array(&values, 0).map(ColumnarValue::Scalar),
             false => Ok(ColumnarValue::Array(values)),
         }
-    };
-    create_udf(name, types, returns, Volatility::Immutable, Arc::new(call)).call(arguments)
+    })
 }
 
 /// `expr`, which reads rows of `schema`, over these values of their columns.
 pub(super) fn evaluated(
     name: &str,
     what: &str,
-    (expr, schema): (PhysicalExprRef, SchemaRef),
+    formula: (PhysicalExprRef, SchemaRef),
     mut arguments: Vec<Typed>,
     returns: DataType,
 ) -> Expr {
     if arguments.is_empty() {
         arguments.push((lit(true), DataType::Boolean));
     }
-    let ty = returns.clone();
-    sealed(name, what, arguments, returns, move |columns| {
+    let (arguments, types) = arguments.into_iter().unzip();
+    let recipe = Recipe::new(name, types, returns, Kind::Sealed(what.to_owned(), Sealed::Formula));
+    evaluating(Recipe { formula: Some(formula.clone()), ..recipe }, what.to_owned(), formula).call(arguments)
+}
+
+pub(crate) fn evaluating(
+    recipe: Recipe,
+    what: String,
+    (expr, schema): (PhysicalExprRef, SchemaRef),
+) -> ScalarUDF {
+    let ty = recipe.returns.clone();
+    sealed(recipe, what, move |columns| {
         let rows = columns[0].len();
         let options = RecordBatchOptions::new().with_row_count(Some(rows));
         let columns = columns[..schema.fields().len()].to_vec();
@@ -63,13 +70,19 @@ pub(super) fn evaluated(
 pub(super) fn applied(
     name: &str,
     what: &str,
-    function: MaskFunction,
-    whole: Typed,
+    (function, text): (MaskFunction, &str),
+    (whole, ty): Typed,
     path: &[usize],
     returns: DataType,
 ) -> Expr {
-    let (path, ty) = (path.to_vec(), returns.clone());
-    sealed(name, what, vec![whole], returns, move |columns| {
+    let kind = Kind::Sealed(what.to_owned(), Sealed::Mask(text.to_owned(), path.to_vec()));
+    masking(Recipe::new(name, vec![ty], returns, kind), what.to_owned(), function, path.to_vec())
+        .call(vec![whole])
+}
+
+pub(crate) fn masking(recipe: Recipe, what: String, function: MaskFunction, path: Vec<usize>) -> ScalarUDF {
+    let ty = recipe.returns.clone();
+    sealed(recipe, what, move |columns| {
         let field = path.iter().fold(&columns[0], |parent, child| parent.as_struct().column(*child));
         arrow::compute::cast(&function(field)?, &ty).lift()
     })
@@ -77,14 +90,19 @@ pub(super) fn applied(
 
 /// The struct `whole`, with `value` in place of the field that `path` leads to.
 pub(super) fn grafted(what: &str, whole: Typed, path: &[usize], value: Typed) -> Expr {
+    let kind = Kind::Sealed(what.to_owned(), Sealed::Graft(path.to_vec()));
+    let recipe = Recipe::new("mask_field", vec![whole.1.clone(), value.1], whole.1, kind);
+    grafting(recipe, what.to_owned(), path.to_vec()).call(vec![whole.0, value.0])
+}
+
+pub(crate) fn grafting(recipe: Recipe, what: String, path: Vec<usize>) -> ScalarUDF {
     fn graft(whole: &ArrayRef, path: &[usize], value: &ArrayRef) -> Result<ArrayRef> {
         let Some((child, rest)) = path.split_first() else { return Ok(value.clone()) };
         let (fields, mut children, nulls) = whole.as_struct().clone().into_parts();
         children[*child] = graft(&children[*child], rest, value)?;
         Ok(Arc::new(StructArray::try_new(fields, children, nulls).lift()?))
     }
-    let (path, returns) = (path.to_vec(), whole.1.clone());
-    sealed("mask_field", what, vec![whole, value], returns, move |both| graft(&both[0], &path, &both[1]))
+    sealed(recipe, what, move |both| graft(&both[0], &path, &both[1]))
 }
 
 /// Whether a condition gives an answer for any row, and so needs no seal, which would keep it from pruning.

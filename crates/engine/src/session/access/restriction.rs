@@ -76,8 +76,9 @@ pub type MaskFunction = Arc<dyn Fn(&ArrayRef) -> Result<ArrayRef> + Send + Sync>
 pub enum Cover {
     /// Nothing: the statement is refused, for this reason.
     Refusal(String),
-    /// A named function from values to values of the same type.
-    Function(String, MaskFunction),
+    /// A named function from values to values of the same type, and the text from which
+    /// [`Extensions::masks`](crate::Extensions::masks) makes it again.
+    Function(String, MaskFunction, String),
     Formula(Formula),
 }
 
