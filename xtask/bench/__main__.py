@@ -52,11 +52,8 @@ BENCHMARKS = {
     "memory": queries.memory,
     "policies": governance.policies,
     "checks": governance.checks,
-<<<<<<< HEAD
     "cluster": _late("cluster", "run"),
-=======
     "cache": _late("cache", "run"),
->>>>>>> 5b88e57 (Drop and move old partitions, abort dead uploads, and warm the cache by SQL)
     "copy": _late("mirror", "copy"),
     "cdc": _late("mirror", "cdc"),
     "kafka": _late("kafka", "run"),

@@ -38,7 +38,19 @@ impl ViewRefresh {
     pub fn new(view: ObjectId, principal: &str, started_ms: i64, ended_ms: i64) -> Self {
         let (method, reason, changed_rows, written_rows, error, commit) = Default::default();
         let principal = principal.to_owned();
-        Self { view, number: 0, principal, started_ms, ended_ms, method, reason, changed_rows, written_rows, error, commit }
+        Self {
+            view,
+            number: 0,
+            principal,
+            started_ms,
+            ended_ms,
+            method,
+            reason,
+            changed_rows,
+            written_rows,
+            error,
+            commit,
+        }
     }
 
     /// Adds it to its view's history, and keeps that within its bounds.
@@ -60,7 +72,10 @@ impl ViewRefresh {
         ];
         let trim = "DELETE FROM view_refreshes WHERE ended_ms < $3 OR view_id = $1 AND number <= \
             (SELECT MAX(number) FROM view_refreshes WHERE view_id = $1) - $2";
-        [Record::new(insert, cells), Record::new(trim, vec![view(), KEPT.into(), (self.ended_ms - AGE_MS).into()])]
+        [
+            Record::new(insert, cells),
+            Record::new(trim, vec![view(), KEPT.into(), (self.ended_ms - AGE_MS).into()]),
+        ]
     }
 
     pub fn forget(view: ObjectId) -> Record {
@@ -75,8 +90,31 @@ impl Catalog {
             error, commit_number FROM view_refreshes WHERE view_id = $1 ORDER BY number DESC";
         let rows = sqlx::query_as::<_, Row>(query).bind(view.to_string()).fetch_all(&self.quick).await;
         let refresh = |row: Row| {
-            let (number, principal, started_ms, ended_ms, method, reason, changed_rows, written_rows, error, commit) = row;
-            ViewRefresh { view, number, principal, started_ms, ended_ms, method, reason, changed_rows, written_rows, error, commit }
+            let (
+                number,
+                principal,
+                started_ms,
+                ended_ms,
+                method,
+                reason,
+                changed_rows,
+                written_rows,
+                error,
+                commit,
+            ) = row;
+            ViewRefresh {
+                view,
+                number,
+                principal,
+                started_ms,
+                ended_ms,
+                method,
+                reason,
+                changed_rows,
+                written_rows,
+                error,
+                commit,
+            }
         };
         Ok(rows.map_err(database_error)?.into_iter().map(refresh).collect())
     }

@@ -42,6 +42,8 @@ pub(crate) enum Command {
         settings: Box<serve::Options>,
         #[command(flatten)]
         oidc: serve::Oidc,
+        #[command(flatten)]
+        scaling: Box<serve::Scaling>,
     },
     /// Run tasks for a server that has --cluster-listen, with the token in $VATN_TOKEN
     Worker(Box<serve::worker::Flags>),

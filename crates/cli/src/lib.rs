@@ -49,11 +49,7 @@ pub fn plug(extensions: &mut Extensions) {
 
 /// Opens a lake with every feature of the product plugged in. Commands and tests all start here.
 pub async fn assemble(mut options: LakeOptions) -> Result<Lake> {
-    vatn_govern::plug(&mut options.extensions);
-    vatn_connect::plug(&mut options.extensions);
-    vatn_flow::plug(&mut options.extensions);
     vatn_flow::script::open_doors_with(serve::private_door);
-    vatn_ingest::plug(&mut options.extensions);
     plug(&mut options.extensions);
     Lake::open(options).await
 }
@@ -108,9 +104,9 @@ async fn run(arguments: Arguments) -> Result<(), Stop> {
         Command::Token { target, command } => {
             with_session(options, &target, async |link| token::run(Console::new(link)?, command).await).await
         }
-        Command::Serve { settings, oidc } => {
+        Command::Serve { settings, oidc, scaling } => {
             oidc.put_in(&mut options.environment);
-            with_lake(options, async |lake| serve::run(lake, *settings).await).await
+            with_lake(options, async |lake| serve::run(lake, *settings, *scaling).await).await
         }
         Command::Worker(flags) => serve::worker::run(*flags, options.environment).await,
         Command::MoveCatalog { to } => with_lake(options, async |lake| move_catalog(lake, to).await).await,

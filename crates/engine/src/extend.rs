@@ -6,8 +6,6 @@ pub use vatn_catalog::AuditEvent;
 pub use crate::activity::WITHHELD;
 pub use crate::dml::cursor::{Changes, Cursor, erasure_mark};
 pub use crate::dml::kept::{Kept, Layout, MATERIALIZED, Places, STATE_TABLE, refusal_of_writes};
-pub use crate::session::access::PART_OF;
-pub use crate::session::standpoint::Standpoint;
 pub use crate::files::{FileBatch, FileReader, FileRequest, is_read_option, media_type};
 pub use crate::files::{RowLoader, check_read_options};
 pub use crate::inspect::Columns;
@@ -22,11 +20,13 @@ pub use crate::query::{Call, TableFunction};
 pub use crate::query::{Declared, Function, KeptFunction, Language, Returns, ScriptCompiler, parse_type};
 pub use crate::query::{Ordering, Published};
 pub use crate::remote::foreign::{Attachment, Federation, ForeignCatalog, ForeignKind, ForeignTable};
+pub use crate::session::access::PART_OF;
 pub use crate::session::access::{ADMIN, Authority, Grants, Privilege, Proof, Rights, owner_key};
 pub use crate::session::access::{
     Cover, Formula, Limits, Lookup, MaskFunction, PlanGuard, Restriction, SetAside, Standing,
 };
 pub use crate::session::access::{Volume, is_volume_path, volume_name};
+pub use crate::session::standpoint::Standpoint;
 pub use crate::session::{Action, Resource};
 pub use crate::syntax::{Rule, Running, Statement, Syntax, boxed, for_the_record, parse_text, spell};
 pub use crate::transaction::Break;

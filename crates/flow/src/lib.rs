@@ -5,14 +5,12 @@
 //!
 //! It never reads the wall clock directly, and changes a table only through a session.
 
+mod alert;
 mod apply;
 mod backfill;
-pub mod endpoint;
-mod function;
-mod alert;
-pub mod endpoint;
-mod function;
 mod cache;
+pub mod endpoint;
+mod function;
 pub mod job;
 mod lifecycle;
 mod maintenance;
@@ -25,8 +23,8 @@ use tokio_util::sync::CancellationToken;
 use vatn_base::Result;
 use vatn_engine::{Extensions, Lake};
 
-pub use apply::variables_in;
 pub use alert::watch_alerts_once;
+pub use apply::variables_in;
 pub use maintenance::Upkeep;
 pub use materialized::Refresher;
 

@@ -122,15 +122,29 @@ impl Page {
         let count = |counts: fn(&&job::Overview) -> bool| jobs.iter().filter(counts).count();
         self.single("vatn_jobs", "gauge", "Jobs that are defined.", jobs.len());
         self.single("vatn_jobs_paused", "gauge", "Jobs that are paused.", count(|job| job.is_paused));
-        self.single("vatn_jobs_late", "gauge", "Jobs that are late.", count(|job| job.late_since_ms.is_some()));
-        self.family("vatn_job_runs", "gauge", "Runs that have not ended, or have failed and not been made good.");
-        for state in RunState::ALL.into_iter().filter(|state| !state.has_ended() || *state == RunState::Failed) {
+        self.single(
+            "vatn_jobs_late",
+            "gauge",
+            "Jobs that are late.",
+            count(|job| job.late_since_ms.is_some()),
+        );
+        self.family(
+            "vatn_job_runs",
+            "gauge",
+            "Runs that have not ended, or have failed and not been made good.",
+        );
+        for state in
+            RunState::ALL.into_iter().filter(|state| !state.has_ended() || *state == RunState::Failed)
+        {
             let runs: i64 = jobs.iter().map(|job| job.count(state)).sum();
             self.sample(format_args!("vatn_job_runs{{state=\"{}\"}}", state.as_str()), runs);
         }
         self.family("vatn_job_attempts_total", "counter", "Attempts that have ended on this server.");
         for (outcome, count) in job::attempts_ended() {
             self.sample(format_args!("vatn_job_attempts_total{{outcome=\"{outcome}\"}}"), count);
+        }
+    }
+
     fn cache(&mut self, lake: &vatn_engine::Lake) {
         type Value = fn(&vatn_storage::CacheFigures) -> Option<f64>;
         let label =

@@ -3,6 +3,7 @@
 mod idle;
 mod log;
 mod options;
+mod scaling;
 pub(crate) mod worker;
 
 use std::fmt::Write;
@@ -11,6 +12,7 @@ use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 use vatn_base::{Error, Result};
 use vatn_cluster::Scheduler;
+use vatn_cluster::scaling::Autoscaler;
 use vatn_engine::Lake;
 use vatn_engine::extend::Running;
 use vatn_flow::script::{self, announce_server};
@@ -18,10 +20,11 @@ use vatn_govern::Authenticator;
 use vatn_server::{Door, Listen, Server, Settings};
 
 pub(crate) use self::options::{Oidc, Options};
+pub(crate) use self::scaling::Scaling;
 use crate::exit::Stop;
 use crate::output::print;
 
-pub(crate) async fn run(lake: &Lake, flags: Options) -> Result<(), Stop> {
+pub(crate) async fn run(lake: &Lake, flags: Options, scaling: Scaling) -> Result<(), Stop> {
     let options = flags.over(Options::of(lake)?);
     let settings = options.settings()?;
     let grace = settings.shutdown_grace;
@@ -30,7 +33,9 @@ pub(crate) async fn run(lake: &Lake, flags: Options) -> Result<(), Stop> {
     lake.set_query_limits(options.query_limits());
     let stopping = CancellationToken::new();
     // It outlives the doors, so that statements can finish on the workers within the grace period.
-    let scheduler = match options.scheduler()? {
+    let cluster = options.scheduler()?;
+    let scaling = scaling.settings(lake, cluster.is_some())?;
+    let scheduler = match cluster {
         Some(settings) => Some(Scheduler::start(lake, settings).await?),
         None => None,
     };
@@ -41,6 +46,9 @@ pub(crate) async fn run(lake: &Lake, flags: Options) -> Result<(), Stop> {
     if let Some(url) = server.url(Door::Http).filter(|url| url.starts_with("http:")) {
         announce_server(lake, url.replace("//0.0.0.0:", "//127.0.0.1:").replace("//[::]:", "//[::1]:"));
     }
+    let autoscaler = (scheduler.as_ref().zip(scaling))
+        .map(|(scheduler, settings)| Autoscaler::start(lake.clone(), scheduler.cluster().clone(), settings))
+        .transpose()?;
     // Only now, so that a start that fails does not use up the one token that is ever shown.
     let token = server.authenticator().first_start().await?;
     let pipes = tokio::spawn(vatn_ingest::pipe::serve(lake.clone(), stopping.clone()));
@@ -67,6 +75,9 @@ pub(crate) async fn run(lake: &Lake, flags: Options) -> Result<(), Stop> {
         std::future::pending::<()>().await;
     };
     tokio::select! { _ = stopped => {}, () = hurried => {} }
+    if let Some(autoscaler) = autoscaler {
+        autoscaler.stop().await;
+    }
     tracing::info!("stopped");
     Ok(())
 }

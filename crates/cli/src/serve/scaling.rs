@@ -53,7 +53,8 @@ impl Scaling {
             }
             return Ok(None);
         };
-        let pool: Pool = pool.parse().map_err(|why| Error::invalid(format!("cannot scale {pool}")).because(why))?;
+        let pool: Pool =
+            pool.parse().map_err(|why| Error::invalid(format!("cannot scale {pool}")).because(why))?;
         if !has_cluster {
             return Err(Error::invalid("the workers of --autoscale would have nowhere to join")
                 .with_hint("add --cluster-listen"));

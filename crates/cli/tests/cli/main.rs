@@ -53,6 +53,7 @@ mod rest_client;
 mod rest_commits;
 mod rest_history;
 mod sandbox;
+mod scaling;
 mod scans;
 mod scripts;
 mod serve;

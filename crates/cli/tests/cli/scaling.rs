@@ -51,7 +51,8 @@ async fn hours_follow_the_zones_clocks_and_pass_midnight() {
 
 #[tokio::test]
 async fn a_pool_grows_for_a_lasting_queue_and_shrinks_after_the_cooldown() {
-    let (mut decider, mut size) = (decider(&["q KEEP queued_tasks AT MOST 4 AFTER '10s'"], 0, 10, 60).await, 0);
+    let (mut decider, mut size) =
+        (decider(&["q KEEP queued_tasks AT MOST 4 AFTER '10s'"], 0, 10, 60).await, 0);
     let mut at = |(second, count): (i64, usize)| {
         size = decider.decide(second * 1_000, size, &tasks(count, size)).workers;
         size
@@ -166,11 +167,13 @@ async fn a_day_costs_far_fewer_worker_hours_than_a_fixed_pool_that_waits_as_long
             "backlog KEEP queued_tasks AT MOST 4 AFTER '10s'",
         ];
         let (load, mut decider) = (day_of_load(seed), decider(&rules, 0, 32, 120).await);
-        let elastic =
-            replay(&load, 0, |now, size, demand| decider.decide((MONDAY + now) * 1_000, size, demand).workers);
+        let elastic = replay(&load, 0, |now, size, demand| {
+            decider.decide((MONDAY + now) * 1_000, size, demand).workers
+        });
         // The largest fixed pool that still waits longer, which favours the fixed pool.
         let fixed = (8..32).map(|size| (size, replay(&load, size, |_, _, _| size)));
-        let (size, fixed) = fixed.take_while(|(_, fixed)| fixed.mean_wait > elastic.mean_wait).last().unwrap();
+        let (size, fixed) =
+            fixed.take_while(|(_, fixed)| fixed.mean_wait > elastic.mean_wait).last().unwrap();
         let saved = 1.0 - elastic.worker_hours / fixed.worker_hours;
         println!("seed {seed}: {elastic:.1?}; {size} fixed: {fixed:.1?}; saved {:.0}%", 100.0 * saved);
         assert!(saved >= 0.4, "{elastic:?} against {fixed:?}");

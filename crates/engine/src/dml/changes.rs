@@ -24,7 +24,11 @@ use crate::write::columns_of;
 const USAGE: &str = "write table_changes('table', from[, to]), each a snapshot's id, a branch or a tag; identifier_columns => 'a, b' pairs updates";
 
 /// The rows of `these` that `those` may lack. Where only position deletes differ, they tell which.
-pub(super) async fn differing(reader: &DeleteReader, these: &[ScanTask], those: &[ScanTask]) -> Result<Vec<FileWork>> {
+pub(super) async fn differing(
+    reader: &DeleteReader,
+    these: &[ScanTask],
+    those: &[ScanTask],
+) -> Result<Vec<FileWork>> {
     let deletes = |task: &ScanTask, content: Content| {
         let files = task.deletes.iter().map(|delete| &delete.entry.file);
         files.filter(|file| file.content == content).map(DataFile::key).collect::<HashSet<_>>()

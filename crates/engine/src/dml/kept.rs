@@ -101,7 +101,8 @@ impl Kept {
         columns: &'a LogicalPlan,
     ) -> Running<'a, Self> {
         Box::pin(async move {
-            let (_, parent) = session.open_namespace(&session.qualify(name).0, crate::extend::Action::Create).await?;
+            let (_, parent) =
+                session.open_namespace(&session.qualify(name).0, crate::extend::Action::Create).await?;
             session.transaction.refuse_remote(&parent, "this statement")?;
             session.create_table(name, &layout.definition(columns)?).await.map(Self)
         })
@@ -168,7 +169,8 @@ impl Kept {
             let leaving = Leaving { everything: true, ..Leaving::default() };
             let write = Write { unsynced: true, leaving, ..Write::sketching(Sketching::IfMany) };
             let written = session.write_new(&self.0, self.fit(session, rows)?, write).await?;
-            let (count, mut change) = (written.rows(), Change::new(&self.0.table, MAIN, Operation::Overwrite));
+            let (count, mut change) =
+                (written.rows(), Change::new(&self.0.table, MAIN, Operation::Overwrite));
             (change.added, change.sketches) = (written.files, written.sketches);
             (change.unsynced, change.removed) = (true, Removal::Everything);
             session.transaction.change(&self.0, change);

@@ -223,7 +223,8 @@ impl Eraser {
         session.transaction.rewrite(&open.object, rewritten);
         session.transaction.update(&open.object, |table| drop(table.properties.remove(hold::HELD_UNTIL)));
         if rows > 0 {
-            let (key, mark) = (crate::dml::cursor::ERASED.to_owned(), session.lake.ambient().uuid().to_string());
+            let (key, mark) =
+                (crate::dml::cursor::ERASED.to_owned(), session.lake.ambient().uuid().to_string());
             session.transaction.update(&open.object, |table| drop(table.properties.insert(key, mark)));
         }
         session.transaction.give_up(&open.object, own);

@@ -139,7 +139,9 @@ impl Delivery {
             match deletes {
                 Some(mut deletes) if shared.destination.deletes_equal_rows => {
                     if let Some(transform) = &shared.transform {
-                        deletes = transform.apply(session, &mut self.program, deletes, &mut Vec::new(), faults).await?;
+                        deletes = transform
+                            .apply(session, &mut self.program, deletes, &mut Vec::new(), faults)
+                            .await?;
                     }
                     let rows = target
                         .conform(deletes, &Masks::new(), shared.conversion(), faults)?
@@ -214,7 +216,7 @@ impl Delivery {
             (None, Some(origin)) if destination.transform.is_none() => {
                 let names: Vec<_> = arriving.fields().iter().map(|field| field.name().clone()).collect();
                 let source = session.source_at(origin).await?;
- session.plan_of_source(source, &names)?
+                session.plan_of_source(source, &names)?
             }
             _ => return Ok(()),
         };

@@ -269,7 +269,11 @@ impl Intake {
     }
 
     /// For rows of these columns: those that reach the table unchanged, by their name there and their position.
-    pub fn copies<'a>(&'a self, session: &'a mut Session, columns: SchemaRef) -> Running<'a, Vec<(String, usize)>> {
+    pub fn copies<'a>(
+        &'a self,
+        session: &'a mut Session,
+        columns: SchemaRef,
+    ) -> Running<'a, Vec<(String, usize)>> {
         Box::pin(async move {
             match &self.0.transform {
                 Some(transform) => {

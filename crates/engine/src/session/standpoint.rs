@@ -35,7 +35,9 @@ impl Session {
             let gone = || Error::denied(format!("its owner {name} is not a user of the lake"));
             if self.owner().await? != owner {
                 let set_aside = self.act_as(name).await;
-                rights = Some(set_aside.map_err(|e| if e.kind() == ErrorKind::Unauthenticated { gone() } else { e })?);
+                rights = Some(
+                    set_aside.map_err(|e| if e.kind() == ErrorKind::Unauthenticated { gone() } else { e })?,
+                );
             }
             self.views.enter(Object::default_namespace());
             let mut inside = Standpoint {

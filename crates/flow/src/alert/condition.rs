@@ -31,8 +31,13 @@ pub(super) enum Condition {
 }
 
 fn names<T>(syntax: &mut Syntax, item: fn(&mut Syntax) -> Result<T>) -> Result<Vec<T>> {
-    let next = ["TO", "BY", "EVERY", "SCHEDULE", "TIME ZONE", "FOR", "RECOVER", "REMIND", "WITHOUT", "COMMENT"];
-    if syntax.at_end() || next.iter().any(|word| syntax.sees(word)) { Ok(Vec::new()) } else { syntax.list(item) }
+    let next =
+        ["TO", "BY", "EVERY", "SCHEDULE", "TIME ZONE", "FOR", "RECOVER", "REMIND", "WITHOUT", "COMMENT"];
+    if syntax.at_end() || next.iter().any(|word| syntax.sees(word)) {
+        Ok(Vec::new())
+    } else {
+        syntax.list(item)
+    }
 }
 
 fn tables(syntax: &mut Syntax) -> Result<Vec<Vec<String>>> {
@@ -161,12 +166,15 @@ impl Condition {
 
     async fn look_inward(&self, session: &mut Session, since_ms: i64, findings: &mut Findings) -> Result<()> {
         self.check_names(session).await?;
-        let of_tables = |tables: &[Vec<String>]| among("table_name", tables.iter().map(|name| name.join(".")));
+        let of_tables =
+            |tables: &[Vec<String>]| among("table_name", tables.iter().map(|name| name.join(".")));
         let (sql, finding): (_, fn(&Row<'_>) -> Finding) = match self {
             Self::FailedJob(names) => return jobs::failed(session, names, since_ms, findings).await,
             Self::LateJob { jobs, by_ms } => return jobs::late(session, jobs, *by_ms, findings).await,
             Self::QualityReport(tables) => return report(session, &of_tables(tables), findings).await,
-            Self::StalledPipe(pipes) => (stalled_pipes(&among("name", pipes.iter().cloned()), since_ms), pipe),
+            Self::StalledPipe(pipes) => {
+                (stalled_pipes(&among("name", pipes.iter().cloned()), since_ms), pipe)
+            }
             Self::FailedCheck(tables) => (failed_checks(&of_tables(tables), since_ms - OVERLAP_MS), check),
             Self::AccessRequest | Self::Query { .. } => (REQUESTS.to_owned(), request),
         };
@@ -219,7 +227,8 @@ fn check(row: &Row<'_>) -> Finding {
     Finding::new(&row.key(&["table_name", "check_name"]), outcome != "passed", row.detail(&text))
 }
 
-const REQUESTS: &str = "SELECT id, requester, privileges, object_type, object_name, reason, state, answered_by
+const REQUESTS: &str =
+    "SELECT id, requester, privileges, object_type, object_name, reason, state, answered_by
     FROM system.access_requests ORDER BY id";
 
 fn request(row: &Row<'_>) -> Finding {
@@ -246,22 +255,28 @@ async fn report(session: &mut Session, wanted: &str, findings: &mut Findings) ->
         row.text("day").clone_into(&mut day);
         let [score, runs, failures] = ["score", "runs", "failures"].map(|name| row.text(name));
         details.push(match row.get("table_name") {
-            Some(table) => row.detail(&format!("{table} scored {score} on {day}: {failures} of {runs} runs failed")),
+            Some(table) => {
+                row.detail(&format!("{table} scored {score} on {day}: {failures} of {runs} runs failed"))
+            }
             None => Detail::plain(&format!("No check ran on {day}")),
         });
         Ok(Continue(()))
     };
     each_row(rows_of(session.execute_within(&sql).await?)?, &mut list).await?;
-    findings.add(Finding { key: digest(&day), is_bad: true, summary: format!("The report of {day}"), details })
+    findings.add(Finding {
+        key: digest(&day),
+        is_bad: true,
+        summary: format!("The report of {day}"),
+        details,
+    })
 }
 
 fn check_key(rows: &Rows, key: &[String]) -> Result<()> {
     let schema = rows.schema();
     let columns = || schema.fields().iter().map(|field| field.name());
     match key.iter().find(|name| !columns().any(|column| same_name(column, name))) {
-        Some(name) => {
-            Err(Error::not_found(format!("the query has no column {name}, which KEY names")).suggest(name, columns()))
-        }
+        Some(name) => Err(Error::not_found(format!("the query has no column {name}, which KEY names"))
+            .suggest(name, columns())),
         None => Ok(()),
     }
 }
@@ -273,7 +288,8 @@ async fn query(rows: Rows, key: &[String], findings: &mut Findings) -> Result<()
     let mut visit = |row: Row<'_>| {
         let detail = row.detail(&row.spelled(None));
         if !key.is_empty() {
-            let finding = Finding { summary: row.spelled(Some(key)), ..Finding::new(&row.key(key), true, detail) };
+            let finding =
+                Finding { summary: row.spelled(Some(key)), ..Finding::new(&row.key(key), true, detail) };
             return findings.add(finding).map(Continue);
         }
         let is_full = details.len() == MOST_SHOWN;
@@ -284,5 +300,10 @@ async fn query(rows: Rows, key: &[String], findings: &mut Findings) -> Result<()
     if details.is_empty() {
         return Ok(());
     }
-    findings.add(Finding { key: digest(""), is_bad: true, summary: "The query gave rows".to_owned(), details })
+    findings.add(Finding {
+        key: digest(""),
+        is_bad: true,
+        summary: "The query gave rows".to_owned(),
+        details,
+    })
 }

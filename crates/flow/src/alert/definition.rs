@@ -50,7 +50,8 @@ pub(super) struct Alert {
 impl Alert {
     pub(super) fn of(object: &Object) -> Result<Self> {
         let text = |name: &str| object.properties.get(name).map_or("", String::as_str);
-        let unreadable = || Error::corrupt(format!("cannot read the definition of the alert {}", object.name));
+        let unreadable =
+            || Error::corrupt(format!("cannot read the definition of the alert {}", object.name));
         let channels = text(CHANNELS).split(' ').map(|id| id.parse().ok().map(ObjectId));
         Ok(Self {
             rules: serde_json::from_str(text(RULES)).map_err(|e| unreadable().because(e))?,
@@ -74,7 +75,10 @@ impl Alert {
     /// Incidents that were found under another owner or condition mean nothing under this one.
     pub(super) fn basis(&self) -> String {
         let Rules { condition, namespace, .. } = &self.rules;
-        digest(&serde_json::json!([self.object.owner, condition, condition.is_query().then_some(namespace)]).to_string())
+        digest(
+            &serde_json::json!([self.object.owner, condition, condition.is_query().then_some(namespace)])
+                .to_string(),
+        )
     }
 
     /// When a server is to evaluate it next, if ever.
@@ -83,9 +87,9 @@ impl Alert {
         match &self.rules.cadence {
             _ if self.is_paused() => None,
             Cadence::EveryMs(every) => Some(last_ms.map_or(self.created_ms(), |last| last + every)),
-            Cadence::Cron(cron) => {
-                Schedule::parse(cron, &self.rules.zone).ok()?.next_firing(last_ms.unwrap_or(self.created_ms()))
-            }
+            Cadence::Cron(cron) => Schedule::parse(cron, &self.rules.zone)
+                .ok()?
+                .next_firing(last_ms.unwrap_or(self.created_ms())),
         }
     }
 }
@@ -107,8 +111,18 @@ pub(super) struct Written {
 impl Written {
     pub(super) fn parse(syntax: &mut Syntax) -> Result<Self> {
         let clauses = [
-            "ON", "TO", "EVERY", "SCHEDULE", "TIME ZONE", "FOR", "RECOVER AFTER", "REMIND EVERY", "WITHOUT RECOVERY",
-            "COMMENT", "KEY", "AS",
+            "ON",
+            "TO",
+            "EVERY",
+            "SCHEDULE",
+            "TIME ZONE",
+            "FOR",
+            "RECOVER AFTER",
+            "REMIND EVERY",
+            "WITHOUT RECOVERY",
+            "COMMENT",
+            "KEY",
+            "AS",
         ];
         let (mut written, mut seen, mut key) = (Self::default(), Vec::new(), None);
         while !syntax.at_end() {
@@ -157,12 +171,15 @@ impl Written {
         let is_report = matches!(condition, Condition::QualityReport(_));
         let has_patience = self.for_ms.or(self.recover_ms).or(self.remind_ms).is_some();
         if is_report && (has_patience || self.is_silent_on_recovery) {
-            return Err(Error::invalid("a report takes no FOR, RECOVER AFTER, REMIND EVERY or WITHOUT RECOVERY"));
+            return Err(Error::invalid(
+                "a report takes no FOR, RECOVER AFTER, REMIND EVERY or WITHOUT RECOVERY",
+            ));
         }
         if self.channels.len() > MOST_CHANNELS {
             return Err(Error::limit(format!("an alert has at most {MOST_CHANNELS} channels")));
         }
-        let usual = if is_report { Cadence::Cron(REPORT_SCHEDULE.to_owned()) } else { Cadence::EveryMs(EVERY_MS) };
+        let usual =
+            if is_report { Cadence::Cron(REPORT_SCHEDULE.to_owned()) } else { Cadence::EveryMs(EVERY_MS) };
         let (cadence, zone) = (self.cadence.clone().unwrap_or(usual), self.zone.as_deref().unwrap_or(zone));
         match &cadence {
             Cadence::EveryMs(_) => drop(Zone::parse(zone)?),

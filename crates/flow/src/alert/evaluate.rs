@@ -50,15 +50,22 @@ async fn refusal(lake: &Lake, alert: &Alert, channel: ObjectId) -> Result<Option
         session.refusal(Action::Use, Resource::Object(&channel)).await?.map_or(Ok(()), Err)
     };
     match allowed.await {
-        Err(e) if matches!(e.kind(), ErrorKind::Denied | ErrorKind::NotFound | ErrorKind::Unauthenticated) => Ok(Some(e)),
+        Err(e)
+            if matches!(e.kind(), ErrorKind::Denied | ErrorKind::NotFound | ErrorKind::Unauthenticated) =>
+        {
+            Ok(Some(e))
+        }
         allowed => allowed.map(|()| None),
     }
 }
 
 /// The alert's own failure is an incident too, told at once.
 fn breakage(open: Vec<Incident>, error: Option<&str>, patience: Patience, now_ms: i64) -> Turn {
-    let text = error.map_or("The alert works again".to_owned(), |error| format!("The alert cannot be evaluated: {error}"));
-    let finding = Finding { key: BROKEN.to_owned(), ..Finding::new("", error.is_some(), Detail::plain(&text)) };
+    let text = error.map_or("The alert works again".to_owned(), |error| {
+        format!("The alert cannot be evaluated: {error}")
+    });
+    let finding =
+        Finding { key: BROKEN.to_owned(), ..Finding::new("", error.is_some(), Detail::plain(&text)) };
     Patience { for_ms: 0, ..patience }.turn(open, vec![finding], Silence::Gone, now_ms)
 }
 
@@ -91,7 +98,11 @@ pub(super) fn evaluate<'a>(lake: &'a Lake, alert: &'a Alert, last: Option<AlertS
 
         turn.resolved.extend(own.resolved);
         turn.resolved.retain(|_| rules.tells_recovery);
-        let news = if matches!(rules.condition, Condition::QualityReport(_)) { Event::Report } else { Event::Firing };
+        let news = if matches!(rules.condition, Condition::QualityReport(_)) {
+            Event::Report
+        } else {
+            Event::Firing
+        };
         let events = [(Event::Failed, own.firing), (Event::Resolved, turn.resolved), (news, turn.firing)];
         let (reader, mut number) = (alert.object.owner.clone(), last.deliveries);
         for (event, incidents) in events.into_iter().filter(|(_, incidents)| !incidents.is_empty()) {
@@ -115,7 +126,14 @@ pub(super) fn evaluate<'a>(lake: &'a Lake, alert: &'a Alert, last: Option<AlertS
                 records.push(delivery.insert());
             }
         }
-        let status = AlertStatus { turn: last.turn + 1, evaluated_ms: now_ms, reader, basis, error, deliveries: number };
+        let status = AlertStatus {
+            turn: last.turn + 1,
+            evaluated_ms: now_ms,
+            reader,
+            basis,
+            error,
+            deliveries: number,
+        };
         let records = Vec::from_iter(status.records(&alert.object).into_iter().chain(records));
         catalog.write_records(&records, now_ms).await.map(|()| told)
     })

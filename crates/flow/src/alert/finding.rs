@@ -133,7 +133,8 @@ impl Row<'_> {
 
     /// As in `city = Oslo, orders = 0`, for these columns or for all.
     pub(super) fn spelled(&self, only: Option<&[String]>) -> String {
-        let is_wanted = |it: &&Column| only.is_none_or(|names| names.iter().any(|name| same_name(name, &it.name)));
+        let is_wanted =
+            |it: &&Column| only.is_none_or(|names| names.iter().any(|name| same_name(name, &it.name)));
         let pair = |it: &Column| {
             format!("{} = {}", it.name, line(it.texts[self.at].as_deref().unwrap_or("NULL"), LONGEST_VALUE))
         };
@@ -152,7 +153,10 @@ impl Row<'_> {
             format!("{}:{value}", serde_json::json!(column.name))
         };
         let shown = self.columns.iter().filter(|column| !column.name.starts_with("__")).take(MOST_COLUMNS);
-        Detail { json: Some(format!("{{{}}}", Vec::from_iter(shown.map(member)).join(","))), ..Detail::plain(text) }
+        Detail {
+            json: Some(format!("{{{}}}", Vec::from_iter(shown.map(member)).join(","))),
+            ..Detail::plain(text)
+        }
     }
 }
 

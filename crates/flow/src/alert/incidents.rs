@@ -47,9 +47,16 @@ impl Patience {
         }
     }
 
-    pub(super) fn turn(self, open: Vec<Incident>, findings: Vec<Finding>, silence: Silence, now_ms: i64) -> Turn {
+    pub(super) fn turn(
+        self,
+        open: Vec<Incident>,
+        findings: Vec<Finding>,
+        silence: Silence,
+        now_ms: i64,
+    ) -> Turn {
         let (mut turn, mut well) = (Turn::default(), HashMap::new());
-        let mut known: HashMap<_, _> = open.iter().map(|incident| (incident.key.as_str(), incident)).collect();
+        let mut known: HashMap<_, _> =
+            open.iter().map(|incident| (incident.key.as_str(), incident)).collect();
         for Finding { key, is_bad, summary, details } in findings {
             if !is_bad {
                 well.insert(key, details);

@@ -56,7 +56,12 @@ fn add_recoveries(jobs: &[Overview], fares: &str, findings: &mut Findings) -> Re
 }
 
 /// A failure counts until it is made good. One that has been since the last look counts once.
-pub(super) async fn failed(session: &mut Session, names: &[String], since_ms: i64, findings: &mut Findings) -> Result<()> {
+pub(super) async fn failed(
+    session: &mut Session,
+    names: &[String],
+    since_ms: i64,
+    findings: &mut Findings,
+) -> Result<()> {
     let (jobs, lake) = (watched(session, names).await?, session.lake().clone());
     let mut passed = HashMap::<_, Vec<_>>::new();
     for run in lake.create_catalog().await?.failures_made_good(since_ms).await? {
@@ -71,13 +76,24 @@ pub(super) async fn failed(session: &mut Session, names: &[String], since_ms: i6
             let may_read = session.may(Action::Own, Resource::Object(&it.job.object)).await?;
             let error = run.error.as_ref().filter(|_| may_read).map(|error| line(error, LONGEST_ERROR));
             let fares = error.as_ref().map_or("failed".to_owned(), |error| format!("failed: {error}"));
-            findings.add(finding(it, window_of(run), true, &fares, json!({"run_id": run.id, "error": error})))?;
+            findings.add(finding(
+                it,
+                window_of(run),
+                true,
+                &fares,
+                json!({"run_id": run.id, "error": error}),
+            ))?;
         }
     }
     add_recoveries(&jobs, "has succeeded", findings)
 }
 
-pub(super) async fn late(session: &mut Session, names: &[String], by_ms: Option<i64>, findings: &mut Findings) -> Result<()> {
+pub(super) async fn late(
+    session: &mut Session,
+    names: &[String],
+    by_ms: Option<i64>,
+    findings: &mut Findings,
+) -> Result<()> {
     let (mut jobs, now_ms) = (watched(session, names).await?, session.lake().ambient().now_ms());
     jobs.retain(|it| !it.is_paused);
     for it in &jobs {
@@ -86,9 +102,17 @@ pub(super) async fn late(session: &mut Session, names: &[String], by_ms: Option<
         let runs = runs.map(|run| (window_of(run), run.due_ms, run.state.as_str()));
         // No server may be there to give the next window a run.
         let next = it.next.map(|(window, due_ms)| (Some(window), due_ms, "not started"));
-        for (window, due_ms, state) in runs.chain(next).filter(|(_, due_ms, _)| due_ms.saturating_add(by_ms) < now_ms) {
+        for (window, due_ms, state) in
+            runs.chain(next).filter(|(_, due_ms, _)| due_ms.saturating_add(by_ms) < now_ms)
+        {
             let fares = format!("is late: it was due at {} ({state})", it.zone.show(due_ms));
-            findings.add(finding(it, window, true, &fares, json!({"due_at": instant(due_ms), "state": state})))?;
+            findings.add(finding(
+                it,
+                window,
+                true,
+                &fares,
+                json!({"due_at": instant(due_ms), "state": state}),
+            ))?;
         }
     }
     add_recoveries(&jobs, "is no longer late", findings)

@@ -101,7 +101,12 @@ async fn open(session: &mut Session, family: Family, name: &str, action: Action)
 }
 
 /// What `DROP` names, or `None` if that is not there and need not be.
-async fn to_drop(session: &mut Session, family: Family, name: &str, if_exists: bool) -> Result<Option<Object>> {
+async fn to_drop(
+    session: &mut Session,
+    family: Family,
+    name: &str,
+    if_exists: bool,
+) -> Result<Option<Object>> {
     if if_exists && session.find_beside(family, name).await?.is_none() {
         return session.authorize(Action::Read, Resource::Lake).await.map(|()| None);
     }

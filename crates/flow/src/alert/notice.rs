@@ -33,7 +33,13 @@ pub(super) fn instant(time_ms: i64) -> String {
 }
 
 /// One notice for all the incidents of an evaluation that share an event.
-pub(super) fn of(alert: &str, comment: Option<&str>, event: Event, incidents: &[Vec<Detail>], time_ms: i64) -> Notice {
+pub(super) fn of(
+    alert: &str,
+    comment: Option<&str>,
+    event: Event,
+    incidents: &[Vec<Detail>],
+    time_ms: i64,
+) -> Notice {
     let count = if incidents.len() > 1 { format!(" ({})", incidents.len()) } else { String::new() };
     // A query without a key adds a line that says that there are more.
     let most = MOST_SHOWN + usize::from(incidents.len() == 1);

@@ -21,18 +21,24 @@ pub(super) fn attempt<'a>(lake: &'a Lake, seen: &'a Delivery) -> Running<'a, Opt
         let (catalog, now) = (lake.create_catalog().await?, || lake.ambient().now_ms());
         let alert = catalog.object(CommitNumber::LATEST, seen.alert).await?;
         let target = catalog.object(CommitNumber::LATEST, seen.channel).await?;
-        let Some(mut delivery) = catalog.claim_delivery(seen, now() + CLAIM_MS).await? else { return Ok(None) };
+        let Some(mut delivery) = catalog.claim_delivery(seen, now() + CLAIM_MS).await? else {
+            return Ok(None);
+        };
         delivery.notice.rows.take_if(|_| delivery.notice.text == WITHHELD);
         let name = alert.as_ref().map(|alert| alert.name.as_str());
         let letter = Letter { id: &delivery.id, alert: name, notice: &delivery.notice };
         let sent = match &target {
             Some(target) => channel::send(lake, target, &letter).await,
-            None => Err(Undelivered { error: Error::not_found("the channel has been dropped"), is_final: true }),
+            None => {
+                Err(Undelivered { error: Error::not_found("the channel has been dropped"), is_final: true })
+            }
         };
         let (state, wait_ms) = match &sent {
             Ok(()) => (Delivery::SENT, 0),
             Err(failure) if failure.is_final || delivery.attempts >= MOST_ATTEMPTS => (Delivery::FAILED, 0),
-            Err(_) => (Delivery::PENDING, LONGEST_WAIT_MS.min(FIRST_WAIT_MS << (delivery.attempts - 1).min(20))),
+            Err(_) => {
+                (Delivery::PENDING, LONGEST_WAIT_MS.min(FIRST_WAIT_MS << (delivery.attempts - 1).min(20)))
+            }
         };
         let error = sent.err().map(|failure| reason(&failure.error));
         if let Some(error) = &error {

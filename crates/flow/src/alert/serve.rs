@@ -53,7 +53,9 @@ fn evaluations(lake: &Lake) -> Running<'_, Vec<Chore>> {
 async fn evaluate_once(lake: Lake, alert: Alert) -> Result<()> {
     let (catalog, now) = (lake.create_catalog().await?, || lake.ambient().now_ms());
     let name = alert_lease(alert.object.id);
-    let Some(lease) = catalog.acquire_lease(&name, "server", now(), now() + LEASE_MS).await? else { return Ok(()) };
+    let Some(lease) = catalog.acquire_lease(&name, "server", now(), now() + LEASE_MS).await? else {
+        return Ok(());
+    };
     let work = async {
         let last = catalog.alert_status(alert.object.id).await?;
         if alert.next_ms(last.as_ref()).is_none_or(|at| at > now()) {

@@ -43,11 +43,18 @@ impl Create {
             channels.push(id);
         }
         Box::pin(rules.condition.check(session)).await?;
-        let rules = serde_json::to_string(&rules).map_err(|e| Error::internal("cannot store it").because(e))?;
-        let properties = [(RULES, rules), (CHANNELS, channels.join(" ")), (DEFINITION, format!("CREATE ALERT {}", self.text))];
+        let rules =
+            serde_json::to_string(&rules).map_err(|e| Error::internal("cannot store it").because(e))?;
+        let properties = [
+            (RULES, rules),
+            (CHANNELS, channels.join(" ")),
+            (DEFINITION, format!("CREATE ALERT {}", self.text)),
+        ];
         let comment = self.written.comment.clone().map(|text| (COMMENT, text));
         alert.properties.remove(COMMENT);
-        alert.properties.extend(properties.into_iter().chain(comment).map(|(name, value)| (name.to_owned(), value)));
+        alert
+            .properties
+            .extend(properties.into_iter().chain(comment).map(|(name, value)| (name.to_owned(), value)));
         Ok(())
     }
 }
@@ -62,7 +69,9 @@ impl Statement for Create {
             };
             let mut new = match &old {
                 // It runs with its owner's rights, so nobody else may say what it reads.
-                Some(old) => session.authorize(Action::Own, Resource::Object(old)).await.map(|()| old.clone())?,
+                Some(old) => {
+                    session.authorize(Action::Own, Resource::Object(old)).await.map(|()| old.clone())?
+                }
                 None => {
                     let owner = session.owner().await?;
                     self.heading.new_object(session, Kind::Alert, &owner)
@@ -100,7 +109,11 @@ impl Statement for Pause {
             properties.remove(PAUSED);
             properties.extend(self.pauses.then(|| (PAUSED.to_owned(), "true".to_owned())));
             session.stage_properties(&alert, properties);
-            Ok(Outcome::done(format!("{} alert {}", if self.pauses { "Paused" } else { "Resumed" }, alert.name)))
+            Ok(Outcome::done(format!(
+                "{} alert {}",
+                if self.pauses { "Paused" } else { "Resumed" },
+                alert.name
+            )))
         })
     }
 }
@@ -152,7 +165,9 @@ impl Run {
         session.authorize(Action::Read, Resource::Lake).await?;
         let mut chosen = Vec::new();
         for alert in visible(session, Family::Alert).await? {
-            if !alert.properties.contains_key(PAUSED) && session.may(Action::Alter, Resource::Object(&alert)).await? {
+            if !alert.properties.contains_key(PAUSED)
+                && session.may(Action::Alter, Resource::Object(&alert)).await?
+            {
                 session.authorize(Action::Alter, Resource::Object(&alert)).await?;
                 chosen.push(alert);
             }

@@ -7,7 +7,9 @@ use std::collections::HashMap;
 use arrow::array::RecordBatch;
 use vatn_base::Result;
 use vatn_catalog::{AlertStatus, Delivery, Family, Incident, Object, ObjectId};
-use vatn_engine::extend::{Action, Columns, Resource, Rule, Running, Statement, SystemTable, boxed, for_the_record};
+use vatn_engine::extend::{
+    Action, Columns, Resource, Rule, Running, Statement, SystemTable, boxed, for_the_record,
+};
 use vatn_engine::{Outcome, Session, owner_name};
 
 use super::condition::Condition;
@@ -124,7 +126,8 @@ async fn alerts(session: &mut Session) -> Result<RecordBatch> {
 
 async fn incidents(session: &mut Session) -> Result<RecordBatch> {
     let all = standings(session).await?;
-    let rows = Vec::from_iter(all.iter().flat_map(|it| it.incidents.iter().map(move |incident| (it, incident))));
+    let rows =
+        Vec::from_iter(all.iter().flat_map(|it| it.incidents.iter().map(move |incident| (it, incident))));
     let state = |incident: &Incident| match (incident.told_ms, incident.well_ms) {
         (None, _) => "pending",
         (_, None) => "firing",
@@ -144,7 +147,9 @@ async fn deliveries(session: &mut Session) -> Result<RecordBatch> {
     let (channels, lake) = (names(session.objects_of(Family::AlertChannel).await?), session.lake().clone());
     let mut rows = Vec::new();
     if let Some(catalog) = lake.catalog().await? {
-        for delivery in catalog.deliveries().await?.into_iter().rev().filter(|it| alerts.contains_key(&it.alert)) {
+        for delivery in
+            catalog.deliveries().await?.into_iter().rev().filter(|it| alerts.contains_key(&it.alert))
+        {
             rows.push((reads_as(session, &delivery.reader).await?, delivery));
         }
     }

@@ -65,26 +65,34 @@ pub(super) fn is_paused(object: &Object) -> bool {
 }
 
 /// A session for an object's work in the background, with its owner's rights.
-pub(crate) fn owners_session<'a>(lake: &'a Lake, object: &'a Object, namespace: &'a [String], zone: &'a Zone) -> Running<'a, Session> {
-        Box::pin(async move {
-            let (owner, noun) = (owner_name(&object.owner), object.kind.as_str());
-            let mut session = lake.session(owner)?;
-            session.set_background(noun);
-            session.set_namespace(namespace.to_vec());
-            // A later user of the same name is another.
-            match session.owner().await {
-                Ok(key) if key == object.owner => {}
-                Err(error) if error.kind() != ErrorKind::Unauthenticated => return Err(error),
-                _ => {
-                    return Err(Error::denied(format!("the {noun}'s owner, {owner}, is no user of the lake"))
-                        .with_hint(format!("an administrator can ALTER {} … OWNER TO one who is", noun.to_uppercase())));
-                }
+pub(crate) fn owners_session<'a>(
+    lake: &'a Lake,
+    object: &'a Object,
+    namespace: &'a [String],
+    zone: &'a Zone,
+) -> Running<'a, Session> {
+    Box::pin(async move {
+        let (owner, noun) = (owner_name(&object.owner), object.kind.as_str());
+        let mut session = lake.session(owner)?;
+        session.set_background(noun);
+        session.set_namespace(namespace.to_vec());
+        // A later user of the same name is another.
+        match session.owner().await {
+            Ok(key) if key == object.owner => {}
+            Err(error) if error.kind() != ErrorKind::Unauthenticated => return Err(error),
+            _ => {
+                return Err(Error::denied(format!("the {noun}'s owner, {owner}, is no user of the lake"))
+                    .with_hint(format!(
+                        "an administrator can ALTER {} … OWNER TO one who is",
+                        noun.to_uppercase()
+                    )));
             }
-            if zone.name() != session.zone() {
-                session.configure(&format!("SET TIME ZONE {}", quote_text(zone.name()))).await?;
-            }
-            Ok(session)
-        })
+        }
+        if zone.name() != session.zone() {
+            session.configure(&format!("SET TIME ZONE {}", quote_text(zone.name()))).await?;
+        }
+        Ok(session)
+    })
 }
 
 impl Job {

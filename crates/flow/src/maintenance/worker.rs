@@ -196,7 +196,6 @@ impl Worker {
         if action == Action::Expire {
             crate::backfill::before_expiry(&self.lake, exam.object.id).await;
         }
-        if action == Action::Expire && exam.object.home.is_some() {
         if action == Action::DropOld || action == Action::Expire && exam.object.home.is_some() {
             self.lake.check_clocks(exam.table.paths.folder()).await?;
         }

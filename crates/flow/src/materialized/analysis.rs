@@ -77,7 +77,9 @@ fn printed(pruned: &LogicalPlan) -> Result<String> {
     visit(pruned, |node| {
         let _ = match node {
             // Its own text leaves out all but the first rows.
-            LogicalPlan::Values(values) => values.values.iter().flatten().try_for_each(|value| write!(text, "{value},")),
+            LogicalPlan::Values(values) => {
+                values.values.iter().flatten().try_for_each(|value| write!(text, "{value},"))
+            }
             _ => write!(text, "{}", node.display()),
         };
     })?;
@@ -103,14 +105,17 @@ impl Reading {
     fn scan(&mut self, scan: &TableScan) {
         let Some(scanned) = followed(scan) else {
             let name = scan.table_name.table();
-            self.untracked = Some(format!("it reads {name}, which is not the present state of a table of the lake"));
+            self.untracked =
+                Some(format!("it reads {name}, which is not the present state of a table of the lake"));
             return;
         };
         self.columns.push(scanned.object.to_string());
         for column in scan.projected_schema.fields() {
             match scanned.schema.fields.iter().find(|own| own.name == *column.name()) {
                 Some(own) => self.columns.push(described(own)),
-                None => self.untracked = Some(format!("it reads {}, which compaction changes", column.name())),
+                None => {
+                    self.untracked = Some(format!("it reads {}, which compaction changes", column.name()))
+                }
             }
         }
         self.scans.push(scanned);
@@ -171,7 +176,8 @@ fn method_of(plan: &LogicalPlan, zone: &str) -> Method {
             P::Aggregate(_) | P::Distinct(Distinct::All(_)) => {
                 return match node.inputs().into_iter().find_map(obstacle) {
                     Some(what) => has(what),
-                    None => Grouping::of(plan, node, zone).map_or_else(|what| has(&what), |of| Method::Groups(of.into())),
+                    None => Grouping::of(plan, node, zone)
+                        .map_or_else(|what| has(&what), |of| Method::Groups(of.into())),
                 };
             }
             _ => break,
@@ -182,12 +188,23 @@ fn method_of(plan: &LogicalPlan, zone: &str) -> Method {
 
 impl Analysis {
     /// `last` saves asking again what the same plan has been asked before.
-    pub(super) async fn of(session: &mut Standpoint<'_>, definition: &Definition, last: &Progress) -> Result<Self> {
+    pub(super) async fn of(
+        session: &mut Standpoint<'_>,
+        definition: &Definition,
+        last: &Progress,
+    ) -> Result<Self> {
         let plan = session.plan(&definition.query, 0).await?;
         let (mut views, mut reading) = (BTreeMap::new(), Reading::default());
         visit(&plan, |node| {
-            if let Some(view) = session.source_of(node).filter(|source| source.is_view()).and_then(|view| view.object.as_ref()) {
-                let file = view.pointer.as_ref().map(|pointer| pointer.metadata_file.rsplit('/').next().unwrap_or_default());
+            if let Some(view) = session
+                .source_of(node)
+                .filter(|source| source.is_view())
+                .and_then(|view| view.object.as_ref())
+            {
+                let file = view
+                    .pointer
+                    .as_ref()
+                    .map(|pointer| pointer.metadata_file.rsplit('/').next().unwrap_or_default());
                 views.insert(view.id.to_string(), file.unwrap_or_default().to_owned());
             }
         })?;
@@ -200,8 +217,10 @@ impl Analysis {
                 continue;
             };
             if !policy.is_empty() || !masks.is_empty() || session.limits_on(&object).await?.any() {
-                reading.untracked =
-                    Some(format!("its owner reads {} through a policy, a mask or a grant on some columns", object.name));
+                reading.untracked = Some(format!(
+                    "its owner reads {} through a policy, a mask or a grant on some columns",
+                    object.name
+                ));
             }
             tables.insert(object.id, Base { object, metadata });
         }
@@ -218,7 +237,9 @@ impl Analysis {
         }
         let method = match &reading.untracked {
             Some(why) => Method::Full(why.clone()),
-            None if definition.says("refresh", "full") => Method::Full("its option refresh is 'full'".to_owned()),
+            None if definition.says("refresh", "full") => {
+                Method::Full("its option refresh is 'full'".to_owned())
+            }
             None => method_of(&plan, &definition.zone),
         };
         Ok(Self { plan, tables, views, fingerprint, method, is_untracked: reading.untracked.is_some() })

@@ -98,7 +98,12 @@ impl<'a> Regrouping<'a> {
     }
 
     /// The new totals of the groups, some of which may have to be read from the tables again.
-    async fn merged(&self, session: &Session, groups: &Groups<'_>, schema: &SchemaRef) -> Result<RecordBatch> {
+    async fn merged(
+        &self,
+        session: &Session,
+        groups: &Groups<'_>,
+        schema: &SchemaRef,
+    ) -> Result<RecordBatch> {
         let mut merged = groups.merge()?;
         if let Some(keys) = merged.doubted()? {
             let all = self.state.fit(session, self.grouping.totals_of(self.grouping.input.clone())?)?;
@@ -123,17 +128,21 @@ impl<'a> Regrouping<'a> {
                 return Ok(0);
             }
             let metadata = &state.table().metadata;
-            let size = metadata.head(MAIN).and_then(|head| metadata.snapshot(head).ok()?.figure("total-records"));
+            let size =
+                metadata.head(MAIN).and_then(|head| metadata.snapshot(head).ok()?.figure("total-records"));
             if (size.unwrap_or(0) as u64) < self.rewrite_groups {
-                let mut every = |totals: &RecordBatch, _: &RecordBatch| Ok(vec![true; totals.num_rows()].into());
+                let mut every =
+                    |totals: &RecordBatch, _: &RecordBatch| Ok(vec![true; totals.num_rows()].into());
                 groups.put(Side::Stored, gather(session, &all, &schema, &mut every).await?)?;
                 let totals = plan_of(&self.merged(session, &groups, &schema).await?)?;
                 state.overwrite(session, totals.clone()).await?;
                 return view.overwrite(session, grouping.finish(totals)?).await;
             }
-            let (plan, mut places) = (narrowed(state.scan(session, true)?, &groups.keys()?)?, Places::default());
+            let (plan, mut places) =
+                (narrowed(state.scan(session, true)?, &groups.keys()?)?, Places::default());
             let mut is_touched = |totals: &RecordBatch, placed: &RecordBatch| {
-                let touched: BooleanArray = groups.find(totals)?.iter().map(|group| Some(group.is_some())).collect();
+                let touched: BooleanArray =
+                    groups.find(totals)?.iter().map(|group| Some(group.is_some())).collect();
                 mark(&mut places, placed, &touched).map(|()| touched)
             };
             let stored = gather(session, &plan, &schema, &mut is_touched).await?;

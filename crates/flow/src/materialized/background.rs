@@ -44,17 +44,29 @@ impl Watched {
         let due_ms = match &self.trigger {
             // A change may come just after a look, and must then be in before the lag is over.
             Trigger::Lag { ms } => Some(self.seen_ms + (ms / 2).min(ms - 2 * self.took_ms)),
-            Trigger::Schedule { cron, zone } => Schedule::parse(cron, zone).ok().and_then(|own| own.next_firing(self.seen_ms)),
+            Trigger::Schedule { cron, zone } => {
+                Schedule::parse(cron, zone).ok().and_then(|own| own.next_firing(self.seen_ms))
+            }
             Trigger::OnDemand => None,
         };
         // A clock that has gone back must not hold it up.
-        (due_ms.is_some_and(|due| due <= now_ms) || self.seen_ms > now_ms + LEASE_MS) && self.not_before_ms <= now_ms
+        (due_ms.is_some_and(|due| due <= now_ms) || self.seen_ms > now_ms + LEASE_MS)
+            && self.not_before_ms <= now_ms
     }
 
     /// Whether nothing that it reads has been committed to since it was last planned.
-    async fn is_quiet(&self, catalog: &Catalog, view: &Object, progress: &Progress, now_ms: i64) -> Result<bool> {
-        let is_recent = |(_, ms): &(_, i64)| now_ms - ms < LOOK_ANYWAY_MS && matches!(self.trigger, Trigger::Lag { .. });
-        let Some((at, _)) = self.planned.filter(is_recent).filter(|_| !progress.is_untracked) else { return Ok(false) };
+    async fn is_quiet(
+        &self,
+        catalog: &Catalog,
+        view: &Object,
+        progress: &Progress,
+        now_ms: i64,
+    ) -> Result<bool> {
+        let is_recent =
+            |(_, ms): &(_, i64)| now_ms - ms < LOOK_ANYWAY_MS && matches!(self.trigger, Trigger::Lag { .. });
+        let Some((at, _)) = self.planned.filter(is_recent).filter(|_| !progress.is_untracked) else {
+            return Ok(false);
+        };
         for id in progress.sources() {
             if catalog.object(CommitNumber::LATEST, id).await?.is_none_or(|source| source.version > at) {
                 return Ok(false);
@@ -97,10 +109,13 @@ impl Watched {
         let _ = catalog.release_lease(&lease).await;
         let ended_ms = lake.ambient().now_ms();
         match &ended {
-            Ok(()) => (self.seen_ms, self.planned, self.took_ms) = (now_ms, Some((at, now_ms)), ended_ms - now_ms),
+            Ok(()) => {
+                (self.seen_ms, self.planned, self.took_ms) = (now_ms, Some((at, now_ms)), ended_ms - now_ms)
+            }
             Err(error) if error.kind() == ErrorKind::Cancelled => {}
             Err(error) => {
-                record_failure(lake, ViewRefresh::new(id, owner_name(&view.owner), now_ms, ended_ms), error).await;
+                record_failure(lake, ViewRefresh::new(id, owner_name(&view.owner), now_ms, ended_ms), error)
+                    .await;
             }
         }
         ended
@@ -153,7 +168,8 @@ impl Refresher {
                 // A schedule that is new to a running server starts now. At its start, a missed firing is made up.
                 let is_new = self.seen.is_some() && matches!(trigger, Trigger::Schedule { .. });
                 let seen_ms = if is_new { self.lake.ambient().now_ms() } else { 0 };
-                let watched = Watched { trigger, seen_ms, planned: None, took_ms: 0, failures: 0, not_before_ms: 0 };
+                let watched =
+                    Watched { trigger, seen_ms, planned: None, took_ms: 0, failures: 0, not_before_ms: 0 };
                 self.views.insert(table.id, watched);
             }
         }
@@ -168,7 +184,8 @@ impl Refresher {
         self.discover(&catalog).await?;
         let now_ms = self.lake.ambient().now_ms();
         let is_free = |id: &ObjectId| !begun.contains(id) && !self.tasks.values().any(|own| own == id);
-        let mut due = Vec::from_iter(self.views.iter().filter(|(id, view)| is_free(id) && view.is_due(now_ms)));
+        let mut due =
+            Vec::from_iter(self.views.iter().filter(|(id, view)| is_free(id) && view.is_due(now_ms)));
         if due.is_empty() || self.lake.check_ownership().await.is_err() {
             return Ok(false);
         }
@@ -192,9 +209,14 @@ impl Refresher {
     }
 
     fn ended(&mut self, ended: Result<(tokio::task::Id, Watched), tokio::task::JoinError>) {
-        let id = self.tasks.remove(&ended.as_ref().map_or_else(tokio::task::JoinError::id, |(task, _)| *task));
+        let id =
+            self.tasks.remove(&ended.as_ref().map_or_else(tokio::task::JoinError::id, |(task, _)| *task));
         match (id.and_then(|id| self.views.get_mut(&id)), ended) {
-            (Some(known), Ok((_, view))) if view.trigger == known.trigger || view.trigger == Trigger::OnDemand => *known = view,
+            (Some(known), Ok((_, view)))
+                if view.trigger == known.trigger || view.trigger == Trigger::OnDemand =>
+            {
+                *known = view
+            }
             (Some(known), Err(_)) => known.fail(self.lake.ambient().now_ms()),
             _ => {}
         }

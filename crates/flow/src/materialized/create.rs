@@ -33,13 +33,16 @@ fn clause(syntax: &mut Syntax, definition: &mut Definition) -> Result<bool> {
         return Ok(true);
     }
     let layout = &mut definition.layout;
-    match syntax.eat_any(&["COMMENT", "PARTITIONED BY", "TBLPROPERTIES", "USING ICEBERG", "WITH", "OPTIONS"]) {
+    match syntax.eat_any(&["COMMENT", "PARTITIONED BY", "TBLPROPERTIES", "USING ICEBERG", "WITH", "OPTIONS"])
+    {
         None => return Ok(false),
         Some("COMMENT") => drop(layout.properties.insert(COMMENT.to_owned(), syntax.text()?)),
         Some("PARTITIONED BY") => layout.partition_by.extend(syntax.parenthesized(Syntax::partition_field)?),
         Some("TBLPROPERTIES") => layout.properties.extend(syntax.properties()?),
         Some("USING ICEBERG") => {}
-        Some(_) => syntax.properties()?.iter().try_for_each(|(name, value)| definition.set(name, Some(value)))?,
+        Some(_) => {
+            syntax.properties()?.iter().try_for_each(|(name, value)| definition.set(name, Some(value)))?
+        }
     }
     Ok(true)
 }
@@ -63,7 +66,9 @@ pub(super) fn parse(syntax: &mut Syntax, or_replace: bool) -> Result<Box<dyn Sta
     }
     let is_filled = syntax.eat_any(&["WITH NO DATA", "WITH DATA"]) != Some("WITH NO DATA");
     if or_replace && !is_filled {
-        return Err(Error::unsupported("WITH NO DATA cannot go with REPLACE").with_hint("drop the view first"));
+        return Err(
+            Error::unsupported("WITH NO DATA cannot go with REPLACE").with_hint("drop the view first")
+        );
     }
     boxed(Create { name, or_replace, if_not_exists, is_filled, typed, definition })
 }
@@ -84,7 +89,8 @@ impl Create {
         let (owner, definition) = (session.owner().await?, self.definition_in(session));
         let mut inside = session.stand_as(&owner, &definition.namespace, &definition.zone).await?;
         let analysis = Analysis::of(&mut inside, &definition, &Progress::default()).await?;
-        Kept::create(&mut inside, &self.name, &definition.layout, &named(&definition, &analysis.plan)?).await?;
+        Kept::create(&mut inside, &self.name, &definition.layout, &named(&definition, &analysis.plan)?)
+            .await?;
         let (name, object) = inside.open_object(Family::Relation, &self.name, Action::Own).await?;
         drop(inside);
         let mut view = View { object, name, definition };
@@ -93,8 +99,11 @@ impl Create {
             Some(why) => format!("it is recomputed at each refresh, because {why}"),
             None => "it refreshes incrementally".to_owned(),
         };
-        let expires = analysis.tables.values().find(|base| base.metadata.properties.contains_key(TIME_TO_LIVE));
-        if let Some(base) = expires.filter(|_| analysis.why_full().is_some() && view.definition.keeps_expired()) {
+        let expires =
+            analysis.tables.values().find(|base| base.metadata.properties.contains_key(TIME_TO_LIVE));
+        if let Some(base) =
+            expires.filter(|_| analysis.why_full().is_some() && view.definition.keeps_expired())
+        {
             session.warn(format!(
                 "{} has a time to live, and {} will stop rather than lose expired rows; \
                  the option 'expired_rows' = 'drop' lets it go on",
@@ -117,13 +126,19 @@ impl Create {
         // Whoever owns its namespace owns it too, and must not get to run a query with another's rights.
         if session.owner().await? != view.object.owner && !session.is_administrator().await? {
             let owner = owner_name(&view.object.owner);
-            return Err(Error::denied(format!("it runs with the rights of {owner}, so nobody else may give it a query"))
-                .with_hint("drop it, and create your own"));
+            return Err(Error::denied(format!(
+                "it runs with the rights of {owner}, so nobody else may give it a query"
+            ))
+            .with_hint("drop it, and create your own"));
         }
-        let asked = if view.definition.layout == self.definition.layout { Asked::CatchUp } else { Asked::Reshape };
+        let asked =
+            if view.definition.layout == self.definition.layout { Asked::CatchUp } else { Asked::Reshape };
         self.stage_definition(session, &mut view)?;
         let (how, rows) = describe(&refresh(session, &mut view, asked).await?);
-        Ok(Outcome::Done { message: format!("Replaced materialized view {}, which {how}", view.name), rows: Some(rows) })
+        Ok(Outcome::Done {
+            message: format!("Replaced materialized view {}, which {how}", view.name),
+            rows: Some(rows),
+        })
     }
 }
 
@@ -142,7 +157,11 @@ impl Statement for Create {
             if exists && self.if_not_exists {
                 return Ok(Outcome::done(format!("Nothing to do: {name} already exists")));
             }
-            let made = if exists { Box::pin(self.replace(session)).await } else { Box::pin(self.create(session)).await };
+            let made = if exists {
+                Box::pin(self.replace(session)).await
+            } else {
+                Box::pin(self.create(session)).await
+            };
             made.map_err(|e| e.context(format!("cannot create the materialized view {name}")))
         })
     }

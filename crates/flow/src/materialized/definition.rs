@@ -73,7 +73,9 @@ impl Definition {
         };
         let value = given.trim().to_ascii_lowercase();
         let (fits, wanted) = match name.as_str() {
-            "refresh" => (["auto", "incremental", "full"].contains(&&*value), "'auto', 'incremental' or 'full'"),
+            "refresh" => {
+                (["auto", "incremental", "full"].contains(&&*value), "'auto', 'incremental' or 'full'")
+            }
             "expired_rows" => (["keep", "drop"].contains(&&*value), "'keep' or 'drop'"),
             _ => (value.parse::<u64>().is_ok(), "a number"),
         };
@@ -100,7 +102,8 @@ impl Definition {
     pub(super) fn of(table: &Object) -> Result<Option<Self>> {
         let stored = table.properties.get(MATERIALIZED).map(|json| serde_json::from_str(json));
         stored.transpose().map_err(|e| {
-            Error::corrupt(format!("cannot read the definition of the materialized view {}", table.name)).because(e)
+            Error::corrupt(format!("cannot read the definition of the materialized view {}", table.name))
+                .because(e)
         })
     }
 
@@ -110,7 +113,9 @@ impl Definition {
             return typed.clone();
         }
         let pairs = |pairs: &std::collections::BTreeMap<String, String>| {
-            Vec::from_iter(pairs.iter().map(|(name, value)| format!("{} = {}", quote_text(name), quote_text(value))))
+            Vec::from_iter(
+                pairs.iter().map(|(name, value)| format!("{} = {}", quote_text(name), quote_text(value))),
+            )
         };
         let list = |lead: &str, items: Vec<String>| match items.is_empty() {
             true => String::new(),
@@ -155,8 +160,11 @@ impl View {
     pub(super) async fn open(session: &mut Session, name: &[String], action: Action) -> Result<Self> {
         let (name, object) = session.open_object(Family::Relation, name, action).await?;
         let Some(definition) = Definition::of(&object)? else {
-            return Err(Error::invalid(format!("{name} is a {}, not a materialized view", object.kind.as_str()))
-                .with_hint("SHOW MATERIALIZED VIEWS lists those that exist"));
+            return Err(Error::invalid(format!(
+                "{name} is a {}, not a materialized view",
+                object.kind.as_str()
+            ))
+            .with_hint("SHOW MATERIALIZED VIEWS lists those that exist"));
         };
         Ok(Self { object, name, definition })
     }
@@ -164,7 +172,8 @@ impl View {
     /// A name that leads to it whichever catalog is current.
     pub(super) fn path(&self) -> Result<Vec<String>> {
         let parts = parse_name(&self.name)?;
-        let lake = (!parts.first().is_some_and(|first| vatn_base::same_name(first, "lake"))).then(|| "lake".to_owned());
+        let lake = (!parts.first().is_some_and(|first| vatn_base::same_name(first, "lake")))
+            .then(|| "lake".to_owned());
         Ok(lake.into_iter().chain(parts).collect())
     }
 

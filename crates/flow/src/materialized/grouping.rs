@@ -52,7 +52,14 @@ pub(super) struct Grouping {
 }
 
 fn call(function: Arc<AggregateUDF>, argument: Expr, filter: &Option<Box<Expr>>) -> Expr {
-    Expr::AggregateFunction(AggregateFunction::new_udf(function, vec![argument], false, filter.clone(), Vec::new(), None))
+    Expr::AggregateFunction(AggregateFunction::new_udf(
+        function,
+        vec![argument],
+        false,
+        filter.clone(),
+        Vec::new(),
+        None,
+    ))
 }
 
 /// Whether a column of a table can hold the type's values, and give them back as they were.
@@ -75,7 +82,8 @@ impl Grouping {
         let above = std::iter::successors(Some(query), |above| above.inputs().pop());
         let depth = above.take_while(|above| !std::ptr::eq(*above, node)).count();
         let (query, schema) = (query.clone(), node.schema().clone());
-        let mut grouping = Self { query, depth, schema, input, keys, totals: Vec::new(), outputs: Vec::new() };
+        let mut grouping =
+            Self { query, depth, schema, input, keys, totals: Vec::new(), outputs: Vec::new() };
         grouping.total(call(count_udaf(), lit(1_i64), &None), Merge::Count, DataType::Int64);
         let types = Vec::from_iter(node.schema().fields().iter().map(|field| field.data_type()));
         let (key_types, call_types) = types.split_at(grouping.keys.len());
@@ -104,7 +112,9 @@ impl Grouping {
         let (name, filter) = (func.name(), &params.filter);
         let other = || format!("the aggregate {name}, which is none of sum, count, avg, min and max");
         let [argument] = params.args.as_slice() else { return Err(other()) };
-        let counted = |of: &mut Self| of.total(call(count_udaf(), argument.clone(), filter), Merge::Count, DataType::Int64);
+        let counted = |of: &mut Self| {
+            of.total(call(count_udaf(), argument.clone(), filter), Merge::Count, DataType::Int64)
+        };
         Ok(match (name, ty) {
             ("min" | "max", ty) if ty.is_nested() => return Err(format!("{name} of an array or a struct")),
             ("min" | "bool_and", _) => Output::Total(self.total(whole.clone(), Merge::Least, ty.clone())),
@@ -118,18 +128,33 @@ impl Grouping {
                 Output::Total(self.total(whole.clone(), Merge::FloatSum { count }, DataType::Float64))
             }
             ("sum" | "long_sum", DataType::Int64 | DataType::Decimal128(..)) => {
-                let (count, scale) = (counted(self), if let DataType::Decimal128(_, scale) = ty { *scale } else { 0 });
-                Output::Total(self.total(whole.clone(), Merge::Sum { count }, DataType::Decimal128(38, scale)))
+                let (count, scale) =
+                    (counted(self), if let DataType::Decimal128(_, scale) = ty { *scale } else { 0 });
+                Output::Total(self.total(
+                    whole.clone(),
+                    Merge::Sum { count },
+                    DataType::Decimal128(38, scale),
+                ))
             }
             ("avg", DataType::Float64) => {
                 let count = counted(self);
                 let sum = match argument {
                     // Whole numbers are summed as such, so that taking some away loses nothing.
-                    Expr::Cast(own) if own.expr.get_type(self.input.schema()).is_ok_and(|ty| ty.is_integer()) => {
+                    Expr::Cast(own)
+                        if own.expr.get_type(self.input.schema()).is_ok_and(|ty| ty.is_integer()) =>
+                    {
                         let whole = cast((*own.expr).clone(), DataType::Decimal128(19, 0));
-                        self.total(call(sum_udaf(), whole, filter), Merge::Sum { count }, DataType::Decimal128(38, 0))
+                        self.total(
+                            call(sum_udaf(), whole, filter),
+                            Merge::Sum { count },
+                            DataType::Decimal128(38, 0),
+                        )
                     }
-                    _ => self.total(call(sum_udaf(), argument.clone(), filter), Merge::FloatSum { count }, DataType::Float64),
+                    _ => self.total(
+                        call(sum_udaf(), argument.clone(), filter),
+                        Merge::FloatSum { count },
+                        DataType::Float64,
+                    ),
                 };
                 Output::Average { sum, count }
             }
@@ -147,7 +172,11 @@ impl Grouping {
     }
 
     fn columns_read(&self) -> BTreeSet<&Column> {
-        self.keys.iter().chain(self.totals.iter().map(|total| &total.call)).flat_map(Expr::column_refs).collect()
+        self.keys
+            .iter()
+            .chain(self.totals.iter().map(|total| &total.call))
+            .flat_map(Expr::column_refs)
+            .collect()
     }
 
     /// Those columns of some parts of its input that it reads, and one more so that there is always one.
@@ -160,18 +189,25 @@ impl Grouping {
     /// The keys and totals of rows that are as [`read`](Self::read) gives them.
     pub(super) fn totals_of_read(&self, rows: LogicalPlan) -> Result<LogicalPlan> {
         let named = columns_of(&rows).into_iter().zip(self.columns_read());
-        let named = Vec::from_iter(named.map(|(value, own)| value.alias_qualified(own.relation.clone(), &own.name)));
+        let named =
+            Vec::from_iter(named.map(|(value, own)| value.alias_qualified(own.relation.clone(), &own.name)));
         self.totals_of(if named.is_empty() { rows } else { project(rows, named)? })
     }
 
     /// The keys and totals of rows that have its input's columns.
     pub(super) fn totals_of(&self, rows: LogicalPlan) -> Result<LogicalPlan> {
-        let calls = self.totals.iter().enumerate().map(|(at, total)| total.call.clone().alias(format!("__total_{at}")));
+        let calls = self
+            .totals
+            .iter()
+            .enumerate()
+            .map(|(at, total)| total.call.clone().alias(format!("__total_{at}")));
         let plan = Aggregate::try_new(Arc::new(rows), self.keys.clone(), calls.collect()).lift()?;
         let plan = LogicalPlan::Aggregate(plan);
-        let columns = columns_of(&plan).into_iter().enumerate().map(|(at, column)| match at.checked_sub(self.keys.len()) {
-            None => column.alias(format!("key_{at}")),
-            Some(at) => cast(column, self.totals[at].ty.clone()).alias(format!("total_{at}")),
+        let columns = columns_of(&plan).into_iter().enumerate().map(|(at, column)| {
+            match at.checked_sub(self.keys.len()) {
+                None => column.alias(format!("key_{at}")),
+                Some(at) => cast(column, self.totals[at].ty.clone()).alias(format!("total_{at}")),
+            }
         });
         project(plan, columns.collect::<Vec<_>>())
     }
@@ -193,6 +229,8 @@ impl Grouping {
             named.push(value.alias_qualified(qualifier.cloned(), field.name()));
         }
         let above = std::iter::successors(Some(&self.query), |above| above.inputs().pop()).take(self.depth);
-        Vec::from_iter(above).into_iter().try_rfold(project(groups, named)?, |below, node| over(node, vec![below]))
+        Vec::from_iter(above)
+            .into_iter()
+            .try_rfold(project(groups, named)?, |below, node| over(node, vec![below]))
     }
 }

@@ -38,7 +38,9 @@ fn keeps_rows(landing: &LandingTable, before: Option<&Table>, notes: &[Arc<Refre
         notes.iter().any(|note| note.snapshots.contains(&id))
             || landing.changes.iter().any(|own| own.snapshot_id == id && own.operation == Operation::Replace)
     };
-    after.snapshots_between(before, after.head(MAIN)).is_some_and(|new| new.iter().all(|new| is_allowed(new.snapshot_id)))
+    after
+        .snapshots_between(before, after.head(MAIN))
+        .is_some_and(|new| new.iter().all(|new| is_allowed(new.snapshot_id)))
 }
 
 /// Comments may change.
@@ -46,7 +48,8 @@ fn keeps_columns(before: &Table, after: &Table) -> bool {
     let [before, after] = [before, after].map(|table| {
         let schema = table.metadata.schema();
         let fields = schema.all_fields().into_iter();
-        let columns = fields.map(|own| (own.id, &own.name, own.required, own.ty.is_primitive().then_some(&own.ty)));
+        let columns =
+            fields.map(|own| (own.id, &own.name, own.required, own.ty.is_primitive().then_some(&own.ty)));
         (Vec::from_iter(columns), &schema.identifier_field_ids)
     });
     before == after
@@ -59,18 +62,25 @@ impl Guard {
             let (object, before) = (&table.object, table.before.as_ref());
             // The commit would put the transaction's rows after others', which the refresh has not seen.
             let mut rests = notes.iter().flat_map(|note| &note.rests_on);
-            if rests.any(|(id, head)| *id == object.id && before.is_some_and(|now| now.metadata.head(MAIN) != *head)) {
+            if rests.any(|(id, head)| {
+                *id == object.id && before.is_some_and(|now| now.metadata.head(MAIN) != *head)
+            }) {
                 return Err(Error::conflict(format!("another commit changed the table {}", object.name)));
             }
             if !is_kept(object) {
                 continue;
             }
             if table.after.metadata.properties.contains_key(TIME_TO_LIVE) {
-                return Err(Error::unsupported(format!("the materialized view {} cannot have a time to live", object.name))
-                    .with_hint("give its tables one, and the view the option 'expired_rows' = 'drop'"));
+                return Err(Error::unsupported(format!(
+                    "the materialized view {} cannot have a time to live",
+                    object.name
+                ))
+                .with_hint("give its tables one, and the view the option 'expired_rows' = 'drop'"));
             }
             let is_reshaped = notes.iter().any(|note| note.reshaped.contains(&object.id));
-            if keeps_rows(table, before, &notes) && (is_reshaped || before.is_none_or(|old| keeps_columns(old, &table.after))) {
+            if keeps_rows(table, before, &notes)
+                && (is_reshaped || before.is_none_or(|old| keeps_columns(old, &table.after)))
+            {
                 continue;
             }
             if !landing.operation.starts_with("RESTORE") {
@@ -90,7 +100,9 @@ impl Guard {
     /// A view goes only with its totals.
     fn check_drops(landing: &Landing) -> Result<()> {
         let notes = landing.notes::<Dropped>();
-        let dropped = || landing.edits.iter().filter_map(|edit| if let Edit::Drop(own) = edit { Some(own) } else { None });
+        let dropped = || {
+            landing.edits.iter().filter_map(|edit| if let Edit::Drop(own) = edit { Some(own) } else { None })
+        };
         let is_meant = |table: &Object| {
             notes.iter().any(|note| note.0.contains(&table.id))
                 || dropped().any(|namespace| namespace.id == table.parent)
@@ -112,7 +124,10 @@ impl Guard {
         for (id, parent) in Vec::from_iter(moved) {
             let state = landing.lake.create_catalog().await?.object(CommitNumber::LATEST, id).await?;
             if let Some(state) = state.filter(|state| state.parent != parent)
-                && !landing.edits.iter().any(|edit| matches!(edit, Edit::Update(own) | Edit::Drop(own) if own.id == id))
+                && !landing
+                    .edits
+                    .iter()
+                    .any(|edit| matches!(edit, Edit::Update(own) | Edit::Drop(own) if own.id == id))
             {
                 landing.edits.push(Edit::Update(Object { parent, ..state }));
             }

@@ -4,8 +4,8 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use arrow::array::{
-    Array, ArrayRef, AsArray, BooleanArray, Decimal128Array, Float64Array, Int64Array, RecordBatch, UInt32Array,
-    make_comparator, new_null_array,
+    Array, ArrayRef, AsArray, BooleanArray, Decimal128Array, Float64Array, Int64Array, RecordBatch,
+    UInt32Array, make_comparator, new_null_array,
 };
 use arrow::compute::{SortOptions, filter_record_batch, interleave, interleave_record_batch, take};
 use arrow::datatypes::{ArrowPrimitiveType, Decimal128Type, Float64Type, Int64Type, SchemaRef};
@@ -59,7 +59,8 @@ pub(super) struct Merged {
 /// A column's values on the three sides, with zero for none.
 fn values<T: ArrowPrimitiveType>(sides: &[ArrayRef; 3]) -> impl Iterator<Item = [T::Native; 3]> {
     let sides = sides.each_ref().map(|side| side.as_primitive::<T>());
-    (0..sides[0].len()).map(move |at| sides.map(|side| if side.is_valid(at) { side.value(at) } else { T::default_value() }))
+    (0..sides[0].len())
+        .map(move |at| sides.map(|side| if side.is_valid(at) { side.value(at) } else { T::default_value() }))
 }
 
 impl<'a> Groups<'a> {
@@ -103,7 +104,8 @@ impl<'a> Groups<'a> {
     pub(super) fn keys(&self) -> Result<Vec<ArrayRef>> {
         let first = |rows: &[Option<u32>; 3]| (0..3).find_map(|side| Some((side, rows[side]? as usize)));
         let places = Vec::from_iter(self.rows.iter().filter_map(first));
-        let key = |at| interleave(&self.sides.each_ref().map(|side| side.column(at).as_ref()), &places).lift();
+        let key =
+            |at| interleave(&self.sides.each_ref().map(|side| side.column(at).as_ref()), &places).lift();
         (0..self.grouping.key_count()).map(key).collect()
     }
 
@@ -119,10 +121,12 @@ impl<'a> Groups<'a> {
             };
             let sides = [aligned(0)?, aligned(1)?, aligned(2)?];
             // A sum is NULL once no value is left in it.
-            let has_values = |count: usize, group: usize| totals[count].as_primitive::<Int64Type>().value(group) > 0;
+            let has_values =
+                |count: usize, group: usize| totals[count].as_primitive::<Int64Type>().value(group) > 0;
             let merged: ArrayRef = match total.merge {
                 Merge::Count => {
-                    let counts = Int64Array::from_iter_values(values::<Int64Type>(&sides).map(|[a, b, c]| a + b - c));
+                    let counts =
+                        Int64Array::from_iter_values(values::<Int64Type>(&sides).map(|[a, b, c]| a + b - c));
                     if counts.values().iter().any(|count| *count < 0) {
                         return Err(out_of_step());
                     }
@@ -134,22 +138,30 @@ impl<'a> Groups<'a> {
                         let sum = sum.ok_or_else(|| Error::data("arithmetic overflow in a sum"))?;
                         Ok(has_values(count, group).then_some(sum))
                     };
-                    let sums: Decimal128Array = values::<Decimal128Type>(&sides).enumerate().map(sum).collect::<Result<_>>()?;
+                    let sums: Decimal128Array =
+                        values::<Decimal128Type>(&sides).enumerate().map(sum).collect::<Result<_>>()?;
                     Arc::new(sums.with_data_type(ty.clone()))
                 }
                 Merge::FloatSum { count } => {
                     let sum = |(group, [stored, come, gone]): (usize, [f64; 3])| {
                         let sum = has_values(count, group).then_some(stored + come - gone)?;
                         if sides[2].is_valid(group) {
-                            doubts[group] = doubts[group].max(if sum.is_finite() { Doubt::Inexact } else { Doubt::Unknown });
+                            doubts[group] = doubts[group].max(if sum.is_finite() {
+                                Doubt::Inexact
+                            } else {
+                                Doubt::Unknown
+                            });
                         }
                         Some(sum)
                     };
                     Arc::new(values::<Float64Type>(&sides).enumerate().map(sum).collect::<Float64Array>())
                 }
-                Merge::Least | Merge::Greatest => {
-                    extremes(&sides, total.merge == Merge::Greatest, &|group| has_values(0, group), &mut doubts)?
-                }
+                Merge::Least | Merge::Greatest => extremes(
+                    &sides,
+                    total.merge == Merge::Greatest,
+                    &|group| has_values(0, group),
+                    &mut doubts,
+                )?,
             };
             totals.push(merged);
         }
@@ -165,8 +177,11 @@ fn extremes(
     doubts: &mut [Doubt],
 ) -> Result<ArrayRef> {
     let order = SortOptions { descending: is_greatest, nulls_first: false };
-    let (against_come, none) = (make_comparator(stored, come, order).lift()?, new_null_array(stored.data_type(), 1));
-    let choose = |group| if has_rows(group) { (usize::from(against_come(group, group).is_gt()), group) } else { (2, 0) };
+    let (against_come, none) =
+        (make_comparator(stored, come, order).lift()?, new_null_array(stored.data_type(), 1));
+    let choose = |group| {
+        if has_rows(group) { (usize::from(against_come(group, group).is_gt()), group) } else { (2, 0) }
+    };
     let chosen = interleave(&[stored, come, &none], &Vec::from_iter((0..doubts.len()).map(choose))).lift()?;
     let against_gone = make_comparator(&chosen, gone, order).lift()?;
     for (group, doubt) in doubts.iter_mut().enumerate() {
@@ -184,15 +199,22 @@ impl Merged {
 
     /// The keys of the groups that must be computed again, or `None` if there are none.
     pub(super) fn doubted(&self) -> Result<Option<Vec<ArrayRef>>> {
-        let doubted = BooleanArray::from(Vec::from_iter((0..self.doubts.len()).map(|group| self.is_doubted(group))));
+        let doubted =
+            BooleanArray::from(Vec::from_iter((0..self.doubts.len()).map(|group| self.is_doubted(group))));
         let rows = filter_record_batch(&self.totals, &doubted).lift()?;
         Ok((rows.num_rows() > 0).then(|| rows.columns()[..self.keys].to_vec()))
     }
 
     /// Takes the totals that the tables now give for those groups. Where they have fewer rows than the view
     /// has counted, some have expired, and the totals must do without them being read again.
-    pub(super) fn settle(&mut self, fresh: &RecordBatch, groups: &[Option<usize>], has_history: bool) -> Result<()> {
-        let [counted, found] = [&self.totals, fresh].map(|rows| rows.column(self.keys).as_primitive::<Int64Type>());
+    pub(super) fn settle(
+        &mut self,
+        fresh: &RecordBatch,
+        groups: &[Option<usize>],
+        has_history: bool,
+    ) -> Result<()> {
+        let [counted, found] =
+            [&self.totals, fresh].map(|rows| rows.column(self.keys).as_primitive::<Int64Type>());
         let mut places = Vec::from_iter((0..self.doubts.len()).map(|group| (0, group)));
         for (row, group) in groups.iter().enumerate() {
             if let Some(group) = group.filter(|group| counted.value(*group) == found.value(row)) {
@@ -201,7 +223,9 @@ impl Merged {
         }
         match self.doubts.iter().max() {
             Some(Doubt::Unknown) if has_history => {
-                return Err(Error::data("a group has lost its least or greatest value, or one that is not finite"));
+                return Err(Error::data(
+                    "a group has lost its least or greatest value, or one that is not finite",
+                ));
             }
             Some(Doubt::Unknown | Doubt::Inexact) if !has_history => return Err(out_of_step()),
             _ => {}
@@ -213,6 +237,10 @@ impl Merged {
     /// A group with no rows is no more, unless it is the one group of a query without keys.
     pub(super) fn finish(self) -> Result<RecordBatch> {
         let counts = self.totals.column(self.keys).as_primitive::<Int64Type>();
-        filter_record_batch(&self.totals, &BooleanArray::from_unary(counts, |rows| rows > 0 || self.keys == 0)).lift()
+        filter_record_batch(
+            &self.totals,
+            &BooleanArray::from_unary(counts, |rows| rows > 0 || self.keys == 0),
+        )
+        .lift()
     }
 }

@@ -42,12 +42,16 @@ struct Overview {
 async fn unseen(session: &mut Session, id: ObjectId, mark: &Mark, view: &Overview) -> Result<Option<i64>> {
     let some_time = view.progress.refreshed_ms;
     let Some(table) = session.object_by_id(id).await? else { return Ok(some_time) };
-    let Ok(metadata) = session.table_of(&table).await.map(|table| table.metadata) else { return Ok(some_time) };
+    let Ok(metadata) = session.table_of(&table).await.map(|table| table.metadata) else {
+        return Ok(some_time);
+    };
     Ok(match mark.cursor.steps(&table, &metadata) {
         Ok(steps) if mark.schema_id == metadata.current_schema_id && mark.erased == erasure_mark(&table) => {
             let keeps_expired = view.definition.keeps_expired();
             let mut steps = steps.into_iter();
-            steps.find(|step| mark.cursor.snapshot.is_none() || !is_idle(step, keeps_expired)).map(|step| step.timestamp_ms)
+            steps
+                .find(|step| mark.cursor.snapshot.is_none() || !is_idle(step, keeps_expired))
+                .map(|step| step.timestamp_ms)
         }
         _ => some_time,
     })
@@ -58,7 +62,8 @@ impl Overview {
         let (progress, own) = (&self.progress, &self.object);
         let is_disturbed = !progress.erased.starts_with(erasure_mark(own))
             || !progress.restored.starts_with(own.properties.get(RESTORED).map_or("", String::as_str));
-        let mut times = Vec::from_iter(progress.refreshed_ms.filter(|_| progress.is_untracked || is_disturbed));
+        let mut times =
+            Vec::from_iter(progress.refreshed_ms.filter(|_| progress.is_untracked || is_disturbed));
         for (id, mark) in &progress.tables {
             let Some(id) = id_of(id) else { continue };
             times.extend(unseen(session, id, mark, self).await?);
@@ -66,7 +71,9 @@ impl Overview {
         for (id, file) in &progress.views {
             let Some(id) = id_of(id) else { continue };
             let now = session.object_by_id(id).await?.and_then(|view| view.pointer);
-            times.extend(progress.refreshed_ms.filter(|_| now.is_none_or(|now| !now.metadata_file.ends_with(file))));
+            times.extend(
+                progress.refreshed_ms.filter(|_| now.is_none_or(|now| !now.metadata_file.ends_with(file))),
+            );
         }
         Ok(times.into_iter().min())
     }
@@ -98,7 +105,8 @@ impl Overview {
 async fn overviews(session: &mut Session) -> Result<Vec<Overview>> {
     let Some(catalog) = session.lake().catalog().await?.cloned() else { return Ok(Vec::new()) };
     let (relations, mut all) = (relations(session).await?, Vec::new());
-    let dotted = |(namespace, object, _): &(String, Object, _)| (object.id, format!("{namespace}.{}", object.name));
+    let dotted =
+        |(namespace, object, _): &(String, Object, _)| (object.id, format!("{namespace}.{}", object.name));
     let names: HashMap<_, _> = relations.iter().map(dotted).collect();
     for (namespace, object, path) in relations {
         let Some(definition) = Definition::of(&object)? else { continue };
@@ -115,8 +123,17 @@ async fn overviews(session: &mut Session) -> Result<Vec<Overview>> {
         let table = session.table_of(&object).await.ok();
         let comment = table.and_then(|table| table.metadata.properties.get(COMMENT).cloned());
         let (full_name, stale_since_ms) = (spell(&path), None);
-        let mut one =
-            Overview { namespace, full_name, object, definition, progress, history, stale_since_ms, sources, comment };
+        let mut one = Overview {
+            namespace,
+            full_name,
+            object,
+            definition,
+            progress,
+            history,
+            stale_since_ms,
+            sources,
+            comment,
+        };
         one.stale_since_ms = one.stale_since(session).await?;
         all.push(one);
     }
@@ -130,7 +147,9 @@ async fn views(session: &mut Session) -> Result<RecordBatch> {
         _ => None,
     };
     let lag = |one: &Overview| {
-        one.progress.refreshed_ms.map(|_| one.stale_since_ms.map_or(0, |since| (now_ms - since).max(0) / 1_000))
+        one.progress
+            .refreshed_ms
+            .map(|_| one.stale_since_ms.map_or(0, |since| (now_ms - since).max(0) / 1_000))
     };
     Columns::of(&views)
         .text("namespace", |one| Some(&one.namespace))
@@ -159,7 +178,8 @@ async fn views(session: &mut Session) -> Result<RecordBatch> {
 
 async fn refreshes(session: &mut Session) -> Result<RecordBatch> {
     let views = overviews(session).await?;
-    let rows = Vec::from_iter(views.iter().flat_map(|view| view.history.iter().rev().map(move |one| (view, one))));
+    let rows =
+        Vec::from_iter(views.iter().flat_map(|view| view.history.iter().rev().map(move |one| (view, one))));
     Columns::of(&rows)
         .text("namespace", |(view, _)| Some(&view.namespace))
         .text("name", |(view, _)| Some(&view.object.name))

@@ -89,10 +89,17 @@ impl Progress {
         stored: &[Position],
         mut holds: BTreeMap<String, String>,
     ) -> Result<()> {
-        let json = serde_json::to_string(self).map_err(|e| Error::internal("cannot store a position").because(e))?;
+        let json =
+            serde_json::to_string(self).map_err(|e| Error::internal("cannot store a position").because(e))?;
         holds.insert(KEY.to_owned(), json);
         let mut stage = |key: &str, old: Option<&String>, new: Option<String>| {
-            session.stage_move(Move { owner: view, key: key.to_owned(), old: old.cloned(), new, expires_ms: None });
+            session.stage_move(Move {
+                owner: view,
+                key: key.to_owned(),
+                old: old.cloned(),
+                new,
+                expires_ms: None,
+            });
         };
         for position in stored {
             stage(&position.key, Some(&position.value), holds.remove(&position.key));

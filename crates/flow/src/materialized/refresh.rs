@@ -83,7 +83,9 @@ impl<'a> Refresh<'a> {
     fn steps(&self, session: &mut Session, asked: Asked) -> Result<Result<Steps<'a>, String>> {
         let (last, analysis, definition) = (self.last, self.analysis, &self.view.definition);
         let was_erased = |base: &Base| {
-            last.tables.get(&base.object.id.to_string()).is_some_and(|mark| mark.erased != erasure_mark(&base.object))
+            last.tables
+                .get(&base.object.id.to_string())
+                .is_some_and(|mark| mark.erased != erasure_mark(&base.object))
         };
         let is_erased = self.erased() != last.erased || analysis.tables.values().any(was_erased);
         let reason = match analysis.why_full() {
@@ -108,16 +110,27 @@ impl<'a> Refresh<'a> {
         }
         if is_erased {
             let name = &self.view.name;
-            session.warn(format!("erased rows may still count in {name}; FULL takes them out, and the expired ones too"));
+            session.warn(format!(
+                "erased rows may still count in {name}; FULL takes them out, and the expired ones too"
+            ));
         }
         let mut all = Vec::new();
         for base in analysis.tables.values() {
-            let cursor = last.tables.get(&base.object.id.to_string()).map(|mark| mark.cursor.clone()).unwrap_or_default();
+            let cursor = last
+                .tables
+                .get(&base.object.id.to_string())
+                .map(|mark| mark.cursor.clone())
+                .unwrap_or_default();
             let steps = match cursor.steps(&base.object, &base.metadata) {
                 Ok(steps) => steps,
-                Err(why) => return Ok(Err(format!("the changes of {} cannot be told: {why}", base.object.name))),
+                Err(why) => {
+                    return Ok(Err(format!("the changes of {} cannot be told: {why}", base.object.name)));
+                }
             };
-            if steps.iter().any(|step| cursor.snapshot.is_none() || !is_idle(step, definition.keeps_expired())) {
+            if steps
+                .iter()
+                .any(|step| cursor.snapshot.is_none() || !is_idle(step, definition.keeps_expired()))
+            {
                 all.push((base, cursor.snapshot, steps));
             }
         }
@@ -129,19 +142,30 @@ impl<'a> Refresh<'a> {
         let (keeps_expired, mut delta) = (self.view.definition.keeps_expired(), Delta(HashMap::new()));
         let is_skipped = move |step: &Snapshot| is_idle(step, keeps_expired);
         for (base, from, steps) in steps {
-            delta.0.insert(base.object.id, session.changes_of(&base.object, *from, steps, &is_skipped).await?);
+            delta
+                .0
+                .insert(base.object.id, session.changes_of(&base.object, *from, steps, &is_skipped).await?);
         }
-        let size = |base: &Base| base.metadata.snapshot(base.metadata.head(MAIN)?).ok()?.figure("total-records");
+        let size =
+            |base: &Base| base.metadata.snapshot(base.metadata.head(MAIN)?).ok()?.figure("total-records");
         let changed: u64 = delta.0.values().map(|changes| changes.rows).sum();
-        if !self.has_history && changed > FEW_ROWS.max(self.analysis.tables.values().filter_map(size).sum::<i64>() as u64) {
+        if !self.has_history
+            && changed > FEW_ROWS.max(self.analysis.tables.values().filter_map(size).sum::<i64>() as u64)
+        {
             return Err(Error::limit("more rows have changed than its tables hold"));
         }
         let plan = &self.analysis.plan;
         let written = match (&self.analysis.method, &self.state) {
-            (Method::Rows, _) => apply::rows(session, &self.table, delta.come(plan)?, delta.gone(plan)?).await?,
-            (Method::Groups(grouping), Some(state)) if state.has_columns_of(&grouping.totals_of(grouping.input.clone())?)? => {
+            (Method::Rows, _) => {
+                apply::rows(session, &self.table, delta.come(plan)?, delta.gone(plan)?).await?
+            }
+            (Method::Groups(grouping), Some(state))
+                if state.has_columns_of(&grouping.totals_of(grouping.input.clone())?)? =>
+            {
                 let (rewrite_groups, has_history) = (self.view.definition.rewrite_groups(), self.has_history);
-                Regrouping { view: &self.table, state, grouping, rewrite_groups, has_history }.run(session, &delta).await?
+                Regrouping { view: &self.table, state, grouping, rewrite_groups, has_history }
+                    .run(session, &delta)
+                    .await?
             }
             (Method::Groups(_), _) => return Err(Error::limit("its running totals are gone")),
             (Method::Full(why), _) => return Err(Error::limit(why)),
@@ -152,7 +176,8 @@ impl<'a> Refresh<'a> {
     /// The table for a grouping's totals, with their columns.
     async fn state_for(&mut self, session: &mut Session, totals: &LogicalPlan) -> Result<Kept> {
         // Only version 3 holds nanoseconds.
-        let layout = Layout { properties: [(FORMAT_VERSION.to_owned(), "3".to_owned())].into(), ..Layout::default() };
+        let layout =
+            Layout { properties: [(FORMAT_VERSION.to_owned(), "3".to_owned())].into(), ..Layout::default() };
         if let Some(state) = &mut self.state {
             if !state.has_columns_of(totals)? {
                 state.reshape(session, &layout, totals).await?;
@@ -161,9 +186,12 @@ impl<'a> Refresh<'a> {
             return Ok(state.clone());
         }
         let (mut path, unique) = (self.view.path()?, session.lake().ambient().random() as u32);
-        path.last_mut().into_iter().for_each(|last| *last = format!("{}_totals_{unique:08x}", String::from_iter(last.chars().take(40))));
+        path.last_mut().into_iter().for_each(|last| {
+            *last = format!("{}_totals_{unique:08x}", String::from_iter(last.chars().take(40)))
+        });
         let state = Kept::create(session, &path, &layout, totals).await?;
-        session.stage_properties(state.object(), [(PART_OF.to_owned(), self.view.object.id.to_string())].into());
+        session
+            .stage_properties(state.object(), [(PART_OF.to_owned(), self.view.object.id.to_string())].into());
         self.view.stage_property(session, STATE_TABLE, state.object().id.to_string());
         Ok(self.state.insert(state).clone())
     }
@@ -198,20 +226,26 @@ impl<'a> Refresh<'a> {
             (Ok(_), Some(why)) => why.clone(),
             (Ok(steps), None) => match Box::pin(self.incremental(session, &steps)).await {
                 Err(error) if error.kind() == ErrorKind::Limit => error.message().to_owned(),
-                Err(error) if error.kind() == ErrorKind::Data && self.has_history => error.message().to_owned(),
+                Err(error) if error.kind() == ErrorKind::Data && self.has_history => {
+                    error.message().to_owned()
+                }
                 // Rows that never met may have been joined. The error may quote them, and a true one comes again.
-                Err(error) if error.kind() == ErrorKind::Data => "its query failed on the changed rows".to_owned(),
+                Err(error) if error.kind() == ErrorKind::Data => {
+                    "its query failed on the changed rows".to_owned()
+                }
                 ended => return ended,
             },
         };
         if self.has_history && asked != Asked::Full {
             let name = &self.view.name;
-            return Err(Error::invalid("computing it anew would lose the rows that a time to live has dropped from its tables")
-                .because(reason)
-                .with_hint(format!(
-                    "REFRESH MATERIALIZED VIEW {name} FULL accepts that once, and \
+            return Err(Error::invalid(
+                "computing it anew would lose the rows that a time to live has dropped from its tables",
+            )
+            .because(reason)
+            .with_hint(format!(
+                "REFRESH MATERIALIZED VIEW {name} FULL accepts that once, and \
                      ALTER MATERIALIZED VIEW {name} SET ('expired_rows' = 'drop') for good"
-                )));
+            )));
         }
         self.has_history = false;
         Ok(Done::Full { reason, written: Box::pin(self.full(session, asked)).await? })
@@ -247,7 +281,12 @@ async fn check_sources(session: &mut Session, view: &View, analysis: &Analysis) 
             let way = if first == id { String::new() } else { format!(", through {name}") };
             return Err(Error::invalid(format!("a materialized view cannot read itself{way}")));
         }
-        if seen.insert(id) && session.object_by_id(id).await?.is_some_and(|table| matches!(Definition::of(&table), Ok(Some(_)))) {
+        if seen.insert(id)
+            && session
+                .object_by_id(id)
+                .await?
+                .is_some_and(|table| matches!(Definition::of(&table), Ok(Some(_))))
+        {
             left.extend(Progress::among(&session.positions(id).await?).sources().map(|next| (first, next)));
         }
     }
@@ -260,9 +299,11 @@ async fn stage(session: &mut Standpoint<'_>, view: &mut View, asked: Asked, by: 
     let last = Progress::among(&stored);
     let analysis = Analysis::of(session, &view.definition, &last).await?;
     if let Some(why) = analysis.why_full().filter(|_| view.definition.says("refresh", "incremental")) {
-        return Err(Error::unsupported("it cannot be refreshed from changes, and its option refresh is 'incremental'")
-            .because(why)
-            .with_hint("without the option it is recomputed"));
+        return Err(Error::unsupported(
+            "it cannot be refreshed from changes, and its option refresh is 'incremental'",
+        )
+        .because(why)
+        .with_hint("without the option it is recomputed"));
     }
     if analysis.fingerprint != last.fingerprint {
         check_sources(session, view, &analysis).await?;
@@ -277,7 +318,8 @@ async fn stage(session: &mut Standpoint<'_>, view: &mut View, asked: Asked, by: 
         let mark = last.tables.get(&base.object.id.to_string()).filter(|mark| mark.cursor.snapshot.is_some());
         mark.is_some_and(|mark| mark.expired_before_ms < base.metadata.expired_before_ms())
     };
-    let has_history = view.definition.keeps_expired() && (last.has_history || analysis.tables.values().any(has_expired));
+    let has_history =
+        view.definition.keeps_expired() && (last.has_history || analysis.tables.values().any(has_expired));
     let reshaped = HashSet::new();
     let mut refresh = Refresh { view, analysis: &analysis, last: &last, table, state, has_history, reshaped };
     let earlier = refresh.staged(session);
@@ -290,16 +332,20 @@ async fn stage(session: &mut Standpoint<'_>, view: &mut View, asked: Asked, by: 
     if progress == last && matches!(done, Done::Nothing) {
         return Ok(done);
     }
-    let hold = |base: &Base| (hold_key(&base.object), progress.tables[&base.object.id.to_string()].cursor.hold());
+    let hold =
+        |base: &Base| (hold_key(&base.object), progress.tables[&base.object.id.to_string()].cursor.hold());
     progress.stage(session, id, &stored, BTreeMap::from_iter(analysis.tables.values().map(hold)))?;
     let stored_head = |base: &Base| Some(base.object.pointer.as_ref()?.snapshot_id.map(SnapshotId));
     let is_staged = |base: &&Base| stored_head(base).is_some_and(|head| head != base.metadata.head(MAIN));
-    let rests_on = analysis.tables.values().filter(is_staged).map(|base| (base.object.id, stored_head(base).flatten()));
+    let rests_on =
+        analysis.tables.values().filter(is_staged).map(|base| (base.object.id, stored_head(base).flatten()));
     let (snapshots, rests_on) = (&refresh.staged(session) - &earlier, rests_on.collect());
     session.stage_note(Refreshed { snapshots, reshaped: std::mem::take(&mut refresh.reshaped), rests_on });
     let (method, reason, changed, written) = match &done {
         Done::Nothing => return Ok(done),
-        Done::Incremental { changed, written } => (ViewRefresh::INCREMENTAL, None, Some(*changed as i64), *written),
+        Done::Incremental { changed, written } => {
+            (ViewRefresh::INCREMENTAL, None, Some(*changed as i64), *written)
+        }
         Done::Full { reason, written } => (ViewRefresh::FULL, Some(reason.clone()), None, *written),
     };
     refresh.table.derive(session, &analysis.plan).await?;

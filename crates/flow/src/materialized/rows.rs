@@ -44,12 +44,16 @@ pub(super) fn united(mut plans: Vec<LogicalPlan>) -> Result<Option<LogicalPlan>>
 /// A plan's columns, any of which may be NULL.
 pub(super) fn schema_of(plan: &LogicalPlan) -> SchemaRef {
     let fields = plan.schema().fields().iter();
-    Arc::new(Schema::new(Vec::from_iter(fields.map(|own| Field::new(own.name(), own.data_type().clone(), true)))))
+    Arc::new(Schema::new(Vec::from_iter(
+        fields.map(|own| Field::new(own.name(), own.data_type().clone(), true)),
+    )))
 }
 
 pub(super) fn in_memory(schema: &SchemaRef, batches: Vec<RecordBatch>) -> Result<LogicalPlan> {
     let table = Arc::new(MemTable::try_new(schema.clone(), vec![batches]).lift()?);
-    LogicalPlanBuilder::scan("changed", provider_as_source(table), None).and_then(LogicalPlanBuilder::build).lift()
+    LogicalPlanBuilder::scan("changed", provider_as_source(table), None)
+        .and_then(LogicalPlanBuilder::build)
+        .lift()
 }
 
 /// The first of `columns`, in the very types of `schema`. An operator may give another layout than was planned.
@@ -71,7 +75,10 @@ impl Room {
     }
 
     fn take(&mut self, bytes: usize) -> Result<()> {
-        self.0 = self.0.checked_sub(bytes).ok_or_else(|| Error::limit("the changes need over a quarter of memory_limit"))?;
+        self.0 = self
+            .0
+            .checked_sub(bytes)
+            .ok_or_else(|| Error::limit("the changes need over a quarter of memory_limit"))?;
         Ok(())
     }
 
@@ -82,7 +89,8 @@ impl Room {
             Some(texts) => Arc::new(texts.gc()) as ArrayRef,
             None => column.clone(),
         };
-        let kept = RecordBatch::try_new(kept.schema(), kept.columns().iter().map(compact).collect()).lift()?;
+        let kept =
+            RecordBatch::try_new(kept.schema(), kept.columns().iter().map(compact).collect()).lift()?;
         let bytes = kept.columns().iter().map(|column| column.to_data().get_slice_memory_size().unwrap_or(0));
         self.take(bytes.sum::<usize>() + ENTRY_BYTES * kept.num_rows()).map(|()| kept)
     }

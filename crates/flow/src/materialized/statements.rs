@@ -52,7 +52,8 @@ pub(super) fn describe(done: &Done) -> (String, u64) {
 pub(super) async fn record_failure(lake: &Lake, failed: ViewRefresh, error: &Error) {
     let error = Some(error.to_string().chars().take(ERROR_LENGTH).collect());
     if let Ok(catalog) = lake.create_catalog().await {
-        let _ = catalog.write_records(&ViewRefresh { error, ..failed }.store(), lake.ambient().now_ms()).await;
+        let _ =
+            catalog.write_records(&ViewRefresh { error, ..failed }.store(), lake.ambient().now_ms()).await;
     }
 }
 
@@ -77,7 +78,12 @@ impl Statement for Refresh {
             };
             if self.records_failure && !matches!(error.kind(), ErrorKind::Conflict | ErrorKind::Cancelled) {
                 let by = session.acts_for().name().to_owned();
-                record_failure(&lake, ViewRefresh::new(view.object.id, &by, started_ms, lake.ambient().now_ms()), &error).await;
+                record_failure(
+                    &lake,
+                    ViewRefresh::new(view.object.id, &by, started_ms, lake.ambient().now_ms()),
+                    &error,
+                )
+                .await;
             }
             if !overview::sees_errors(session, &view.object).await? {
                 error = Error::new(error.kind(), error.message())
@@ -109,16 +115,16 @@ impl Alter {
         let clauses = ["RENAME TO", "UNSET SCHEDULE", "UNSET TARGET LAG", "UNSET TARGET_LAG", "UNSET", "SET"];
         let change = match syntax.eat_any(&clauses) {
             Some("RENAME TO") => Change::Rename(syntax.name()?),
-            Some("SET") if syntax.sees_token(0, &Token::LParen) => {
-                Change::Options(syntax.properties()?.into_iter().map(|(name, value)| (name, Some(value))).collect())
-            }
+            Some("SET") if syntax.sees_token(0, &Token::LParen) => Change::Options(
+                syntax.properties()?.into_iter().map(|(name, value)| (name, Some(value))).collect(),
+            ),
             Some("SET") => match Trigger::parse(syntax)? {
                 Some(trigger) => Change::Trigger(trigger),
                 None => return Err(syntax.expected("SCHEDULE, TARGET LAG or options in parentheses")),
             },
-            Some("UNSET") => {
-                Change::Options(syntax.parenthesized(Syntax::property_word)?.into_iter().map(|name| (name, None)).collect())
-            }
+            Some("UNSET") => Change::Options(
+                syntax.parenthesized(Syntax::property_word)?.into_iter().map(|name| (name, None)).collect(),
+            ),
             Some(_) => Change::Trigger(Trigger::OnDemand),
             None => return Err(syntax.expected("SET, UNSET, RENAME TO or OWNER TO")),
         };
@@ -137,7 +143,9 @@ impl Statement for Alter {
                 }
                 Change::Trigger(trigger) => view.definition.trigger = trigger.clone(),
                 Change::Options(options) => {
-                    options.iter().try_for_each(|(name, value)| view.definition.set(name, value.as_deref()))?;
+                    options
+                        .iter()
+                        .try_for_each(|(name, value)| view.definition.set(name, value.as_deref()))?;
                 }
             }
             view.definition.typed = None;
@@ -169,13 +177,19 @@ impl Statement for DropView {
             if let Some(id) = state_of(&view.object)
                 && let Some(state) = session.object_by_id(id).await?
             {
-                if self.purge { session.stage_purge(&state) } else { session.stage_drop(&state) }
+                if self.purge {
+                    session.stage_purge(&state)
+                } else {
+                    session.stage_drop(&state)
+                }
                 dropped.push(id);
             }
             session.stage_note(Dropped(dropped));
             session.stage_record(ViewRefresh::forget(view.object.id));
             Ok(match session.execute_within(&drop).await? {
-                Outcome::Done { message, .. } => Outcome::done(message.replacen("table", "materialized view", 1)),
+                Outcome::Done { message, .. } => {
+                    Outcome::done(message.replacen("table", "materialized view", 1))
+                }
                 rows => rows,
             })
         })

@@ -2,7 +2,9 @@
 
 use vatn_base::{Error, Result};
 use vatn_catalog::{Family, Kind};
-use vatn_engine::extend::{Action, MATERIALIZED, Resource, Rule, Running, STATE_TABLE, Statement, Syntax, boxed};
+use vatn_engine::extend::{
+    Action, MATERIALIZED, Resource, Rule, Running, STATE_TABLE, Statement, Syntax, boxed,
+};
 use vatn_engine::{Outcome, Session};
 
 use super::grants::grantee;
@@ -49,7 +51,12 @@ impl Statement for Transfer {
             let (name, object) = session.open_object(self.family, &self.name, Action::Own).await?;
             let (directory, noun) = (read_to_change(session).await?, object.kind.as_str());
             let mut kind = self.to.0;
-            if object.properties.contains_key(MATERIALIZED) || matches!(object.kind, Kind::Pipe | Kind::Job | Kind::Endpoint | Kind::Alert | Kind::Function) {
+            if object.properties.contains_key(MATERIALIZED)
+                || matches!(
+                    object.kind,
+                    Kind::Pipe | Kind::Job | Kind::Endpoint | Kind::Alert | Kind::Function
+                )
+            {
                 // It runs with its owner's rights, which are not the giver's to lend.
                 session.authorize(Action::Administer, Resource::Lake).await?;
                 kind = Some(Kind::User);

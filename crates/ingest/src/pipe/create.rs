@@ -36,7 +36,8 @@ pub(super) fn parse(syntax: &mut Syntax, or_replace: bool) -> Result<Box<dyn Sta
     let is_table = syntax.eat("TABLE");
     let into = syntax.name()?;
     syntax.expect("FROM")?;
-    let is_outside = !is_table && crate::CONNECTORS.iter().any(|one| one.word().eq_ignore_ascii_case(&into.join(".")));
+    let is_outside =
+        !is_table && crate::CONNECTORS.iter().any(|one| one.word().eq_ignore_ascii_case(&into.join(".")));
     let mut source = None;
     let (connector, table) = match syntax.eat("TABLE") {
         true if !is_outside => {

@@ -123,7 +123,10 @@ async fn metrics_page(State(shared): State<Arc<Shared>>, caller: Caller) -> impl
     let pipes = async { vatn_ingest::pipe::overviews_with_logs(&mut caller.session(&shared, "http")?).await };
     let jobs = async { vatn_flow::job::overviews(&mut caller.session(&shared, "http")?).await };
     let (pipes, jobs) = (pipes.await.unwrap_or_default(), jobs.await.unwrap_or_default());
-    ([(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], metrics::render(&shared, &pipes, &jobs))
+    (
+        [(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")],
+        metrics::render(&shared, &pipes, &jobs),
+    )
 }
 
 async fn front_page(State(shared): State<Arc<Shared>>) -> String {

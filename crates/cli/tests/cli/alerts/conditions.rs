@@ -13,7 +13,10 @@ fn a_query_is_told_of_for_each_key_after_its_patience() {
         )
         .await;
         it.hears_nothing(0).await;
-        assert_eq!(it.rows("SELECT state, summary FROM system.alert_incidents").await, ["pending item = tea"]);
+        assert_eq!(
+            it.rows("SELECT state, summary FROM system.alert_incidents").await,
+            ["pending item = tea"]
+        );
         it.hears_nothing(1).await;
         assert_eq!(it.after(1).await, ["[vatn] firing: low\nOrder more\n- item = tea, n = 1"]);
 
@@ -22,7 +25,10 @@ fn a_query_is_told_of_for_each_key_after_its_patience() {
         it.hears_nothing(1).await;
         it.run("UPDATE stock SET n = 9").await;
         it.hears_nothing(1).await;
-        assert_eq!(it.rows("SELECT state, summary FROM system.alert_incidents").await, ["recovering item = tea"]);
+        assert_eq!(
+            it.rows("SELECT state, summary FROM system.alert_incidents").await,
+            ["recovering item = tea"]
+        );
         it.run("UPDATE stock SET n = 3 WHERE item = 'tea'").await;
         it.hears_nothing(1).await;
         it.hears(57, &["firing", "n = 3"]).await;

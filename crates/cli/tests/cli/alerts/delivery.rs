@@ -22,12 +22,17 @@ fn a_webhook_is_signed_and_holds_the_rows_as_they_are() {
         assert_eq!(it.rows("RUN ALERT a").await, ["a firing 0 0 0 NULL"]);
 
         let [post] = &it.posts()[..] else { panic!("not one post") };
-        assert!(post.body.ends_with(r#""rows":[{"big":12345678901234567890.12,"te\"xt":"a\"\n","none":null}]}"#));
+        assert!(
+            post.body.ends_with(r#""rows":[{"big":12345678901234567890.12,"te\"xt":"a\"\n","none":null}]}"#)
+        );
         let (id, body) = (post.header("webhook-id"), post.json());
         assert_eq!(it.rows("SELECT id FROM system.alert_deliveries").await, [id]);
         let head = ["id", "alert", "event", "time"].map(|name| body[name].as_str().unwrap());
         assert_eq!(head, [id, "a", "firing", "2025-06-15T15:06:40Z"]);
-        assert_eq!([post.header("webhook-timestamp"), post.header("authorization")], ["1750000000", "Bearer sesame"]);
+        assert_eq!(
+            [post.header("webhook-timestamp"), post.header("authorization")],
+            ["1750000000", "Bearer sesame"]
+        );
         let signature = BASE64.decode(post.header("webhook-signature").strip_prefix("v1,").unwrap()).unwrap();
         let signed = format!("{id}.1750000000.{}", post.body);
         hmac::verify(&hmac::Key::new(hmac::HMAC_SHA256, &[7; 24]), signed.as_bytes(), &signature).unwrap();
@@ -40,8 +45,11 @@ fn a_value_is_no_markup_in_a_chat_tool() {
         for format in ["slack", "discord", "teams"] {
             it.channel(format, &format!(", 'format' = '{format}'")).await;
         }
-        it.run("CREATE ALERT a TO slack, discord, teams AS SELECT '<!here> ``` @everyone' AS v; RUN ALERT a").await;
-        let [slack, discord, teams] = &Vec::from_iter(it.posts().iter().map(|post| post.json()))[..] else { panic!() };
+        it.run("CREATE ALERT a TO slack, discord, teams AS SELECT '<!here> ``` @everyone' AS v; RUN ALERT a")
+            .await;
+        let [slack, discord, teams] = &Vec::from_iter(it.posts().iter().map(|post| post.json()))[..] else {
+            panic!()
+        };
         assert_eq!(slack["text"], "[vatn] firing: a\n- v = &lt;!here&gt; ``` @everyone");
         assert_eq!(slack["mrkdwn"], false);
         assert_eq!(discord["content"], "```\n[vatn] firing: a\n- v = <!here> ''' @everyone\n```");
@@ -72,7 +80,10 @@ fn messages_wait_in_order_and_ever_longer_until_they_are_given_up() {
         it.posts();
         it.channel("ops", "").await;
         let texts = it.after(0).await;
-        assert!(texts.len() == 2 && texts[0].contains("firing") && texts[1].contains("resolved"), "{texts:?}");
+        assert!(
+            texts.len() == 2 && texts[0].contains("firing") && texts[1].contains("resolved"),
+            "{texts:?}"
+        );
 
         // A message that is refused for what it is holds up no other.
         it.answer(&[400]);
@@ -82,7 +93,10 @@ fn messages_wait_in_order_and_ever_longer_until_they_are_given_up() {
         for _ in 0..33 {
             it.after(60).await;
         }
-        assert_eq!(it.rows(&format!("{STATES} WHERE number > 2")).await, ["3 firing failed 1", "4 resolved failed 32"]);
+        assert_eq!(
+            it.rows(&format!("{STATES} WHERE number > 2")).await,
+            ["3 firing failed 1", "4 resolved failed 32"]
+        );
         it.run("DROP ALERT a").await;
         assert_eq!(it.lake.create_catalog().await.unwrap().deliveries().await.unwrap(), []);
     });

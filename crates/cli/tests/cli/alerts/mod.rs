@@ -128,7 +128,10 @@ impl Scene {
     /// One text comes, with these parts in it.
     async fn hears(&mut self, minutes: i64, parts: &[&str]) -> String {
         let mut texts = self.after(minutes).await;
-        assert!(texts.len() == 1 && parts.iter().all(|part| texts[0].contains(part)), "{parts:?}\n{texts:#?}");
+        assert!(
+            texts.len() == 1 && parts.iter().all(|part| texts[0].contains(part)),
+            "{parts:?}\n{texts:#?}"
+        );
         texts.remove(0)
     }
 }

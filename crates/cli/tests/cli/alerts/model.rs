@@ -16,7 +16,9 @@ fn each_change_of_each_key_is_heard_once_and_in_order() {
         it.run("CREATE VIEW wrong AS SELECT 0 AS k WHERE false; CREATE ALERT a TO ops KEY (k) AS SELECT k FROM wrong")
             .await;
         let (folder, ambient) = (it.folder.path().join("lake"), it.lake.ambient().clone());
-        let start = async || assemble(LakeOptions { ambient: ambient.clone(), ..options(&folder).await }).await.unwrap();
+        let start = async || {
+            assemble(LakeOptions { ambient: ambient.clone(), ..options(&folder).await }).await.unwrap()
+        };
         let mut other = start().await;
         for _ in 0..25 {
             if dice.below(4) > 0 {
@@ -25,8 +27,10 @@ fn each_change_of_each_key_is_heard_once_and_in_order() {
                 wrong.extend((event == "firing").then_some(key));
                 changes.push(format!("[vatn] {event}: a\n- k = {key}"));
                 let keys = String::from_iter(wrong.iter().map(|key| format!(", {key}")));
-                it.run(&format!("CREATE OR REPLACE VIEW wrong AS SELECT id AS k FROM range(3) WHERE id IN (-1{keys})"))
-                    .await;
+                it.run(&format!(
+                    "CREATE OR REPLACE VIEW wrong AS SELECT id AS k FROM range(3) WHERE id IN (-1{keys})"
+                ))
+                .await;
             }
             if dice.below(8) == 0 {
                 other.close().await;
@@ -35,15 +39,21 @@ fn each_change_of_each_key_is_heard_once_and_in_order() {
             it.answer(&[dice.pick(&[200, 200, 503])]);
             it.pass(MINUTE_MS);
             let statement = if dice.below(2) == 0 { "RUN ALERT a" } else { "SHOW ALERTS" };
-            let (one, two, _) =
-                tokio::join!(watch_alerts_once(&it.lake), watch_alerts_once(&other), rows(&mut it.session, statement));
+            let (one, two, _) = tokio::join!(
+                watch_alerts_once(&it.lake),
+                watch_alerts_once(&other),
+                rows(&mut it.session, statement)
+            );
             one.and(two).unwrap();
         }
         it.receiver.lock().answers.clear();
         it.run("RUN ALERT a").await;
         let posts = it.posts();
         let taken = posts.iter().filter(|post| post.status == 200);
-        assert_eq!(Vec::from_iter(taken.map(|post| post.json()["text"].as_str().unwrap().to_owned())), changes);
+        assert_eq!(
+            Vec::from_iter(taken.map(|post| post.json()["text"].as_str().unwrap().to_owned())),
+            changes
+        );
         assert!(changes.len() > 10 && posts.len() > changes.len());
     });
 }

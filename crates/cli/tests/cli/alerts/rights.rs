@@ -39,7 +39,8 @@ fn a_message_holds_only_what_the_owner_may_see() {
 
         // He may neither read the table nor use the channel.
         it.hears_nothing(1).await;
-        let failure = it.rows("SELECT event, state, error FROM system.alert_deliveries WHERE number = 2").await;
+        let failure =
+            it.rows("SELECT event, state, error FROM system.alert_deliveries WHERE number = 2").await;
         assert_eq!(failure, ["failed failed bo lacks the privilege USAGE on the alert channel ops"]);
         assert!(it.rows("SELECT error FROM system.alerts").await[0].contains("SELECT"));
     });
@@ -69,7 +70,10 @@ fn an_erasure_reaches_what_waits_to_be_sent_and_no_file_holds_a_channels_secret(
         assert!(report.iter().any(|line| line.starts_with("alerts ")), "{report:#?}");
         it.run("RUN ALERT a").await;
         let posts = it.posts();
-        assert!(posts.len() == 2 && posts.iter().all(|post| post.body.contains("withheld") && !post.body.contains("4711")));
+        assert!(
+            posts.len() == 2
+                && posts.iter().all(|post| post.body.contains("withheld") && !post.body.contains("4711"))
+        );
 
         it.lake.close().await;
         for file in files_under(&it.folder.path().join("lake")) {

@@ -110,7 +110,8 @@ fn cached_bytes_go_only_to_keys_that_reach_them_and_never_mix_with_a_new_version
         let (bench, clock) = (Bench::new(MIB).await, Ambient::simulated(0, 0));
         let cache = DataCache::with_clock(settings(8 * MIB, None), clock.clone());
         let [first, second] = [0..10, MIB - 10..MIB].map(|range| Vec::from_iter(Some(range)));
-        let (own, version) = (bench.plain.clone().with_cache(cache.clone()), bench.plain.version(&bench.file).await.unwrap());
+        let (own, version) =
+            (bench.plain.clone().with_cache(cache.clone()), bench.plain.version(&bench.file).await.unwrap());
         bench.try_read(&own, &version, &first).await.unwrap();
         let other = storage(&bench.store, "wrong").with_cache(cache.clone());
         assert_eq!(bench.try_read(&other, &version, &first).await.unwrap_err().kind(), ErrorKind::Denied);
@@ -151,7 +152,10 @@ fn the_disk_outlives_its_process_and_its_faults_cost_only_requests() {
             }
         }
         let (crashed, damaged) = (open("crashed"), open("damaged"));
-        assert_eq!([bench.read(&crashed).await, bench.read(&damaged).await, bench.read(&damaged).await], [0, 1, 0]);
+        assert_eq!(
+            [bench.read(&crashed).await, bench.read(&damaged).await, bench.read(&damaged).await],
+            [0, 1, 0]
+        );
         assert_eq!((crashed.figures().disk_errors, damaged.figures().disk_errors), (0, 1));
 
         first.forget(&bench.file.parent()).await;

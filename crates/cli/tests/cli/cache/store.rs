@@ -35,7 +35,9 @@ impl State {
         let inside = self.files.iter().filter(|(path, _)| path.starts_with(&format!("{bucket}/{prefix}")));
         let line = |(path, (bytes, tag)): (&String, &(Bytes, usize))| {
             let (key, size) = (&path[bucket.len() + 1..], bytes.len());
-            format!("<Contents><Key>{key}</Key><Size>{size}</Size><ETag>\"{tag}\"</ETag><LastModified>2025-01-01T00:00:00Z</LastModified></Contents>")
+            format!(
+                "<Contents><Key>{key}</Key><Size>{size}</Size><ETag>\"{tag}\"</ETag><LastModified>2025-01-01T00:00:00Z</LastModified></Contents>"
+            )
         };
         format!("<ListBucketResult>{}</ListBucketResult>", inside.map(line).collect::<String>())
     }
@@ -74,11 +76,14 @@ impl State {
                 let Some((first, last)) = header("range").trim_start_matches("bytes=").split_once('-') else {
                     return answer.header("content-length", bytes.len()).body(bytes.into());
                 };
-                let (first, last) = (first.parse().unwrap(), last.parse::<usize>().unwrap().min(bytes.len() - 1));
+                let (first, last) =
+                    (first.parse().unwrap(), last.parse::<usize>().unwrap().min(bytes.len() - 1));
                 if first > last {
                     return answer.status(416).body(Body::empty());
                 }
-                let answer = answer.status(206).header("content-range", format!("bytes {first}-{last}/{}", bytes.len()));
+                let answer = answer
+                    .status(206)
+                    .header("content-range", format!("bytes {first}-{last}/{}", bytes.len()));
                 answer.body(bytes.slice(first..=last).into())
             }
         }

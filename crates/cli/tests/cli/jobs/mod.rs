@@ -68,7 +68,8 @@ impl Rig {
 fn with_jobs(time: &str, script: &str, test: impl AsyncFnOnce(Rig) + Send) {
     block_on(|| async {
         let folder = tempfile::tempdir().unwrap();
-        let options = LakeOptions { ambient: Ambient::simulated(1, at(time)), ..options(folder.path()).await };
+        let options =
+            LakeOptions { ambient: Ambient::simulated(1, at(time)), ..options(folder.path()).await };
         let lake = assemble(options).await.unwrap();
         let (session, server) = (lake.session(ADMIN).unwrap(), Scheduler::new(lake.clone()).unwrap());
         let mut rig = Rig { _folder: folder, lake, session, server };

@@ -16,7 +16,12 @@ impl Rig {
             Request { job, window: Some(Window { start_ms, end_ms }), is_alone: false }
         };
         let requests = days.iter().map(request).collect();
-        run_and_wait(&self.lake, graph, "admin", requests).await.unwrap().iter().map(|run| run.state).collect()
+        run_and_wait(&self.lake, graph, "admin", requests)
+            .await
+            .unwrap()
+            .iter()
+            .map(|run| run.state)
+            .collect()
     }
 }
 
@@ -53,14 +58,23 @@ fn a_failed_run_leaves_nothing_and_is_retried_after_longer_and_longer_pauses() {
         CREATE JOB j SCHEDULE '@daily' WITH ('retries' = '2', 'retry_delay' = '10m', 'late_after' = '15m') AS $$
             INSERT INTO t VALUES (1); SELECT 1 / (count(*) - 1) FROM t $$";
     with_jobs("2025-01-01 12:00", script, async |mut rig| {
-        for (time, expected) in
-            [("00:00", "queued 1 10 false"), ("00:09", "queued 1 10 false"), ("00:10", "queued 2 30 false"), ("00:30", "failed 3 NULL true")]
-        {
+        for (time, expected) in [
+            ("00:00", "queued 1 10 false"),
+            ("00:09", "queued 1 10 false"),
+            ("00:10", "queued 2 30 false"),
+            ("00:30", "failed 3 NULL true"),
+        ] {
             rig.settle_at(&format!("2025-01-02 {time}")).await;
-            assert_eq!(rig.runs("j", "state, attempts, minute(retry_at), is_late").await, [format!("01-01 00 {expected}")]);
+            assert_eq!(
+                rig.runs("j", "state, attempts, minute(retry_at), is_late").await,
+                [format!("01-01 00 {expected}")]
+            );
         }
         assert_eq!(rig.sql("SELECT count(*) FROM t").await, ["0"]);
-        assert_eq!(rig.sql("SELECT state, is_late, minute(late_since) FROM system.jobs").await, ["failed true 15"]);
+        assert_eq!(
+            rig.sql("SELECT state, is_late, minute(late_since) FROM system.jobs").await,
+            ["failed true 15"]
+        );
         let errors = "SELECT attempt FROM system.job_logs WHERE level = 'error' AND message ILIKE '%zero%'";
         assert_eq!(rig.sql(errors).await, ["1", "2", "3"]);
     });
@@ -75,14 +89,25 @@ fn missed_windows_are_caught_up_or_skipped_and_a_pause_loses_none() {
     with_jobs("2025-01-01 12:00", script, async |mut rig| {
         rig.settle_at("2025-01-04 12:00").await;
         assert_eq!(rig.runs("every", "state").await, [""; 0]);
-        assert_eq!(rig.runs("latest", "day(window_end), state").await, ["01-01 00 3 skipped", "01-03 00 4 succeeded"]);
-        assert_eq!(rig.runs("child", "state").await, ["01-01 00 skipped", "01-02 00 skipped", "01-03 00 succeeded"]);
+        assert_eq!(
+            rig.runs("latest", "day(window_end), state").await,
+            ["01-01 00 3 skipped", "01-03 00 4 succeeded"]
+        );
+        assert_eq!(
+            rig.runs("child", "state").await,
+            ["01-01 00 skipped", "01-02 00 skipped", "01-03 00 succeeded"]
+        );
 
         // A window that was run by hand is not run again by the schedule.
         assert_eq!(rig.ask(&[("every", 2)]).await, [RunState::Succeeded]);
         rig.sql("ALTER JOB GROUP g RESUME").await;
         rig.settle().await;
-        let expected = ["01-01 00 schedule succeeded", "01-02 00 request succeeded", "01-02 00 schedule skipped", "01-03 00 schedule succeeded"];
+        let expected = [
+            "01-01 00 schedule succeeded",
+            "01-02 00 request succeeded",
+            "01-02 00 schedule skipped",
+            "01-03 00 schedule succeeded",
+        ];
         assert_eq!(rig.runs("every", "cause, state").await, expected);
     });
 }
@@ -96,7 +121,8 @@ fn a_new_schedule_goes_on_from_the_old_one_and_no_time_is_computed_twice() {
         rig.settle_at("2025-01-20 01:00").await;
         rig.sql("CREATE OR REPLACE JOB j SCHEDULE '0 6,18 * * *' AS SELECT 1").await;
         rig.settle_at("2025-01-20 06:00").await;
-        let expected = ["01-07 00 8 succeeded", "01-08 00 13 skipped", "01-13 00 20 succeeded", "01-20 00 20 succeeded"];
+        let expected =
+            ["01-07 00 8 succeeded", "01-08 00 13 skipped", "01-13 00 20 succeeded", "01-20 00 20 succeeded"];
         for job in ["j", "child"] {
             assert_eq!(rig.runs(job, "day(window_end), state").await, expected, "{job}");
         }
@@ -105,7 +131,8 @@ fn a_new_schedule_goes_on_from_the_old_one_and_no_time_is_computed_twice() {
 
 #[test]
 fn limits_hold_across_servers_and_the_highest_priority_goes_first() {
-    let job = |name: &str, more: &str| format!("CREATE JOB {name} SCHEDULE '@daily' {more} AS $$ {ENDLESS} $$;");
+    let job =
+        |name: &str, more: &str| format!("CREATE JOB {name} SCHEDULE '@daily' {more} AS $$ {ENDLESS} $$;");
     let script = [
         "CREATE JOB GROUP g WITH ('concurrency' = '1');".to_owned(),
         job("low", "IN GROUP g"),
@@ -136,9 +163,15 @@ fn limits_hold_across_servers_and_the_highest_priority_goes_first() {
 #[test]
 fn a_run_that_is_cancelled_or_takes_too_long_stops_and_leaves_nothing() {
     let job = |name: &str, timeout: &str| {
-        format!("CREATE JOB {name} SCHEDULE '@daily' WITH ('timeout' = '{timeout}') AS $$ INSERT INTO t VALUES (1); {ENDLESS} $$;")
+        format!(
+            "CREATE JOB {name} SCHEDULE '@daily' WITH ('timeout' = '{timeout}') AS $$ INSERT INTO t VALUES (1); {ENDLESS} $$;"
+        )
     };
-    let script = format!("CREATE TABLE t (id INT); {} {} CREATE JOB child AFTER doomed AS SELECT 1", job("slow", "100ms"), job("doomed", "1h"));
+    let script = format!(
+        "CREATE TABLE t (id INT); {} {} CREATE JOB child AFTER doomed AS SELECT 1",
+        job("slow", "100ms"),
+        job("doomed", "1h")
+    );
     with_jobs("2025-01-01 12:00", &script, async |mut rig| {
         rig.start_at("2025-01-02 00:00:00").await;
         rig.sql("CANCEL JOB doomed").await;
@@ -192,7 +225,8 @@ fn a_job_runs_with_the_rights_that_its_owner_has_then_and_only_owners_read_its_e
         rig.sql("REVOKE INSERT ON t FROM ana").await;
         rig.settle_at("2025-01-03 00:00").await;
         assert_eq!(rig.sql("SELECT * FROM t").await, ["ana Asia/Tokyo"]);
-        let seen = "SELECT (SELECT count(*) FROM system.job_runs), (SELECT count(*) > 0 FROM system.job_logs),
+        let seen =
+            "SELECT (SELECT count(*) FROM system.job_runs), (SELECT count(*) > 0 FROM system.job_logs),
             (SELECT max(error) LIKE '%lacks the privilege INSERT%' FROM system.job_runs)";
         for (user, expected) in [("ana", "2 true true"), ("bo", "2 false NULL")] {
             let rows = crate::embedded::rows(&mut rig.lake.session(user).unwrap(), seen).await;

@@ -23,7 +23,10 @@ fn a_change_of_rows_triggers_a_job_once_and_compaction_does_not() {
         assert_eq!(rig.sql(COUNTS).await, ["j held 1", "j succeeded 1"]);
         rig.sql("ALTER JOB j RESUME").await;
         rig.settle_at("2025-01-01 04:00").await;
-        assert_eq!(rig.runs("j", "hour(window_end), cause").await, ["01-01 00 1 change", "01-01 01 4 change"]);
+        assert_eq!(
+            rig.runs("j", "hour(window_end), cause").await,
+            ["01-01 00 1 change", "01-01 01 4 change"]
+        );
     });
 }
 

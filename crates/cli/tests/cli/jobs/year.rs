@@ -28,18 +28,56 @@ struct Case {
 }
 
 fn cases(is_year: bool) -> [Case; 5] {
-    let case = |name, cron, zone, period, parents: [Option<&'static str>; 2], starts: [&'static str; 2], counts: [usize; 2]| {
+    let case = |name,
+                cron,
+                zone,
+                period,
+                parents: [Option<&'static str>; 2],
+                starts: [&'static str; 2],
+                counts: [usize; 2]| {
         let size = usize::from(is_year);
         Case { name, cron, zone, period, parent: parents[size], start: starts[size], windows: counts[size] }
     };
     [
         case("hourly", "5 * * * *", NEW_YORK, "hour", [None; 2], ["2025-11-02", "2025-01-01"], [29, 8_764]),
         // Its time does not exist on one day,
-        case("daily", "30 2 * * *", NEW_YORK, "day", [Some("hourly"); 2], ["2025-11-02", "2025-01-01"], [1, 365]),
+        case(
+            "daily",
+            "30 2 * * *",
+            NEW_YORK,
+            "day",
+            [Some("hourly"); 2],
+            ["2025-11-02", "2025-01-01"],
+            [1, 365],
+        ),
         // and this one's comes twice on another.
-        case("london", "30 1 * * *", "Europe/London", "day", [None; 2], ["2025-10-31", "2025-01-01"], [3, 365]),
-        case("weekly", "0 3 * * MON", NEW_YORK, "week", [None, Some("daily")], ["2025-10-27", "2025-01-06"], [1, 51]),
-        case("monthly", "0 4 1 * *", NEW_YORK, "month", [None, Some("daily")], ["2025-10-01", "2025-01-01"], [1, 12]),
+        case(
+            "london",
+            "30 1 * * *",
+            "Europe/London",
+            "day",
+            [None; 2],
+            ["2025-10-31", "2025-01-01"],
+            [3, 365],
+        ),
+        case(
+            "weekly",
+            "0 3 * * MON",
+            NEW_YORK,
+            "week",
+            [None, Some("daily")],
+            ["2025-10-27", "2025-01-06"],
+            [1, 51],
+        ),
+        case(
+            "monthly",
+            "0 4 1 * *",
+            NEW_YORK,
+            "month",
+            [None, Some("daily")],
+            ["2025-10-01", "2025-01-01"],
+            [1, 12],
+        ),
     ]
 }
 
@@ -53,7 +91,9 @@ impl Case {
         let (after, seen) = match self.parent {
             Some(parent) => (
                 format!("AFTER {parent}"),
-                format!("sum(unix_seconds(until) - unix_seconds(first)) FROM {parent} WHERE first >= :window_start AND first < :window_end"),
+                format!(
+                    "sum(unix_seconds(until) - unix_seconds(first)) FROM {parent} WHERE first >= :window_start AND first < :window_end"
+                ),
             ),
             None => (String::new(), "NULL".to_owned()),
         };
@@ -75,9 +115,12 @@ impl Case {
         let seconds = "unix_seconds(until) - unix_seconds(first)";
         let is_whole = match *period {
             "hour" => format!("{seconds} = 3600"),
-            _ => format!("first = date_trunc('{period}', until - INTERVAL '2' HOUR) AND until = date_trunc('{period}', until)"),
+            _ => format!(
+                "first = date_trunc('{period}', until - INTERVAL '2' HOUR) AND until = date_trunc('{period}', until)"
+            ),
         };
-        let is_complete = if self.parent.is_some() { format!("parents_seconds = {seconds}") } else { "true".to_owned() };
+        let is_complete =
+            if self.parent.is_some() { format!("parents_seconds = {seconds}") } else { "true".to_owned() };
         let written = format!(
             "SELECT count(*), count_if(first = coalesce(before, TIMESTAMP '{start}') AND {is_whole} AND {is_complete})
             FROM (SELECT *, lag(until) OVER (ORDER BY first) AS before FROM {name})"
@@ -119,12 +162,18 @@ impl Server {
 #[test]
 fn every_window_is_done_exactly_once() {
     let is_year = std::env::var_os("VATN_TEST_YEAR").is_some();
-    let [first, last] = if is_year { ["2025-01-01 05:00", "2026-01-01 09:30"] } else { ["2025-11-02 04:00", "2025-11-03 09:30"] };
+    let [first, last] = if is_year {
+        ["2025-01-01 05:00", "2026-01-01 09:30"]
+    } else {
+        ["2025-11-02 04:00", "2025-11-03 09:30"]
+    };
     block_on(|| async {
         let (folder, dice, cases) = (tempfile::tempdir().unwrap(), Dice::new(9), cases(is_year));
         let ambient = Ambient::simulated(9, at(first));
         let open = async |faults: Option<Faults>| {
-            assemble(LakeOptions { ambient: ambient.clone(), faults, ..options(folder.path()).await }).await.unwrap()
+            assemble(LakeOptions { ambient: ambient.clone(), faults, ..options(folder.path()).await })
+                .await
+                .unwrap()
         };
         let mut session = open(None).await.session(ADMIN).unwrap();
         for case in &cases {
@@ -140,7 +189,11 @@ fn every_window_is_done_exactly_once() {
         // The last steps leave time for the claims of dead servers to run out.
         while now < at(last) + 10 * MINUTE {
             let is_ending = now >= at(last);
-            now = if is_ending { now + MINUTE } else { at(last).min(now + (dice.below(170) as i64 - 20) * MINUTE) };
+            now = if is_ending {
+                now + MINUTE
+            } else {
+                at(last).min(now + (dice.below(170) as i64 - 20) * MINUTE)
+            };
             ambient.set_time(now);
             // A run that is cut off ten times fails, so trouble has its breaks.
             let is_calm = is_ending || step % 3 == 2;

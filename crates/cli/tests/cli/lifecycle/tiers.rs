@@ -40,13 +40,24 @@ fn rows_that_change_while_their_files_move_are_neither_lost_nor_doubled() {
             };
             tokio::join!(moves, writes);
             rows(&mut admin, "CALL system.tier_partitions('t')").await;
-            let found = rows(&mut admin, "SELECT count(*), sum(id), sum(n), bool_and(_file LIKE '%/cold-0/%') FROM t").await;
+            let found = rows(
+                &mut admin,
+                "SELECT count(*), sum(id), sum(n), bool_and(_file LIKE '%/cold-0/%') FROM t",
+            )
+            .await;
             assert_eq!(found, ["10 65 4 true"]);
 
             // A writer that read the old paths cannot commit deletes that name them.
             rows(&mut writer, "BEGIN").await;
             rows(&mut writer, "DELETE FROM t WHERE id = 5").await;
-            rows(&mut admin, &format!("ALTER TABLE t SET TIERING AFTER '1 day' LOCATION '{}/colder'", cold.path().display())).await;
+            rows(
+                &mut admin,
+                &format!(
+                    "ALTER TABLE t SET TIERING AFTER '1 day' LOCATION '{}/colder'",
+                    cold.path().display()
+                ),
+            )
+            .await;
             rows(&mut admin, "CALL system.tier_partitions('t')").await;
             assert_eq!(try_rows(&mut writer, "COMMIT").await.unwrap_err().kind(), ErrorKind::Conflict);
         }
@@ -57,7 +68,8 @@ fn rows_that_change_while_their_files_move_are_neither_lost_nor_doubled() {
 #[test]
 fn a_move_that_meets_faults_leaves_every_row_in_place() {
     block_on(|| async {
-        let (folder, cold, faults) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap(), Faults::new(5));
+        let (folder, cold, faults) =
+            (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap(), Faults::new(5));
         let (_lake, mut admin) = open(folder.path(), 5, Some(faults.clone())).await;
         create(&mut admin, 2, cold.path()).await;
         rows(&mut admin, "DELETE FROM t WHERE id = 3").await;
@@ -83,7 +95,8 @@ fn a_tier_inside_the_lake_moves_with_it_and_one_outside_makes_a_copy_read_only()
     block_on(|| async {
         for is_inside in [true, false] {
             let root = tempfile::tempdir().unwrap();
-            let [first, second] = ["first", "second"].map(|name| root.path().canonicalize().unwrap().join(name));
+            let [first, second] =
+                ["first", "second"].map(|name| root.path().canonicalize().unwrap().join(name));
             let cold = if is_inside { first.join("cold") } else { first.with_file_name("cold") };
             let (lake, mut admin) = open_now(&first, 1).await;
             create(&mut admin, 2, &cold).await;
@@ -97,7 +110,8 @@ fn a_tier_inside_the_lake_moves_with_it_and_one_outside_makes_a_copy_read_only()
             assert_eq!(rows(&mut admin, "SELECT sum(id) FROM t").await, ["63"]);
             if is_inside {
                 rows(&mut admin, "CALL system.rewrite_table_path('t')").await;
-                let moved = format!("SELECT sum(id) FROM t WHERE _file LIKE 'file://{}/cold/%'", second.display());
+                let moved =
+                    format!("SELECT sum(id) FROM t WHERE _file LIKE 'file://{}/cold/%'", second.display());
                 assert_eq!(rows(&mut admin, &moved).await, ["63"]);
             } else {
                 let error = try_rows(&mut admin, "DROP TABLE t PURGE").await.unwrap_err();

@@ -100,7 +100,7 @@ impl Transform {
         let mut provider = input.provider()?;
         if let Some(origin) = &self.origin {
             let source = session.source_at(origin).await?;
- provider = session.traced(provider, source);
+            provider = session.traced(provider, source);
         }
         let given: Vec<_> = spellings.iter().map(|name| (name.as_str(), provider.clone())).collect();
         session.sources_of(&self.query, &given).await

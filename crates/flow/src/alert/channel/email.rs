@@ -36,7 +36,8 @@ impl Email {
     pub(super) fn new(options: &Options) -> Result<Self> {
         options.allow("an email channel", &OPTIONS)?;
         let host = options.required("host")?;
-        let is_name = !host.is_empty() && host.chars().all(|c| c.is_ascii_alphanumeric() || "-._".contains(c));
+        let is_name =
+            !host.is_empty() && host.chars().all(|c| c.is_ascii_alphanumeric() || "-._".contains(c));
         if !is_name && host.parse::<std::net::IpAddr>().is_err() {
             return Err(wants("host", "a host's name or address, without a port"));
         }
@@ -53,7 +54,8 @@ impl Email {
             }
             _ => (Tls::None, 25),
         };
-        let port = options.get("port").map_or(Some(port), |text| text.parse::<u16>().ok()).filter(|port| *port > 0);
+        let port =
+            options.get("port").map_or(Some(port), |text| text.parse::<u16>().ok()).filter(|port| *port > 0);
         let port = port.ok_or_else(|| wants("port", "a number from 1 to 65535"))?;
         let mut transport = AsyncSmtpTransport::<Tokio1Executor>::builder_dangerous(host).port(port).tls(tls);
         if options.get("user").or(options.get("password")).is_some() {
@@ -76,7 +78,8 @@ impl Email {
 
     pub(super) async fn send(&self, Letter { id, notice, .. }: &Letter<'_>) -> Result<(), Undelivered> {
         // RFC 3834: so that no absence notice comes back.
-        let automatic = HeaderValue::new(HeaderName::new_from_ascii_str("Auto-Submitted"), "auto-generated".into());
+        let automatic =
+            HeaderValue::new(HeaderName::new_from_ascii_str("Auto-Submitted"), "auto-generated".into());
         let message = Message::builder()
             .from(self.from.clone())
             .message_id(Some(format!("<{id}@{}>", self.from.email.domain())))
@@ -84,7 +87,8 @@ impl Email {
             .subject(&notice.subject)
             .raw_header(automatic)
             .header(ContentType::TEXT_PLAIN);
-        let message = self.to.iter().fold(message, |message, to| message.to(to.clone())).body(notice.text.clone());
+        let message =
+            self.to.iter().fold(message, |message, to| message.to(to.clone())).body(notice.text.clone());
         let message = message.map_err(|e| Error::invalid("cannot write the mail").because(e))?;
         self.transport.send(message).await.map(drop).map_err(|error| Undelivered {
             is_final: error.status().is_some_and(|code| REFUSALS.contains(&code.to_string().as_str())),

@@ -87,7 +87,11 @@ pub(super) fn definition(channel: &Object) -> String {
     let pair = |(name, value): (&String, &String)| format!("{} = {}", quote_text(name), quote_text(value));
     let options = Vec::from_iter(shown(channel).iter().map(pair)).join(", ");
     let comment = channel.properties.get(COMMENT).map(|text| format!(" COMMENT {}", quote_text(text)));
-    format!("CREATE ALERT CHANNEL {} WITH ({options}){}", quote_name(&channel.name), comment.unwrap_or_default())
+    format!(
+        "CREATE ALERT CHANNEL {} WITH ({options}){}",
+        quote_name(&channel.name),
+        comment.unwrap_or_default()
+    )
 }
 
 struct Create {
@@ -137,7 +141,8 @@ struct DropChannel {
 impl Statement for DropChannel {
     fn run<'a>(&'a self, session: &'a mut Session) -> Running<'a, Outcome> {
         Box::pin(async move {
-            let Some(channel) = to_drop(session, Family::AlertChannel, &self.name, self.if_exists).await? else {
+            let Some(channel) = to_drop(session, Family::AlertChannel, &self.name, self.if_exists).await?
+            else {
                 return Ok(Outcome::done(format!("Nothing to do: there is no alert channel {}", self.name)));
             };
             let alerts = session.objects_of(Family::Alert).await?;
@@ -160,8 +165,10 @@ impl Statement for Test {
         Box::pin(async move {
             let channel = open(session, Family::AlertChannel, &self.0, Action::Use).await?;
             let (lake, user) = (session.lake().clone(), session.acts_for().name().to_owned());
-            let (id, notice) =
-                (lake.ambient().uuid().to_string(), notice::test(&channel.name, &user, lake.ambient().now_ms()));
+            let (id, notice) = (
+                lake.ambient().uuid().to_string(),
+                notice::test(&channel.name, &user, lake.ambient().now_ms()),
+            );
             let sent = send(&lake, &channel, &Letter { id: &id, alert: None, notice: &notice }).await;
             sent.map_err(|e| e.error.context(format!("cannot send to the alert channel {}", channel.name)))?;
             Ok(Outcome::done(format!("Sent a test message to {}", channel.name)))

@@ -42,8 +42,11 @@ pub(super) fn store(lake: &Lake, channel: &mut Object, given: &[(String, String)
         } else if is_secret && value == HIDDEN {
             return wrong("holds the stars that stand for a secret");
         }
-        let (prefix, value) =
-            if is_secret { (SEALED, lake.seal(value, &purpose(channel, &name))?) } else { (PLAIN, value.clone()) };
+        let (prefix, value) = if is_secret {
+            (SEALED, lake.seal(value, &purpose(channel, &name))?)
+        } else {
+            (PLAIN, value.clone())
+        };
         channel.properties.insert(format!("{prefix}{name}"), value);
         seen.push(bare);
     }
@@ -68,7 +71,9 @@ impl Options {
                     .with_hint("set it for every vatn process that uses this lake")
             };
             match secret_behind(name) {
-                Some(bare) => options.insert(bare.to_owned(), lake.variable(value).ok_or_else(unset)?.to_owned()),
+                Some(bare) => {
+                    options.insert(bare.to_owned(), lake.variable(value).ok_or_else(unset)?.to_owned())
+                }
                 None => options.insert(name.to_owned(), value.clone()),
             };
         }
@@ -97,7 +102,12 @@ impl Options {
         self.get(name).ok_or_else(|| Error::invalid(format!("the option {name} is missing")))
     }
 
-    pub(super) fn choice<'a>(&self, name: &str, choices: &[&'a str], default: Option<&str>) -> Result<&'a str> {
+    pub(super) fn choice<'a>(
+        &self,
+        name: &str,
+        choices: &[&'a str],
+        default: Option<&str>,
+    ) -> Result<&'a str> {
         let given = self.get(name).or(default).unwrap_or_default();
         let chosen = choices.iter().find(|choice| choice.eq_ignore_ascii_case(given));
         chosen.copied().ok_or_else(|| wants(name, &format!("one of {}", choices.join(", "))))

@@ -46,7 +46,8 @@ fn shortened(text: &str, longest: usize) -> String {
 impl Webhook {
     pub(super) fn new(options: &Options) -> Result<Self> {
         options.allow("a webhook", &OPTIONS)?;
-        let url = Url::parse(options.required("url")?).ok().filter(|url| ["http", "https"].contains(&url.scheme()));
+        let url =
+            Url::parse(options.required("url")?).ok().filter(|url| ["http", "https"].contains(&url.scheme()));
         let url = url.ok_or_else(|| wants("url", "an https:// or http:// URL"))?;
         let (is_local, mut headers) = (url.host_str().is_some_and(is_loopback), HeaderMap::new());
         let signs_in = options.get("token").is_some() || url.password().is_some();
@@ -94,11 +95,11 @@ impl Webhook {
             }
             "teams" => {
                 // Unlike a TextBlock, a TextRun knows no Markdown.
-                let block =
-                    |line: &str| json!({"type": "RichTextBlock", "inlines": [{"type": "TextRun", "text": line}]});
+                let block = |line: &str| json!({"type": "RichTextBlock", "inlines": [{"type": "TextRun", "text": line}]});
                 let body = Vec::from_iter(shortened(&whole, CHAT_TEXT).lines().map(block));
                 let card = json!({"type": "AdaptiveCard", "version": "1.2", "body": body});
-                let attachment = json!({"contentType": "application/vnd.microsoft.card.adaptive", "content": card});
+                let attachment =
+                    json!({"contentType": "application/vnd.microsoft.card.adaptive", "content": card});
                 json!({"type": "message", "attachments": [attachment]})
             }
             _ => {
@@ -108,7 +109,8 @@ impl Webhook {
                 })
                 .to_string();
                 // The rows go in as they are, so that numbers keep their digits. An erasure may have withheld them.
-                let rows = notice.rows.as_deref().filter(|rows| serde_json::from_str::<IgnoredAny>(rows).is_ok());
+                let rows =
+                    notice.rows.as_deref().filter(|rows| serde_json::from_str::<IgnoredAny>(rows).is_ok());
                 return format!(r#"{},"rows":{}}}"#, &head[..head.len() - 1], rows.unwrap_or("[]"));
             }
         };

@@ -79,44 +79,60 @@ struct Plan {
 
 impl Plan {
     async fn of(feed: &mut Feed, source: &Followed) -> Result<Self> {
-        let (given, destination, named_key) = (feed.options.clone(), feed.pipe.destination.clone(), feed.key());
+        let (given, destination, named_key) =
+            (feed.options.clone(), feed.pipe.destination.clone(), feed.key());
         let mut options = Options::new(&given);
         options.take(SOURCE_ID);
         let start = options.take("start").unwrap_or("earliest").to_owned();
-        let keeps_expired = options.choice("expired_rows", &[("keep", true), ("drop", false)])?.unwrap_or(true);
+        let keeps_expired =
+            options.choice("expired_rows", &[("keep", true), ("drop", false)])?.unwrap_or(true);
         options.finish()?;
         let schema = source.table.metadata.schema();
-        if let Some(taken) = [KIND, SNAPSHOT].iter().find(|name| schema.fields.iter().any(|own| same_name(&own.name, name))) {
-            return Err(Error::unsupported(format!("a pipe from a table with a column {taken} is not supported"))
-                .because("its changes are told in a column of that name")
-                .with_hint(format!("rename the column of {}", source.name)));
+        if let Some(taken) =
+            [KIND, SNAPSHOT].iter().find(|name| schema.fields.iter().any(|own| same_name(&own.name, name)))
+        {
+            return Err(Error::unsupported(format!(
+                "a pipe from a table with a column {taken} is not supported"
+            ))
+            .because("its changes are told in a column of that name")
+            .with_hint(format!("rename the column of {}", source.name)));
         }
         let tokens = vatn_dialect::tokenize(destination.transform.as_deref().unwrap_or_default())?;
-        let reads = [KIND, SNAPSHOT]
-            .map(|name| tokens.iter().any(|one| matches!(&one.token, Token::Word(word) if same_name(&word.value, name))));
-        let mut fields = schema.fields.iter().map(|field| field.query_field(feed.zone())).collect::<Result<Vec<_>>>()?;
+        let reads = [KIND, SNAPSHOT].map(|name| {
+            tokens.iter().any(|one| matches!(&one.token, Token::Word(word) if same_name(&word.value, name)))
+        });
+        let mut fields =
+            schema.fields.iter().map(|field| field.query_field(feed.zone())).collect::<Result<Vec<_>>>()?;
         let added = [Field::new(KIND, DataType::Utf8View, true), Field::new(SNAPSHOT, DataType::Int64, true)];
         fields.extend(added.into_iter().zip(reads).filter_map(|(field, is_read)| is_read.then_some(field)));
         let intake = Intake::new(destination.clone())?;
         let copies = intake.copies(feed.session(), Arc::new(Schema::new(fields))).await?;
         let only_adds = destination.appends() || reads[0] && named_key.is_empty();
-        let copy_of = |id| copies.iter().find(|(_, at)| schema.fields.get(*at).is_some_and(|own| own.id == id));
+        let copy_of =
+            |id| copies.iter().find(|(_, at)| schema.fields.get(*at).is_some_and(|own| own.id == id));
         let key = schema.identifier_field_ids.iter().map(|id| Some(copy_of(*id)?.0.clone()));
         let key = key.collect::<Option<Vec<_>>>().filter(|_| !only_adds).unwrap_or_default();
         let original = |name: &String| {
             let (_, at) = copies.iter().find(|(own, _)| same_name(own, name))?;
             Some(quote_name(&schema.fields.get(*at)?.name))
         };
-        let pairs_by = if named_key.is_empty() { &key } else { &named_key }.iter().map(original).collect::<Option<_>>();
+        let pairs_by =
+            if named_key.is_empty() { &key } else { &named_key }.iter().map(original).collect::<Option<_>>();
         Ok(Self { start, keeps_expired, reads, only_adds, key, pairs_by: pairs_by.unwrap_or_default() })
     }
 
     /// The query for what a snapshot has changed, or for all the rows if there is no `from`.
     fn query(&self, source: &Followed, from: Option<SnapshotId>, to: &Snapshot) -> String {
         let (name, id) = (format!("lake.{}", source.name), to.snapshot_id);
-        let Some(from) = from else { return format!("SELECT *, 'INSERT' AS {KIND}, {id}L AS {SNAPSHOT} FROM {name}") };
+        let Some(from) = from else {
+            return format!("SELECT *, 'INSERT' AS {KIND}, {id}L AS {SNAPSHOT} FROM {name}");
+        };
         let (key, is_old) = (self.pairs_by.join(", "), format!("{KIND} IN ('DELETE', 'UPDATE_BEFORE')"));
-        let paired = if key.is_empty() { String::new() } else { format!(", identifier_columns => {}", quote_text(&key)) };
+        let paired = if key.is_empty() {
+            String::new()
+        } else {
+            format!(", identifier_columns => {}", quote_text(&key))
+        };
         let rest = match self.only_adds {
             _ if to.operation() == Operation::Append => String::new(),
             true if self.reads[0] => String::new(),
@@ -125,21 +141,29 @@ impl Plan {
             false if key.is_empty() => format!("ORDER BY {is_old} DESC"),
             false => format!("ORDER BY {key}, {is_old} DESC"),
         };
-        format!("SELECT * FROM table_changes({}, '{from}', '{id}', columns => 'current'{paired}) {rest}", quote_text(&name))
+        format!(
+            "SELECT * FROM table_changes({}, '{from}', '{id}', columns => 'current'{paired}) {rest}",
+            quote_text(&name)
+        )
     }
 
     /// `changes` end with their kind and their snapshot.
     fn arrival(&self, changes: &RecordBatch) -> Result<Arrival> {
         let width = changes.num_columns() - 2;
         let kinds = arrow::compute::cast(changes.column(width), &DataType::Utf8View).map_err(arrow_error)?;
-        let is = |row: usize, kind: &str| row < changes.num_rows() && kinds.as_string_view().value(row) == kind;
+        let is =
+            |row: usize, kind: &str| row < changes.num_rows() && kinds.as_string_view().value(row) == kind;
         let columns = Vec::from_iter((0..width + 2).filter(|at| *at < width || self.reads[at - width]));
         let mut arrival = Arrival::from(changes.project(&columns).map_err(arrow_error)?);
         arrival.key.clone_from(&self.key);
         if !self.only_adds {
             let rows = 0..changes.num_rows();
-            arrival.deletes = Some(BooleanBuffer::from_iter(rows.clone().map(|row| is(row, "DELETE") || is(row, "UPDATE_BEFORE"))));
-            let is_move = |row: &usize| !self.pairs_by.is_empty() && is(*row, "UPDATE_BEFORE") && is(row + 1, "UPDATE_AFTER");
+            arrival.deletes = Some(BooleanBuffer::from_iter(
+                rows.clone().map(|row| is(row, "DELETE") || is(row, "UPDATE_BEFORE")),
+            ));
+            let is_move = |row: &usize| {
+                !self.pairs_by.is_empty() && is(*row, "UPDATE_BEFORE") && is(row + 1, "UPDATE_AFTER")
+            };
             arrival.moves = rows.filter(is_move).map(|row| row as u32).collect();
         }
         Ok(arrival)
@@ -174,7 +198,12 @@ impl Connector for FromTable {
         Box::pin(async move {
             let (id, target) = (Followed::id(feed)?, feed.pipe.destination.table.clone());
             let source = Followed::open(feed.session(), id).await?;
-            if feed.session().find_table(&target, Action::Describe).await?.is_some_and(|target| target.id == id) {
+            if feed
+                .session()
+                .find_table(&target, Action::Describe)
+                .await?
+                .is_some_and(|target| target.id == id)
+            {
                 return Err(Error::invalid(format!("a pipe cannot feed {}, which it reads", source.name)));
             }
             Plan::of(feed, &source).await.map(drop)
@@ -203,16 +232,23 @@ impl Connector for FromTable {
     fn open<'a>(&'a self, feed: &'a mut Feed) -> Running<'a, Box<dyn Source>> {
         Box::pin(async move {
             let (id, lake) = (Followed::id(feed)?, feed.session().lake().clone());
-            let (source, mut session) = (Followed::open(feed.session(), id).await?, feed.pipe.session(&lake).await?);
-            let snapshot = feed.positions.get(&hold_key(&source.object)).and_then(|id| id.parse().ok()).map(SnapshotId);
+            let (source, mut session) =
+                (Followed::open(feed.session(), id).await?, feed.pipe.session(&lake).await?);
+            let snapshot =
+                feed.positions.get(&hold_key(&source.object)).and_then(|id| id.parse().ok()).map(SnapshotId);
             let cursor = Cursor { snapshot, mark: feed.positions.get(MARK).cloned().unwrap_or_default() };
             let last = feed.is_once.then_some(source.table.metadata.last_sequence_number);
             session.read_in_order();
-            Ok(Box::new(Reader { id, session, cursor, last, seen: None, plan: None, step: None }) as Box<dyn Source>)
+            Ok(Box::new(Reader { id, session, cursor, last, seen: None, plan: None, step: None })
+                as Box<dyn Source>)
         })
     }
 
-    fn replay<'a>(&'a self, feed: &'a mut Feed, given: Vec<crate::rejects::Rejected>) -> Running<'a, Vec<Parcel>> {
+    fn replay<'a>(
+        &'a self,
+        feed: &'a mut Feed,
+        given: Vec<crate::rejects::Rejected>,
+    ) -> Running<'a, Vec<Parcel>> {
         Box::pin(rejects::replay(feed, given))
     }
 }
@@ -242,14 +278,16 @@ struct Reader {
 
 impl Reader {
     fn advance(&mut self, source: &Followed, to: SnapshotId) -> Parcel {
-        self.cursor = Cursor { snapshot: Some(to), ..Cursor::at_head(&source.object, &source.table.metadata) };
+        self.cursor =
+            Cursor { snapshot: Some(to), ..Cursor::at_head(&source.object, &source.table.metadata) };
         let positions = source.positions(Some(to)).into_iter().map(|(key, value)| Advance::to(key, value));
         Parcel { positions: positions.collect(), ..Parcel::default() }
     }
 
     /// Starts on the next snapshot. One that changes nothing gives its parcel at once.
     async fn begin(&mut self, feed: &mut Feed) -> Result<Option<Parcel>> {
-        let latest = self.session.lake().create_catalog().await?.object(CommitNumber::LATEST, self.id).await?;
+        let latest =
+            self.session.lake().create_catalog().await?.object(CommitNumber::LATEST, self.id).await?;
         if latest.is_some_and(|latest| Some(latest.version) == self.seen) {
             return Ok(None);
         }
@@ -258,10 +296,12 @@ impl Reader {
         let metadata = source.table.metadata.clone();
         let mut steps = self.cursor.steps(&source.object, &metadata).map_err(|why| {
             let pipe = quote_name(&feed.pipe.object.name);
-            Error::invalid(format!("cannot tell what has changed in {}", source.name)).because(why).with_hint(format!(
-                "to read it all again, TRUNCATE the pipe's table and run ALTER PIPE {pipe} RESYNC; \
+            Error::invalid(format!("cannot tell what has changed in {}", source.name)).because(why).with_hint(
+                format!(
+                    "to read it all again, TRUNCATE the pipe's table and run ALTER PIPE {pipe} RESYNC; \
                  ALTER PIPE {pipe} RESET TO LATEST takes only later changes"
-            ))
+                ),
+            )
         })?;
         let from = self.cursor.snapshot;
         steps.retain(|step| from.is_none() || self.last.is_none_or(|last| step.sequence_number <= last));
@@ -276,7 +316,9 @@ impl Reader {
             None => Plan::of(feed, &source).await?,
         };
         let (_, plan) = self.plan.insert((metadata.current_schema_id, plan));
-        if from.is_some() && (next.operation() == Operation::Replace || plan.keeps_expired && next.only_expires_rows()) {
+        if from.is_some()
+            && (next.operation() == Operation::Replace || plan.keeps_expired && next.only_expires_rows())
+        {
             self.session.undo_work().await;
             return Ok(Some(self.advance(&source, next.snapshot_id)));
         }
@@ -294,15 +336,17 @@ impl Source for Reader {
             let idle = if self.step.is_none() { Box::pin(self.begin(feed)).await? } else { None };
             let (Some(mut step), Some((_, plan))) = (self.step.take(), &self.plan) else { return Ok(idle) };
             let (mut changes, is_last) = match (step.waiting.take(), step.rows.try_next().await?) {
-                (Some(old), Some(next)) => {
-                    (arrow::compute::concat_batches(next.schema_ref(), [&old, &next]).map_err(arrow_error)?, false)
-                }
+                (Some(old), Some(next)) => (
+                    arrow::compute::concat_batches(next.schema_ref(), [&old, &next]).map_err(arrow_error)?,
+                    false,
+                ),
                 (None, Some(next)) => (next, false),
                 (old, None) => (old.unwrap_or_else(|| RecordBatch::new_empty(step.rows.schema())), true),
             };
             // An update's two rows must be in one parcel, for the old one to stay if the new one is refused.
             if let Some(last) = changes.num_rows().checked_sub(1).filter(|_| !is_last) {
-                let kind = vatn_formats::display_column(&changes.column(changes.num_columns() - 2).slice(last, 1))?;
+                let kind =
+                    vatn_formats::display_column(&changes.column(changes.num_columns() - 2).slice(last, 1))?;
                 if kind[0].as_deref() == Some("UPDATE_BEFORE") {
                     (step.waiting, changes) = (Some(changes.slice(last, 1)), changes.slice(0, last));
                 }

@@ -35,7 +35,8 @@ pub(super) fn origin(table: &str, snapshot: SnapshotId, arrival: &Arrival) -> Or
             place: format!("snapshot {snapshot}"),
             truncated: raw.is_err(),
             raw: raw.unwrap_or_default().into(),
-            context: if deletes.as_ref().is_some_and(|deletes| deletes.value(row)) { DELETE } else { WRITE }.into(),
+            context: if deletes.as_ref().is_some_and(|deletes| deletes.value(row)) { DELETE } else { WRITE }
+                .into(),
             ..Rejected::default()
         }
     })
@@ -47,7 +48,8 @@ pub(super) async fn replay(feed: &mut Feed, given: Vec<Rejected>) -> Result<Vec<
     let (key, fields) = (Plan::of(feed, &source).await?.key, source.table.metadata.schema().fields.iter());
     let fields = fields.map(|field| Ok(field.query_field(feed.zone())?.with_nullable(true)));
     feed.set_columns(Some(Arc::new(Schema::new(fields.collect::<Result<Vec<_>>>()?))));
-    let json = RecordDecoder::new(Format::Json, &ReadOptions::parse(Format::Json, &[])?, feed.zone())?.dialect();
+    let json =
+        RecordDecoder::new(Format::Json, &ReadOptions::parse(Format::Json, &[])?, feed.zone())?.dialect();
     let mut parcels = Vec::new();
     for run in given.chunk_by(|a, b| a.context == b.context) {
         let records = run.iter().map(|reject| Rejected { context: json.clone(), ..reject.clone() });
@@ -55,9 +57,11 @@ pub(super) async fn replay(feed: &mut Feed, given: Vec<Rejected>) -> Result<Vec<
             let context = run[0].context.clone();
             parcel.rejects.iter_mut().for_each(|(_, reject)| reject.context = context.clone());
             if let Some((mut arrival, origin)) = parcel.rows.take() {
-                arrival.deletes = (&*context == DELETE).then(|| BooleanBuffer::new_set(arrival.rows.num_rows()));
+                arrival.deletes =
+                    (&*context == DELETE).then(|| BooleanBuffer::new_set(arrival.rows.num_rows()));
                 arrival.key.clone_from(&key);
-                let origin: Origin = Arc::new(move |row| Rejected { context: context.clone(), ..origin(row) });
+                let origin: Origin =
+                    Arc::new(move |row| Rejected { context: context.clone(), ..origin(row) });
                 parcel.rows = Some((arrival, origin));
             }
             parcels.push(parcel);
