@@ -80,7 +80,7 @@ def kubernetes(folder: Path) -> Iterator[Kubernetes]:
         "authorization-mode": "RBAC",
         "service-cluster-ip-range": "10.0.0.0/24",
         "service-account-issuer": url,
-        "service-account-key-file": key,
+        "service-account-key-file": certificate,
         "service-account-signing-key-file": key,
     }
 
