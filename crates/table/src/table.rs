@@ -20,13 +20,15 @@ type ListKey = (Location, SnapshotId);
 /// Something parsed, and the version of its file. That is empty for a file that is never replaced.
 pub type Versioned<T> = (T, Arc<str>);
 
+type ListCache = Cache<ListKey, Versioned<Arc<[ManifestFile]>>>;
+
 /// What every table of a process shares: the store, the clock, and caches of parsed manifests.
 #[derive(Debug, Clone)]
 pub struct TableIo {
     pub storage: Storage,
     pub ambient: Ambient,
     pub(crate) manifests: Arc<ManifestCache>,
-    lists: Arc<Cache<ListKey, Versioned<Arc<[ManifestFile]>>>>,
+    lists: Arc<ListCache>,
     /// The versions that one piece of work has found, which it need not ask for again.
     seen: Option<Arc<Mutex<HashMap<Location, Arc<str>>>>>,
 }

@@ -238,7 +238,7 @@ impl ScanForm {
     ) -> Result<Plan> {
         let (storage, footers) = (workplace.io(&self.reach)?.storage, workplace.footers.clone());
         let deletes =
-            |metadata: &Arc<_>| DeleteReader::new(storage.clone(), footers.clone(), metadata.clone());
+            |metadata: &Arc<TableMetadata>| DeleteReader::new(storage.clone(), footers.clone(), metadata.clone());
         let table = self.metadata.map(|metadata| (metadata.clone(), deletes(&metadata)));
         let output = |(at, alias): (usize, String)| {
             ProjectionExpr::new(Arc::new(Column::new(columns.field(at).name(), at)), alias)

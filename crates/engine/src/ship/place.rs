@@ -95,12 +95,12 @@ fn names_a_table(plan: &LogicalPlan) -> bool {
 }
 
 impl Session {
-    fn attached(&self) -> Option<(Arc<dyn Runner>, Arc<Workplace>)> {
+    fn cluster_link(&self) -> Option<(Arc<dyn Runner>, Arc<Workplace>)> {
         self.lake.attached().0.lock().clone()
     }
 
     pub(crate) fn runner(&self) -> Option<Arc<dyn Runner>> {
-        self.attached().map(|(runner, _)| runner)
+        self.cluster_link().map(|(runner, _)| runner)
     }
 
     /// How many tasks can run at once, if work on so many bytes of files is for workers.
@@ -186,7 +186,7 @@ impl Session {
                 Purpose::Explain => runner.capacity() > 0,
                 _ => self.capacity_or_demand(runner).is_some(),
             };
-            let Some((runner, workplace)) = self.attached().filter(has_workers) else {
+            let Some((runner, workplace)) = self.cluster_link().filter(has_workers) else {
                 return stays(plan, "there are no workers");
             };
             if let Some(spread) = (!is_forced).then(|| self.spread(state)).flatten() {
