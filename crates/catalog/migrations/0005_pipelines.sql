@@ -2,8 +2,9 @@
 
 -- Jobs ----------------------------------------------------------------------------------------------
 
--- Lets a reader ask what has changed since a commit without looking at every object.
+-- A lake may have thousands of jobs. With these, no reader of changes, or of another family, passes over them.
 CREATE INDEX object_versions_by_start ON object_versions (until_commit, since_commit);
+CREATE INDEX object_versions_by_family ON object_versions (family, until_commit, since_commit);
 
 -- One row. A run's number is never given out again.
 CREATE TABLE job_counter (
@@ -88,8 +89,9 @@ CREATE TABLE job_runs (
     row_count      BIGINT,
     commit_number  BIGINT
 );
-CREATE INDEX job_runs_in_line ON job_runs (state, priority DESC, is_asked, due_ms, start_ms, id);
-CREATE INDEX job_runs_pending ON job_runs (job_id, is_pending, end_ms);
+-- The last columns of these two spare the rows of a long backfill from being read at each of its steps.
+CREATE INDEX job_runs_in_line ON job_runs (state, priority DESC, is_asked, due_ms, start_ms, id, job_id, group_id);
+CREATE INDEX job_runs_pending ON job_runs (job_id, is_pending, end_ms, start_ms, state);
 CREATE INDEX job_runs_by_job ON job_runs (job_id, id);
 CREATE INDEX job_runs_by_wait ON job_runs (waits_for, waits_at_ms);
 CREATE INDEX job_runs_by_time ON job_runs (requested_ms, id);

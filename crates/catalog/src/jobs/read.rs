@@ -36,8 +36,6 @@ pub struct JobPulse {
     /// When the first claim on a running run ends.
     pub expires_ms: i64,
     pub has_queued: bool,
-    /// Whether any run waits or is held.
-    pub has_waiting: bool,
 }
 
 pub(super) async fn states(db: &mut AnyConnection, query: Select<'_>) -> Result<Vec<JobState>> {
@@ -61,19 +59,12 @@ impl Catalog {
         let query = "SELECT last_commit, moved_to, \
             coalesce((SELECT min(next_ms) FROM job_states), $1), \
             coalesce((SELECT min(expires_ms) FROM job_runs WHERE state = 'running'), $1), \
-            coalesce((SELECT id FROM job_runs WHERE state = 'queued' LIMIT 1), 0), \
-            coalesce((SELECT id FROM job_runs WHERE state IN ('waiting', 'held') LIMIT 1), 0) FROM lake";
+            coalesce((SELECT id FROM job_runs WHERE state = 'queued' LIMIT 1), 0) FROM lake";
         let row =
             sqlx::query_as(query).bind(i64::MAX).fetch_one(&self.quick).await.map_err(database_error)?;
-        let (last, moved_to, next_ms, expires_ms, queued, waiting): (i64, _, _, _, i64, i64) = row;
+        let (last, moved_to, next_ms, expires_ms, queued): (i64, _, _, _, i64) = row;
         check_not_moved(moved_to)?;
-        Ok(JobPulse {
-            last_commit: CommitNumber(last),
-            next_ms,
-            expires_ms,
-            has_queued: queued > 0,
-            has_waiting: waiting > 0,
-        })
+        Ok(JobPulse { last_commit: CommitNumber(last), next_ms, expires_ms, has_queued: queued > 0 })
     }
 
     /// The jobs, groups, tables and views that the commits after `since`, up to `until`, made, changed or dropped.

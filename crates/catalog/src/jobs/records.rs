@@ -59,6 +59,19 @@ impl Record {
         ]
     }
 
+    /// Has a job's running runs count against the limits that it and its group now have.
+    pub fn of_job_limits(job: ObjectId, own: i64, of_group: Option<i64>) -> Self {
+        let update =
+            "UPDATE job_runs SET job_limit = $2, group_limit = $3 WHERE state = 'running' AND job_id = $1";
+        Self::new(update, vec![id(job), own.into(), of_group.into()])
+    }
+
+    /// The same for each job of a group.
+    pub fn of_job_group_limit(group: ObjectId, most: Option<i64>) -> Self {
+        let update = "UPDATE job_runs SET group_limit = $2 WHERE state = 'running' AND group_id = $1";
+        Self::new(update, vec![id(group), most.into()])
+    }
+
     /// Sets how far a job's schedule has come, and when to look at it next.
     pub fn of_job_progress(job: ObjectId, scheduled_ms: Option<i64>, next_ms: Option<i64>) -> Self {
         let update = "UPDATE job_states SET scheduled_ms = $2, next_ms = $3 WHERE job_id = $1";
@@ -185,7 +198,17 @@ impl Record {
         let absorb = "DELETE FROM job_spans WHERE job_id = $1 AND end_ms >= $2 AND start_ms <= $3 AND EXISTS \
             (SELECT 1 FROM job_spans w WHERE w.job_id = $1 AND w.end_ms >= job_spans.end_ms \
             AND w.start_ms <= job_spans.start_ms AND w.end_ms - w.start_ms > job_spans.end_ms - job_spans.start_ms)";
-        records.extend([Self::new(join, over(window)), Self::new(absorb, over(window))]);
+        // Such as that of a statement which was killed, and has been given again. `+ 0` keeps SQLite from
+        // going through the job's whole history by id.
+        let supersede = "UPDATE job_runs SET state = 'skipped', is_pending = 0, ended_ms = $6, waits_for = NULL, \
+            reason = 'a later run has computed this window' WHERE job_id = $1 AND is_pending = 1 AND end_ms = $3 \
+            AND start_ms = $2 AND ended_ms IS NULL AND state <> 'running' AND id + 0 < $4 AND requested_ms <= $5";
+        let earlier = [over(window), vec![run.id.into(), run.started_ms.into(), Cell::CommitTime]].concat();
+        records.extend([
+            Self::new(join, over(window)),
+            Self::new(absorb, over(window)),
+            Self::new(supersede, earlier),
+        ]);
         records
     }
 

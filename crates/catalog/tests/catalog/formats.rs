@@ -1,6 +1,7 @@
 //! Older and newer formats, and moving between databases.
 
 use sqlx::{AnyConnection, Connection, Executor};
+use vatn_catalog::{Cause, JobRun, NewRun, Record};
 
 use super::*;
 
@@ -89,7 +90,29 @@ async fn format_4_opens_whole() {
     assert_eq!(days.fetch_one(&mut raw(folder.path()).await).await.unwrap(), 7);
     let job = Object::new(ObjectId(uuid()), Kind::Job, ObjectId::ROOT, "a", "admin");
     let at = catalog.commit(&commit(8, vec![Edit::Create(job.clone())])).await.unwrap();
+    let run = queue_a_run(&catalog, job.id).await;
+    assert_eq!((run.id, catalog.job_run(1).await.unwrap()), (1, Some(run)));
     assert_eq!(catalog.of_family(at, Family::Job).await.unwrap(), [Object { version: at, ..job }]);
+}
+
+async fn queue_a_run(catalog: &Catalog, job: ObjectId) -> JobRun {
+    let mut desk = catalog.job_desk(9).await.unwrap();
+    desk.write(&Record::of_job(job, None, 0, &[], 9)).await.unwrap();
+    let new = NewRun { job, window: None, cause: Cause::Request, chain: String::new(), due_ms: 9 };
+    let run = desk.find_or_add(&new).await.unwrap().unwrap();
+    desk.close().await.unwrap();
+    run
+}
+
+#[tokio::test]
+async fn a_move_carries_runs_and_their_counter() {
+    let folder = tempfile::tempdir().unwrap();
+    let (first, second) =
+        (Catalog::open(&folder.path().join("first.db"), "first").await.unwrap(), open(folder.path()).await);
+    let run = queue_a_run(&first, ObjectId(uuid())).await;
+    first.move_to(&second, &str::to_owned).await.unwrap();
+    assert_eq!(second.job_run(1).await.unwrap(), Some(run));
+    assert_eq!(queue_a_run(&second, ObjectId(uuid())).await.id, 2);
 }
 
 #[tokio::test]

@@ -1,10 +1,12 @@
 //! One try at a run: its body and its record in one commit, under a claim that it renews.
 
 use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use futures::FutureExt;
+use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 use vatn_base::{Error, ErrorKind, Result};
 use vatn_catalog::{Cause, JobDesk, JobRun, NewRun, Record, RunState};
@@ -91,20 +93,22 @@ pub(super) async fn set_back(
 
 impl Attempt {
     /// Runs it to its end, or until `dismissal`.
-    pub(super) async fn carry_out(self, dismissal: CancellationToken) {
-        let done = CancellationToken::new();
-        let work = async {
-            let _done = done.clone().drop_guard();
-            let ended = AssertUnwindSafe(self.work()).catch_unwind().await;
-            ended.unwrap_or_else(|_| Err(Setback::Failed(Error::internal("the run hit a fault in vatn"))))
-        };
-        let watch = async {
-            let stopped = self.watch(&done, &dismissal).await;
-            self.stop.cancel();
+    pub(super) async fn carry_out(self: Arc<Self>, dismissal: CancellationToken) {
+        let (done, mut watcher) = (CancellationToken::new(), JoinSet::new());
+        let (watched, until) = (self.clone(), done.clone());
+        // In a task of its own, so that work which goes on for long without a pause keeps its claim.
+        watcher.spawn(async move {
+            let stopped = watched.watch(&until, &dismissal).await;
+            watched.stop.cancel();
             stopped
-        };
+        });
+        let ended = AssertUnwindSafe(self.work()).catch_unwind().await;
+        let ended =
+            ended.unwrap_or_else(|_| Err(Setback::Failed(Error::internal("the run hit a fault in vatn"))));
+        done.cancel();
+        let stopped = watcher.join_next().await.and_then(|stopped| stopped.ok().flatten());
         let (name, id) = (self.job.name(), self.run.id);
-        let setback = match tokio::join!(work, watch) {
+        let setback = match (ended, stopped) {
             (Ok(()), _) => {
                 ENDED[0].fetch_add(1, Relaxed);
                 return tracing::debug!(job = name, run = id, "a run succeeded");

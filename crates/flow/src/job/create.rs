@@ -9,7 +9,7 @@ use vatn_engine::extend::{
 };
 use vatn_engine::{Outcome, Session};
 
-use super::definition::stored;
+use super::definition::{limit_of, stored};
 use super::policy::Policy;
 use super::{Graph, Job, Language, Spec, open, open_kind, sql};
 use crate::schedule::{Schedule, Zone};
@@ -165,8 +165,7 @@ impl Create {
         let language = Language::named(spec.language.as_deref())?;
         (spec.policy, spec.options) = Policy::parse(&self.options, language.options)?;
         spec.namespace = session.namespace_parts().to_vec();
-        let has_own_zone = spec.schedule.is_some() || self.after.is_empty();
-        let zone = spec.zone.as_deref().or(Some(session.zone()).filter(|_| has_own_zone));
+        let zone = spec.zone.as_deref().or(Some(session.zone()).filter(|_| self.after.is_empty()));
         spec.zone = zone.map(Zone::parse).transpose()?.map(|zone| zone.name().to_owned());
         if let Some(cron) = &spec.schedule {
             Schedule::parse(cron, "UTC")?;
@@ -234,6 +233,15 @@ impl Create {
             None => session.stage_create(&job.object),
             Some(old) => {
                 session.stage_properties(old, job.object.properties.clone());
+                let group = match job.group {
+                    Some(id) => session.object_by_id(id).await?,
+                    None => None,
+                };
+                records.push(Record::of_job_limits(
+                    job.id(),
+                    spec.policy.concurrency,
+                    group.as_ref().and_then(limit_of),
+                ));
                 let before = Job::of(old.clone()).map(|job| job.spec).unwrap_or_default();
                 if before.policy.start != spec.policy.start && spec.policy.start.is_some() {
                     records.push(Record::of_job_progress(job.id(), None, Some(0)));

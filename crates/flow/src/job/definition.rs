@@ -31,7 +31,7 @@ const HISTORY_MS: i64 = 400 * 86_400_000;
 #[serde(default)]
 pub struct Spec {
     pub schedule: Option<String>,
-    /// `None` takes that of the parent whose windows it has.
+    /// `None` takes that of the parent whose windows it has, or else of its first.
     pub zone: Option<String>,
     /// The ids of its parents, of the tables that trigger it, and of its group.
     pub after: Vec<String>,
@@ -55,13 +55,18 @@ pub struct Job {
     pub parents: Vec<ObjectId>,
     pub tables: Vec<ObjectId>,
     pub group: Option<ObjectId>,
-    /// Its own. [`Graph`](super::Graph) knows those that it takes from a parent.
+    /// Its own. [`Graph`](super::Graph) knows what it takes from a parent.
     pub(super) schedule: Option<Schedule>,
     pub(super) zone: Option<Zone>,
 }
 
 pub(super) fn is_paused(object: &Object) -> bool {
     object.properties.contains_key(stored::PAUSED)
+}
+
+/// How many runs a group's jobs may have at once.
+pub(super) fn limit_of(group: &Object) -> Option<i64> {
+    group.properties.get(stored::CONCURRENCY)?.parse().ok()
 }
 
 /// A session for an object's work in the background, with its owner's rights.

@@ -8,7 +8,7 @@ use vatn_catalog::{Catalog, CommitNumber, Family, Kind, Object, ObjectId};
 use vatn_engine::{Lake, Session};
 
 use super::Job;
-use super::definition::{is_paused, stored};
+use super::definition::{is_paused, limit_of};
 use crate::schedule::{Schedule, Window, Zone};
 
 /// With more changed definitions than this, all are read in one go.
@@ -133,7 +133,8 @@ impl Graph {
                     schedules.max_by_key(|schedule| schedule.usual_ms()).filter(|_| job.tables.is_empty())?;
                 Some(job.zone.clone().map_or_else(|| coarsest.clone(), |zone| coarsest.in_zone(zone)))
             };
-            if let Some(schedule) = job.schedule.clone().or_else(inherited) {
+            let own = job.schedule.as_ref().map(|own| own.in_zone(self.zone(job.id())));
+            if let Some(schedule) = own.or_else(inherited) {
                 self.schedules.insert(job.id(), schedule);
             }
             self.order.push(job.id());
@@ -177,7 +178,7 @@ impl Graph {
     }
 
     pub(super) fn group_limit(&self, job: &Job) -> Option<i64> {
-        self.group_of(job)?.properties.get(stored::CONCURRENCY)?.parse().ok()
+        limit_of(self.group_of(job)?)
     }
 
     /// The job's own object or its group's, if that is paused.

@@ -1,7 +1,7 @@
 //! `CREATE JOB GROUP`: jobs that share a limit, and pause together.
 
 use vatn_base::Result;
-use vatn_catalog::Kind;
+use vatn_catalog::{Kind, Record};
 use vatn_engine::extend::{Rule, Running, Statement, Syntax, boxed, for_the_record};
 use vatn_engine::{Outcome, Session};
 
@@ -43,6 +43,8 @@ impl Statement for Create {
                 }
                 Place::Replacing(old) => {
                     properties.extend(old.properties.clone().remove_entry(stored::PAUSED));
+                    let most = properties.get(stored::CONCURRENCY).and_then(|most| most.parse().ok());
+                    session.stage_record(Record::of_job_group_limit(old.id, most));
                     session.stage_properties(&old, properties);
                     "Replaced"
                 }

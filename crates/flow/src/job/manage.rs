@@ -14,6 +14,8 @@ pub(super) const GRAMMAR: &[Rule] = &[
     ("ALTER JOB GROUP", |syntax| Pause::parse(syntax, Kind::JobGroup)),
     ("CANCEL JOB", |syntax| boxed(Cancel::Job(syntax.name()?))),
     ("CANCEL RUN", |syntax| boxed(Cancel::Run(syntax.integer()?))),
+    ("SHOW CREATE JOB", |syntax| boxed(ShowCreate(Kind::Job, syntax.name()?))),
+    ("SHOW CREATE JOB GROUP", |syntax| boxed(ShowCreate(Kind::JobGroup, syntax.name()?))),
     ("SHOW JOBS", |_| boxed(Show)),
 ];
 
@@ -98,6 +100,20 @@ impl Statement for Cancel {
             }
             desk.close().await?;
             Ok(Outcome::done(format!("Cancelled {} of job {}", counted(runs.len() as u64, "run"), job.name)))
+        })
+    }
+}
+
+struct ShowCreate(Kind, Vec<String>);
+
+impl Statement for ShowCreate {
+    fn run<'a>(&'a self, session: &'a mut Session) -> Running<'a, Outcome> {
+        Box::pin(async move {
+            let mut object = open_kind(session, self.0, &self.1, Action::Describe).await?;
+            Outcome::text(
+                "create_statement",
+                object.properties.remove(stored::DEFINITION).unwrap_or_default(),
+            )
         })
     }
 }

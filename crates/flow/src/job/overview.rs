@@ -9,7 +9,7 @@ use vatn_catalog::{Cause, JobRun, Kind, Object, ObjectId, RunState};
 use vatn_engine::extend::{Columns, SystemTable, spell};
 use vatn_engine::{Session, owner_name};
 
-use super::definition::{is_paused, stored};
+use super::definition::{is_paused, limit_of, stored};
 use super::{Graph, Job, plan};
 use crate::schedule::{Schedule, Window, Zone};
 
@@ -141,7 +141,7 @@ async fn groups(session: &mut Session) -> Result<RecordBatch> {
     Columns::of(&rows)
         .text("name", |group| Some(&group.name))
         .flag("paused", |group| Some(is_paused(group)))
-        .long("concurrency", |group| group.properties.get(stored::CONCURRENCY)?.parse().ok())
+        .long("concurrency", limit_of)
         .long("jobs", |group| Some(members(group.id).count() as i64))
         .long("running_runs", |group| Some(members(group.id).map(|row| row.count(RunState::Running)).sum()))
         .text("owner", |group| Some(owner_name(&group.owner)))

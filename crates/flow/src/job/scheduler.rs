@@ -1,10 +1,11 @@
 //! The loop that makes runs, starts them, and takes them from those who have died.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use serde::Deserialize;
-use tokio::task::JoinSet;
+use tokio::task::{AbortHandle, JoinSet};
 use tokio_util::sync::CancellationToken;
 use vatn_base::{Error, Result};
 use vatn_catalog::{CommitNumber, ObjectId, Record, RunState};
@@ -61,6 +62,8 @@ pub struct Scheduler {
     name: String,
     slots: usize,
     attempts: JoinSet<()>,
+    /// The run and the number of each of those.
+    claims: Vec<(AbortHandle, (i64, i64))>,
     dismissal: CancellationToken,
     /// The watched tables that may have changed, each with when to look.
     unseen: BTreeMap<ObjectId, i64>,
@@ -107,6 +110,7 @@ impl Scheduler {
             graph,
             batch,
             attempts: JoinSet::new(),
+            claims: Vec::new(),
             dismissal: CancellationToken::new(),
             unseen: BTreeMap::new(),
         })
@@ -200,6 +204,13 @@ impl Scheduler {
         let mut desk = self.lake.create_catalog().await?.job_desk(self.lake.ambient().now_ms()).await?;
         let (now_ms, usual) = (desk.now_ms(), Policy::default());
         for mut run in desk.running().await?.into_iter().filter(|run| run.expires_ms <= Some(now_ms)) {
+            // Its own are alive, though the catalog has been away or the clock has jumped.
+            if self.claims.iter().any(|(task, claim)| *claim == (run.id, run.attempt) && !task.is_finished())
+            {
+                run.expires_ms = Some(now_ms + CLAIM_MS);
+                desk.write(&[Record::of_run(&run)]).await?;
+                continue;
+            }
             let policy = self.graph.get(run.job).map_or(&usual, |job| &job.spec.policy);
             let server = run.server.as_deref().unwrap_or_default();
             let setback =
@@ -257,7 +268,9 @@ impl Scheduler {
             started.push((job.clone(), run));
         }
         desk.close().await?;
+        self.claims.retain(|(task, _)| !task.is_finished());
         for (job, run) in started {
+            let claim = (run.id, run.attempt);
             let triggers =
                 graph.children(run.job).iter().copied().filter(|child| graph.schedule(*child).is_none());
             let attempt = Attempt {
@@ -270,7 +283,8 @@ impl Scheduler {
                 job,
                 run,
             };
-            self.attempts.spawn(Box::pin(attempt.carry_out(self.dismissal.clone())));
+            let task = self.attempts.spawn(Box::pin(Arc::new(attempt).carry_out(self.dismissal.clone())));
+            self.claims.push((task, claim));
         }
         Ok(())
     }

@@ -9,8 +9,8 @@ mod zone;
 use std::sync::Arc;
 
 use chrono::{Datelike, Days, Months, NaiveDate, NaiveTime};
-use croner::Cron;
 use croner::parser::{CronParser, Year};
+use croner::{Cron, CronComponent};
 use vatn_base::{Error, Result};
 pub use vatn_catalog::Window;
 
@@ -72,8 +72,10 @@ impl Schedule {
                 "write minute, hour, day, month and weekday, as in '0 2 * * *', or @hourly, @daily, @weekly or @monthly",
             )
         };
+        // Cron's own fires on Sunday, six days after the week that it would compute has ended.
+        let fields = if cron.trim().eq_ignore_ascii_case("@weekly") { "0 0 * * MON" } else { cron };
         let parsed =
-            CronParser::builder().year(Year::Disallowed).build().parse(cron).map_err(|e| wrong(&e))?;
+            CronParser::builder().year(Year::Disallowed).build().parse(fields).map_err(|e| wrong(&e))?;
         let mut schedule = Self {
             text: cron.trim().into(),
             is_every_hour: parsed.pattern.hours.values().len() == 24,
@@ -102,8 +104,15 @@ impl Schedule {
             (0..SAMPLES).try_fold(first, step).is_some()
         };
         let all_days = pattern.is_dom_wildcard() && pattern.is_dow_wildcard();
+        // The usual schedules need no sampling, which would add up over thousands of jobs.
+        let is_one_early =
+            |days: &CronComponent| !days.has_modifiers() && matches!(days.values()[..], [0..=28]);
         match counts.map(|field| field.values().len()) {
             [1, 1, 1, 12] if all_days => Some(Period::Day),
+            [1, 1, 1, 12] if pattern.is_dom_wildcard() && is_one_early(&pattern.days_of_week) => {
+                Some(Period::Week)
+            }
+            [1, 1, 1, 12] if pattern.is_dow_wildcard() && is_one_early(&pattern.days) => Some(Period::Month),
             [1, 1, 1, 12] => {
                 [Period::Day, Period::Week, Period::Month].into_iter().find(|it| is_once_each(*it))
             }

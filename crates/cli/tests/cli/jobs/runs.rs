@@ -161,6 +161,59 @@ fn limits_hold_across_servers_and_the_highest_priority_goes_first() {
 }
 
 #[test]
+fn a_new_limit_counts_the_runs_that_are_running() {
+    let job = |most: u32| {
+        format!(
+            "CREATE OR REPLACE JOB j IN GROUP g SCHEDULE '@daily' WITH ('concurrency' = '{most}') AS $$ {ENDLESS} $$"
+        )
+    };
+    let group = |most: u32| format!("CREATE OR REPLACE JOB GROUP g WITH ('concurrency' = '{most}')");
+    with_jobs("2025-01-01 12:00", &format!("CREATE JOB GROUP g; {}", job(1)), async |mut rig| {
+        for (script, running) in [(job(1), "1"), (format!("{}; {}", job(9), group(1)), "1"), (group(2), "2")]
+        {
+            rig.script(&script).await;
+            rig.start_at("2025-01-09 00:00").await;
+            rig.crash();
+            assert_eq!(rig.sql("SELECT running_runs FROM system.jobs").await, [running], "{script}");
+        }
+    });
+}
+
+#[test]
+fn a_server_keeps_its_own_runs_when_the_clock_jumps_past_their_claims() {
+    let script = format!("CREATE JOB j SCHEDULE '@daily' AS $$ {ENDLESS} $$");
+    with_jobs("2025-01-01 12:00", &script, async |mut rig| {
+        rig.start_at("2025-01-02 00:00").await;
+        rig.start_at("2025-01-02 01:00").await;
+        assert_eq!(rig.runs("j", "state, attempts").await, ["01-01 00 running 1"]);
+    });
+}
+
+#[test]
+fn a_window_that_is_asked_for_while_it_awaits_a_new_attempt_is_done_once() {
+    let head = "CREATE OR REPLACE JOB j SCHEDULE '@daily' WITH ('retries' = '1', 'retry_delay' = '1h', 'timeout' = '1s')";
+    let script = format!("CREATE TABLE t (id INT); {head} AS $$ {ENDLESS} $$");
+    with_jobs("2025-01-01 12:00", &script, async |mut rig| {
+        rig.start_at("2025-01-02 00:00").await;
+        rig.sql("CREATE OR REPLACE JOB j SCHEDULE '@daily' AS INSERT INTO t VALUES (1)").await;
+        // The first run times out once the second is in line behind it.
+        let (lake, mut session) = (rig.lake.clone(), rig.lake.session("admin").unwrap());
+        let time_out = async {
+            while crate::embedded::rows(&mut session, "SELECT count(*) FROM system.job_runs").await != ["2"] {
+            }
+            lake.ambient().set_time(at("2025-01-02 00:00:02"));
+        };
+        assert_eq!(tokio::join!(rig.ask(&[("j", 1)]), time_out).0, [RunState::Succeeded]);
+        rig.settle_at("2025-01-02 02:00").await;
+        assert_eq!(
+            rig.runs("j", "cause, state").await,
+            ["01-01 00 request succeeded", "01-01 00 schedule skipped"]
+        );
+        assert_eq!(rig.sql("SELECT count(*) FROM t").await, ["1"]);
+    });
+}
+
+#[test]
 fn a_run_that_is_cancelled_or_takes_too_long_stops_and_leaves_nothing() {
     let job = |name: &str, timeout: &str| {
         format!(

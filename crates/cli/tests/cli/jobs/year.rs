@@ -15,6 +15,7 @@ use crate::embedded::{Dice, options, rows};
 
 const MINUTE: i64 = 60_000;
 const NEW_YORK: &str = "America/New_York";
+const LONDON: &str = "Europe/London";
 
 struct Case {
     /// Also its table's, to which each run appends one row.
@@ -28,57 +29,35 @@ struct Case {
 }
 
 fn cases(is_year: bool) -> [Case; 5] {
-    let case = |name,
-                cron,
-                zone,
-                period,
-                parents: [Option<&'static str>; 2],
-                starts: [&'static str; 2],
-                counts: [usize; 2]| {
-        let size = usize::from(is_year);
-        Case { name, cron, zone, period, parent: parents[size], start: starts[size], windows: counts[size] }
+    let hourly = ("hourly", "5 * * * *", "hour");
+    // The time of the first does not exist on one day, and that of the second comes twice on another.
+    let (daily, london) = (("daily", "30 2 * * *", "day"), ("london", "30 1 * * *", "day"));
+    let (weekly, monthly) = (("weekly", "0 3 * * MON", "week"), ("monthly", "0 4 1 * *", "month"));
+    let cases = match is_year {
+        true => [
+            (hourly, NEW_YORK, None, "2025-01-01", 8_764),
+            (daily, NEW_YORK, Some("hourly"), "2025-01-01", 365),
+            (london, LONDON, None, "2025-01-01", 365),
+            (weekly, NEW_YORK, Some("daily"), "2025-01-06", 51),
+            (monthly, NEW_YORK, Some("daily"), "2025-01-01", 12),
+        ],
+        false => [
+            (hourly, NEW_YORK, None, "2025-11-02", 29),
+            (daily, NEW_YORK, Some("hourly"), "2025-11-02", 1),
+            (london, LONDON, None, "2025-10-01", 33),
+            (weekly, LONDON, Some("london"), "2025-10-20", 2),
+            (monthly, LONDON, Some("london"), "2025-10-01", 1),
+        ],
     };
-    [
-        case("hourly", "5 * * * *", NEW_YORK, "hour", [None; 2], ["2025-11-02", "2025-01-01"], [29, 8_764]),
-        // Its time does not exist on one day,
-        case(
-            "daily",
-            "30 2 * * *",
-            NEW_YORK,
-            "day",
-            [Some("hourly"); 2],
-            ["2025-11-02", "2025-01-01"],
-            [1, 365],
-        ),
-        // and this one's comes twice on another.
-        case(
-            "london",
-            "30 1 * * *",
-            "Europe/London",
-            "day",
-            [None; 2],
-            ["2025-10-31", "2025-01-01"],
-            [3, 365],
-        ),
-        case(
-            "weekly",
-            "0 3 * * MON",
-            NEW_YORK,
-            "week",
-            [None, Some("daily")],
-            ["2025-10-27", "2025-01-06"],
-            [1, 51],
-        ),
-        case(
-            "monthly",
-            "0 4 1 * *",
-            NEW_YORK,
-            "month",
-            [None, Some("daily")],
-            ["2025-10-01", "2025-01-01"],
-            [1, 12],
-        ),
-    ]
+    cases.map(|((name, cron, period), zone, parent, start, windows)| Case {
+        name,
+        cron,
+        zone,
+        period,
+        parent,
+        start,
+        windows,
+    })
 }
 
 impl Case {
