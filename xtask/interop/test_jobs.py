@@ -4,6 +4,7 @@ import contextlib
 import time
 
 import psycopg
+import pyarrow as pa
 import pytest
 import requests
 
@@ -64,6 +65,58 @@ def test_two_servers_on_postgresql_run_each_window_once(new_lake, postgres, kill
         metrics = requests.get(f"{second.url}/metrics", headers=signed, timeout=PATIENCE_SECONDS).text
         assert "\nvatn_jobs 3\n" in metrics
         assert 'vatn_job_attempts_total{outcome="failed"} 0' in metrics
+
+
+def test_another_engines_commit_triggers_a_job(account):
+    account.server.sql(
+        "CREATE TABLE db.source (id BIGINT); CREATE TABLE db.total (id BIGINT);"
+        "CREATE JOB total ON CHANGE OF db.source AS INSERT OVERWRITE db.total SELECT sum(id) FROM db.source"
+    )
+    catalog = account.pyiceberg()
+    catalog.load_table("db.source").append(pa.table({"id": [20, 22]}))
+    wait_for(account.server, "db.total", 1)
+    assert catalog.load_table("db.total").scan().to_arrow().to_pylist() == [{"id": 42}]
+
+
+def test_a_move_of_the_catalog_carries_jobs_and_all_that_they_have_done(new_lake, postgres):
+    on_sqlite, url = new_lake("folder"), postgres.fresh().url
+    on_postgres = on_sqlite.with_variables(VATN_CATALOG_URL=url)
+    on_sqlite.sql(
+        "CREATE TABLE days (day DATE)",
+        "CREATE JOB GROUP nightly",
+        "CREATE JOB daily IN GROUP nightly SCHEDULE '@daily' AS"
+        " INSERT INTO days SELECT CAST(:window_start AS DATE)",
+        "CREATE JOB follower AFTER daily AS SELECT count(*) FROM days",
+        "RUN JOB daily FROM '2025-01-01' TO '2025-01-03'",
+    )
+    looks = [f"SELECT * FROM system.{table}" for table in ("job_runs", "job_logs", "job_dependencies")]
+    moves = [(on_sqlite, on_postgres, url), (on_postgres, on_sqlite, "sqlite")]
+    for day, (source, target, to) in enumerate(moves, 1):
+        before = source.sql(*looks)
+        done = source.run("move-catalog", to)
+        assert done.returncode == 0, done.stderr
+        assert all(before) and target.sql(*looks) == before
+        # It would be skipped if its parent's day were forgotten.
+        [[run]] = target.sql(f"RUN JOB follower FROM '2025-01-0{day}' TO '2025-01-0{day + 1}'")
+        assert run["state"] == "succeeded"
+    assert on_sqlite.query("SELECT count(DISTINCT run_id) FROM system.job_runs") == [(4,)]
+
+
+@pytest.mark.full
+def test_a_killed_statement_leaves_no_window_half_done_and_a_server_does_the_rest(new_lake):
+    lake = new_lake("folder")
+    lake.sql(*TABLES, JOBS.replace("'* * * * * *'", "'@yearly'"))
+    with lake.start("sql", "-c", "RUN JOB transfer FROM '1970-01-01' TO '2020-01-01'") as statement:
+        while lake.query("SELECT count(*) FROM debits") == [(0,)]:
+            assert statement.poll() is None, statement.communicate()
+        statement.kill()
+    [(windows, joined, credits, _, _)] = lake.query(CHECK)
+    succeeded = "SELECT count(*) FROM system.job_runs WHERE state = 'succeeded'"
+    assert [(joined,), (credits,), *lake.query(succeeded)] == [(windows,)] * 3
+    with served(lake) as server:
+        wait_for(server, "debits", 50)
+        assert server.query(CHECK) == [(50, 50, 50, 0, 0)]
+        assert server.query(succeeded) == server.query("SELECT count(*) FROM system.job_runs") == [(50,)]
 
 
 @pytest.mark.full

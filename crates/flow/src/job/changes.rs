@@ -1,8 +1,9 @@
 //! Triggering jobs by the changes of a table.
 
 use vatn_base::Result;
-use vatn_catalog::{Cause, CommitNumber, NewRun, ObjectId, Record};
-use vatn_engine::Lake;
+use vatn_catalog::{Cause, CommitNumber, Edit, Kind, NewRun, ObjectId, Record};
+use vatn_engine::extend::{CommitGuard, Landing, Running};
+use vatn_engine::{Lake, counted};
 use vatn_table::{MAIN, Operation, SnapshotId, TableMetadata};
 
 use super::attempt::CHAIN;
@@ -49,5 +50,30 @@ pub(super) async fn notice(lake: &Lake, table: ObjectId) -> Result<()> {
         if !is_overtaken {
             return Ok(());
         }
+    }
+}
+
+/// Says so when a watched table is dropped, since a job that is never triggered shows no fault.
+pub(super) struct DropNotice;
+
+impl CommitGuard for DropNotice {
+    fn inspect<'a>(&'a self, landing: &'a mut Landing) -> Running<'a, ()> {
+        Box::pin(async move {
+            for edit in &landing.edits {
+                if let Edit::Drop(table) = edit
+                    && table.kind == Kind::Table
+                {
+                    let watchers = landing.lake.create_catalog().await?.jobs_on(table.id).await?.len() as u64;
+                    landing.warnings.extend((watchers > 0).then(|| {
+                        format!(
+                            "{} triggered {}, and a new table of that name will not until CREATE OR REPLACE JOB names it",
+                            table.name,
+                            counted(watchers, "job")
+                        )
+                    }));
+                }
+            }
+            Ok(())
+        })
     }
 }

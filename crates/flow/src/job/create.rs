@@ -218,6 +218,11 @@ impl Create {
             Place::Replacing(object) => (object.clone(), Some(object)),
             Place::Taken(outcome) => return Ok(outcome),
         };
+        if old.is_none() && session.acts_for().proof().is_some_and(|proof| proof.credential.is_none()) {
+            return Err(Error::denied(format!("{} is no user of the lake", session.acts_for().name()))
+                .because("a job runs with its owner's rights, and those that an identity provider gives end with the sign-in")
+                .with_hint("create it as a user of the lake"));
+        }
         let (spec, links) = self.resolve(session, &object, old.is_none()).await?;
         let json =
             serde_json::to_string(&spec).map_err(|e| Error::internal("cannot store the job").because(e))?;

@@ -54,6 +54,7 @@ pub(crate) fn plug(extensions: &mut Extensions) {
     extensions.system_tables.push(overview::SYSTEM_TABLES);
     extensions.paged_tables.extend(history::PAGED_TABLES);
     extensions.commit_guards.push(Arc::new(sql::OverwriteGuard));
+    extensions.commit_guards.push(Arc::new(changes::DropNotice));
 }
 
 /// A job's object, if the principal may do `action` to it.

@@ -51,9 +51,14 @@ impl Words {
         matches!(self.0.get(at), Some(Token::Word(it)) if it.quote_style.is_none() && same_name(&it.value, word))
     }
 
-    fn has(&self, words: &str) -> bool {
-        (0..self.0.len())
-            .any(|at| words.split(' ').enumerate().all(|(ahead, word)| self.is(at + ahead, word)))
+    /// Whether the first `WHERE` is missing, or says only `true` or `1 = 1`.
+    fn is_unconditional(&self) -> bool {
+        let Some(clause) = (0..self.0.len()).find(|at| self.is(*at, "WHERE")) else { return true };
+        let starts_rows =
+            |at: &usize| ["SELECT", "VALUES", "WITH", "TABLE"].iter().any(|word| self.is(*at, word));
+        let condition =
+            (clause + 1..self.0.len()).take_while(|at| !starts_rows(at)).map(|at| self.0[at].to_string());
+        ["true", "1=1"].contains(&String::from_iter(condition).to_lowercase().trim_matches(['(', ')', ';']))
     }
 
     fn mentions(&self, part: &str) -> bool {
@@ -143,9 +148,12 @@ async fn check(session: &mut Session, spec: &Spec) -> Result<()> {
                 !is_dynamic
                     && !(words.is(after, "PARTITION") && clause.clone().any(|token| *token == Token::Eq))
             }
-            "INSERT INTO" => words.has("REPLACE WHERE true SELECT") || words.has("REPLACE WHERE true VALUES"),
+            "INSERT INTO" => {
+                (0..words.0.len()).any(|at| words.is(at, "REPLACE") && words.is(at + 1, "WHERE"))
+                    && words.is_unconditional()
+            }
             "TRUNCATE" | "CREATE OR REPLACE TABLE" | "REPLACE TABLE" | "DROP TABLE" => true,
-            _ => verb == "DELETE" && !words.has("WHERE"),
+            _ => verb == "DELETE" && words.is_unconditional(),
         };
         if overwrites && guards_overwrites(spec) && !own_tables.contains(&key) {
             return Err(overwrite_refusal(operation, &spell(&name)));

@@ -31,6 +31,20 @@ fn a_change_of_rows_triggers_a_job_once_and_compaction_does_not() {
 }
 
 #[test]
+fn a_job_follows_its_table_through_a_rename_and_a_drop_warns_of_it() {
+    let script = "CREATE TABLE t (id INT); CREATE JOB j ON CHANGE OF t AS SELECT 1;
+        ALTER TABLE t RENAME TO u; INSERT INTO u VALUES (1)";
+    with_jobs("2025-01-01 00:00", script, async |mut rig| {
+        rig.settle().await;
+        assert_eq!(rig.sql(COUNTS).await, ["j succeeded 1"]);
+        rig.sql("DROP TABLE u").await;
+        let warnings = rig.session.take_warnings();
+        assert!(warnings.concat().contains("u triggered 1 job"), "{warnings:?}");
+        assert_eq!(rig.sql("SELECT kind FROM system.job_dependencies").await, ["dropped table"]);
+    });
+}
+
+#[test]
 fn what_a_job_has_led_to_does_not_trigger_it_again() {
     let script = "CREATE TABLE a (id INT); CREATE TABLE b (id INT);
         CREATE JOB there ON CHANGE OF a AS $$ INSERT INTO a VALUES (1); INSERT INTO b VALUES (1) $$;
