@@ -123,6 +123,17 @@ fn a_statement_spans_lines_and_an_error_keeps_the_shell() {
 }
 
 #[test]
+fn apply_asks_after_it_has_shown_the_plan() {
+    let sandbox = Sandbox::new();
+    sandbox.write("defs/a.sql", "CREATE TABLE trips (id INT);");
+    for (answer, ending, tables) in [("n\n", "nothing was applied", "0"), ("y\n", "Applied", "1")] {
+        let mut shell = Shell::of(sandbox.command(&["apply", "defs"]));
+        shell.shows("default.trips").shows("[y/N]").press(answer).shows(ending);
+        assert_eq!(sandbox.rows("SELECT count(*) FROM system.tables"), [tables]);
+    }
+}
+
+#[test]
 fn tab_completes_keywords_new_tables_and_their_columns() {
     let sandbox = Sandbox::new();
     let mut shell = Shell::open(&sandbox);

@@ -7,7 +7,7 @@ use vatn_catalog::Family;
 use vatn_engine::extend::{Syntax, parse_text, spell};
 use vatn_engine::{Piece, Session, split_statements};
 
-use super::form::{self, CLASSIFICATION, Form, GRANT, Means, OWNER, SETTING, Scope};
+use super::form::{self, CLASSIFICATION, Form, GRANT, Means, OWNER, SETTING, Scope, TIERING};
 use super::{Request, grant, text};
 
 const MOST_DEFINITIONS: usize = 20_000;
@@ -109,7 +109,7 @@ impl Definition<'_> {
     fn alter(&mut self, syntax: &mut Syntax) -> Result<()> {
         let refusal = || {
             Error::unsupported("this ALTER is not a definition")
-                .because("only classifications, tags, layers, sort orders and owners are set so")
+                .because("only classifications, tags, layers, sort orders, tiering rules and owners are set so")
                 .with_hint("change the CREATE statement, from which apply works out what to alter")
         };
         let (form, _) = form::eat(syntax).ok_or_else(refusal)?;
@@ -125,10 +125,12 @@ impl Definition<'_> {
             Some(_) => Some(spell(&syntax.name()?)),
             None => None,
         };
-        match (
-            syntax.eat_any(&["SET CLASSIFICATION", "SET MASK", "MASK", "SET TAGS", "SET LAYER", "WRITE"]),
-            column,
-        ) {
+        let clauses = ["SET CLASSIFICATION", "SET MASK", "MASK", "SET TAGS", "SET LAYER", "SET TIERING", "WRITE"];
+        match (syntax.eat_any(&clauses), column) {
+            (Some("SET TIERING"), _) => {
+                (self.kind, self.name) = (TIERING, spell(&path));
+                self.undo = Some(format!("ALTER TABLE {} UNSET TIERING", self.name));
+            }
             (Some("SET CLASSIFICATION"), Some(column)) => {
                 let table = spell(&path);
                 (self.kind, self.name) = (CLASSIFICATION, format!("{table}.{column}"));

@@ -141,12 +141,13 @@ pub(super) static FORMS: &[Form] = &[
 
 pub(super) const CLASSIFICATION: &str = "classification";
 pub(super) const SETTING: &str = "setting";
+pub(super) const TIERING: &str = "tiering rule";
 pub(super) const GRANT: &str = "grant";
 pub(super) const OWNER: &str = "owner";
 
 /// The place of a kind in the order in which things are made.
 pub(super) fn rank(kind: &str) -> usize {
-    let nouns = FORMS.iter().map(|form| form.noun).chain([CLASSIFICATION, SETTING, GRANT, OWNER]);
+    let nouns = FORMS.iter().map(|form| form.noun).chain([CLASSIFICATION, SETTING, TIERING, GRANT, OWNER]);
     nouns.take_while(|noun| *noun != kind).count()
 }
 

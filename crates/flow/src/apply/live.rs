@@ -9,6 +9,7 @@ use vatn_engine::extend::{Action, Running, spell};
 use vatn_engine::{Outcome, Session};
 
 use super::form::{Form, Look};
+use crate::lifecycle::Tiering;
 
 /// The rows of a statement, as text.
 pub(super) fn rows<'a>(session: &'a mut Session, sql: &'a str) -> Running<'a, Vec<Vec<String>>> {
@@ -44,6 +45,11 @@ pub(super) async fn relation(session: &mut Session, path: Option<&[String]>) -> 
     let Some(object) = object(session, Family::Relation, path).await? else { return Ok(None) };
     let word = if object.kind == Kind::View { "VIEW" } else { "TABLE" };
     Ok(Some(rows(session, &format!("SHOW CREATE {word} {}", spell(path))).await?.concat().concat()))
+}
+
+/// A table's tiering rule, as the catalog keeps it.
+pub(super) async fn tiering(session: &mut Session, path: &[String]) -> Result<Option<String>> {
+    Ok(object(session, Family::Relation, path).await?.and_then(|table| Tiering::text_of(&table).cloned()))
 }
 
 /// Reads each kind's list once.

@@ -60,7 +60,7 @@ impl Work<'_> {
         let subject = match self.own.as_ref().map(|own| &own.shape) {
             Some(Shape::Object { .. } | Shape::Owner { .. }) => None,
             Some(Shape::Setting(subject)) => Some(subject.as_deref()),
-            None => [form::GRANT, form::CLASSIFICATION].contains(&self.step.kind.as_str()).then_some(None),
+            None => [form::GRANT, form::CLASSIFICATION, form::TIERING].contains(&self.step.kind.as_str()).then_some(None),
         };
         let staged = async {
             let Some(subject) = subject else { return self.execute(session).await.map(|()| true) };
@@ -231,6 +231,10 @@ async fn remember(session: &mut Session, request: &Request, all: &[Work<'_>], ow
             Shape::Object { form, path, .. } => {
                 memo.live = text::digest(&Box::pin(live.of(session, form, path)).await?.unwrap_or_default());
                 (memo.digest, memo.path) = (Memo::digest_for(earlier.as_ref(), own, &lake)?, path.clone());
+            }
+            Shape::Setting(Some(table)) if own.kind == form::TIERING => {
+                memo.live = text::digest(&live::tiering(session, table).await?.unwrap_or_default());
+                memo.digest = Memo::digest_for(earlier.as_ref(), own, &lake)?;
             }
             _ if own.undo.is_none() => continue,
             _ => {}

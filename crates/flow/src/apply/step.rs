@@ -8,7 +8,7 @@ use vatn_engine::{Lake, Session, owner_name};
 use vatn_table::properties::{COMMENT, Properties};
 
 use super::definition::{Definition, Shape};
-use super::form::{FORMS, Form, Means};
+use super::form::{FORMS, Form, GRANT, Means, TIERING};
 use super::live::{self, Live};
 use super::table::{self, Declared};
 use super::{Request, text};
@@ -304,8 +304,19 @@ impl Planner<'_> {
             Shape::Object { form, rest, path, .. } => {
                 self.object(session, own, (form, rest, path), earlier).await?
             }
+            // It writes to a store, so it cannot be tried out.
+            Shape::Setting(Some(table)) if own.kind == TIERING => {
+                let live = live::tiering(session, table).await?.map(|rule| text::digest(&rule));
+                match (live, earlier) {
+                    (None, _) => run(Action::Create),
+                    (Some(live), Some(memo)) if live == memo.live && memo.is_of(own, session.lake()) => {
+                        Step::new(own, Action::Unchanged, Vec::new())
+                    }
+                    _ => run(Action::Change),
+                }
+            }
             Shape::Setting(_)
-                if own.undo.is_some() && (earlier.is_none() || own.kind == super::form::GRANT) =>
+                if own.undo.is_some() && (earlier.is_none() || own.kind == GRANT) =>
             {
                 run(Action::Create)
             }

@@ -40,7 +40,7 @@ pub(crate) struct Tiering {
 }
 
 impl Tiering {
-    pub(super) fn text_of(table: &Object) -> Option<&String> {
+    pub(crate) fn text_of(table: &Object) -> Option<&String> {
         table.properties.get(TIERING)
     }
 
@@ -106,6 +106,14 @@ impl SetTiering {
 }
 
 impl Statement for SetTiering {
+    fn rehearse<'a>(&'a self, session: &'a mut Session) -> Running<'a, ()> {
+        Box::pin(async move {
+            let editor = TableEditor::open(session, self.table.clone()).await?;
+            session.authorize(Action::Own, Resource::Object(editor.object())).await?;
+            Clock::of(&editor.table().metadata).map(drop)
+        })
+    }
+
     fn run<'a>(&'a self, session: &'a mut Session) -> Running<'a, Outcome> {
         Box::pin(async move {
             session.refuse_in_transaction("SET TIERING")?;
