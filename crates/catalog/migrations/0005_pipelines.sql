@@ -70,6 +70,7 @@ CREATE TABLE job_runs (
     is_asked       BIGINT NOT NULL DEFAULT 0,
     asked_by       TEXT,
     is_alone       BIGINT NOT NULL DEFAULT 0,
+    is_forced      BIGINT NOT NULL DEFAULT 0,
     -- The statement that waits for it, and runs it if no server does.
     batch          TEXT,
     reason         TEXT,

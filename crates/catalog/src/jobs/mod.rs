@@ -9,7 +9,8 @@ macro_rules! select_runs {
     ($($rest:literal),+) => {
         concat!(
             "SELECT id, job_id, is_fixed, start_ms, end_ms, cause, chain, state, requested_ms, due_ms, ready_ms, ",
-            "is_pending, asked_by, is_alone, batch, reason, waits_for, waits_at_ms, attempt, failures, interruptions, ",
+            "is_pending, asked_by, is_alone, is_forced, batch, reason, waits_for, waits_at_ms, attempt, ",
+            "failures, interruptions, ",
             "server, job_limit, group_limit, started_ms, expires_ms, ended_ms, error, row_count, commit_number ",
             "FROM job_runs WHERE ",
             $($rest),+

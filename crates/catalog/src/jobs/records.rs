@@ -140,7 +140,8 @@ impl Record {
         let update = "UPDATE job_runs SET start_ms = $2, end_ms = $3, state = $4, requested_ms = $5, ready_ms = $6, \
             is_pending = $7, is_asked = $8, asked_by = $9, is_alone = $10, batch = $11, reason = $12, waits_for = $13, \
             waits_at_ms = $14, attempt = $15, failures = $16, interruptions = $17, server = $18, job_limit = $19, \
-            group_limit = $20, started_ms = $21, expires_ms = $22, ended_ms = $23, error = $24 WHERE id = $1";
+            group_limit = $20, started_ms = $21, expires_ms = $22, ended_ms = $23, error = $24, \
+            is_forced = $25 WHERE id = $1";
         let cells = vec![
             run.id.into(),
             run.window.map(|window| window.start_ms).into(),
@@ -166,6 +167,7 @@ impl Record {
             run.expires_ms.into(),
             run.ended_ms.into(),
             run.error.as_deref().into(),
+            i64::from(run.is_forced).into(),
         ];
         Self::new(update, cells)
     }

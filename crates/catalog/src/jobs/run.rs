@@ -130,6 +130,8 @@ pub struct JobRun {
     pub asked_by: Option<String>,
     /// Whether it runs whatever its job's parents have done.
     pub is_alone: bool,
+    /// Whether it runs even if a time to live has dropped its input.
+    pub is_forced: bool,
     pub batch: Option<String>,
     /// Why it waits, or did not run. It holds no data.
     pub reason: Option<String>,
@@ -181,6 +183,7 @@ fn read(row: &AnyRow) -> sqlx::Result<JobRun> {
         is_pending: number("is_pending")? != 0,
         asked_by: text("asked_by")?,
         is_alone: number("is_alone")? != 0,
+        is_forced: number("is_forced")? != 0,
         batch: text("batch")?,
         reason: text("reason")?,
         waits_for: text("waits_for")?.as_deref().map(object_id).transpose()?.map(|job| (job, waits_at_ms)),

@@ -95,7 +95,11 @@ fn a_server_takes_the_files_and_the_secrets_of_the_client_and_shows_no_secret() 
     let server = Serving::start(&sandbox, &[]);
     let command = || server.command(&["apply", "defs", "--yes", "--format", "csv"]);
     Run::of(&mut command()).failed(&["users.sql, line 1", "ANA_PASSWORD is not set"]);
-    for (password, action) in [("it's a long secret", "create"), ("it's a long secret", "unchanged"), ("another long secret", "change")] {
+    for (password, action) in [
+        ("it's a long secret", "create"),
+        ("it's a long secret", "unchanged"),
+        ("another long secret", "change"),
+    ] {
         let run = Run::of(command().env("ANA_PASSWORD", password)).succeeded();
         assert!(run.stdout.contains(&format!("{action},user,ana,")), "{}", run.stdout);
         assert!(!format!("{run:?}").contains("long secret"), "{run:?}");

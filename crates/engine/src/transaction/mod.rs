@@ -107,7 +107,7 @@ pub(crate) struct Transaction {
     /// Whether `BEGIN` started it, which stays true through `COMMIT`.
     validates_reads: bool,
     /// Set for work that nobody is there to run again: what each of its snapshots says in its summary.
-    unattended: Option<(String, String)>,
+    unattended: Option<Vec<(String, String)>>,
     as_of_ms: Option<i64>,
     moment: Option<Moment>,
     pending: BTreeMap<ObjectId, Pending>,
@@ -486,14 +486,14 @@ impl Transaction {
 
     pub(crate) fn change(&mut self, open: &OpenTable, mut change: Change) {
         self.tell_watcher(&open.object, Some(&change));
-        change.summary.extend(self.unattended.clone());
+        change.summary.extend(self.unattended.iter().flatten().cloned());
         self.push(open, Step::Change(Arc::new(change)));
     }
 
     /// Stages a change that, where its checks might find a conflict, `rebase` can work out again.
     pub(crate) fn change_or_rebase(&mut self, open: &OpenTable, mut change: Change, rebase: Arc<Rebase>) {
         self.tell_watcher(&open.object, Some(&change));
-        change.summary.extend(self.unattended.clone());
+        change.summary.extend(self.unattended.iter().flatten().cloned());
         let rebase = statements::tagging(rebase, self.unattended.clone());
         let (steps, change) = (&self.pending_for(&open.object).steps, Arc::new(change));
         let is_alone = steps.iter().all(|step| matches!(step, Step::Edit(_)));

@@ -15,13 +15,13 @@ pub(crate) const GRAMMAR: &[Rule] = &[
     ("ROLLBACK", |syntax| Control::Rollback.parse(syntax)),
 ];
 
-/// Has a change that is worked out again keep an entry of its summary.
-pub(super) fn tagging(rebase: Arc<Rebase>, tag: Option<(String, String)>) -> Arc<Rebase> {
+/// Has a change that is worked out again keep some entries of its summary.
+pub(super) fn tagging(rebase: Arc<Rebase>, tag: Option<Vec<(String, String)>>) -> Arc<Rebase> {
     Arc::new(move |table, files| {
         let (change, tag) = (rebase(table, files), tag.clone());
         Box::pin(async move {
             let mut change = change.await?;
-            change.summary.extend(tag);
+            change.summary.extend(tag.into_iter().flatten());
             Ok(change)
         })
     })
@@ -29,14 +29,14 @@ pub(super) fn tagging(rebase: Arc<Rebase>, tag: Option<(String, String)>) -> Arc
 
 impl Session {
     /// As `BEGIN`, but that the tables which it only reads may change meanwhile, as for a statement on its own.
-    /// Otherwise a source that never rests would keep it from ever committing. Its snapshots say `key = value`.
-    pub fn begin_unattended<'a>(&'a mut self, key: &'a str, value: &'a str) -> Running<'a, ()> {
+    /// Otherwise a source that never rests would keep it from ever committing. Its snapshots get `summary`.
+    pub fn begin_unattended(&mut self, summary: Vec<(String, String)>) -> Running<'_, ()> {
         Box::pin(async move {
             self.refuse_in_transaction("this work")?;
             self.start_attempt()?;
             self.transaction.moment().await?;
             (self.transaction.explicit, self.transaction.validates_reads) = (true, true);
-            self.transaction.unattended = Some((key.to_owned(), value.to_owned()));
+            self.transaction.unattended = Some(summary);
             Ok(())
         })
     }

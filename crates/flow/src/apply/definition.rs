@@ -109,7 +109,9 @@ impl Definition<'_> {
     fn alter(&mut self, syntax: &mut Syntax) -> Result<()> {
         let refusal = || {
             Error::unsupported("this ALTER is not a definition")
-                .because("only classifications, tags, layers, sort orders, tiering rules and owners are set so")
+                .because(
+                    "only classifications, tags, layers, sort orders, tiering rules and owners are set so",
+                )
                 .with_hint("change the CREATE statement, from which apply works out what to alter")
         };
         let (form, _) = form::eat(syntax).ok_or_else(refusal)?;
@@ -125,7 +127,8 @@ impl Definition<'_> {
             Some(_) => Some(spell(&syntax.name()?)),
             None => None,
         };
-        let clauses = ["SET CLASSIFICATION", "SET MASK", "MASK", "SET TAGS", "SET LAYER", "SET TIERING", "WRITE"];
+        let clauses =
+            ["SET CLASSIFICATION", "SET MASK", "MASK", "SET TAGS", "SET LAYER", "SET TIERING", "WRITE"];
         match (syntax.eat_any(&clauses), column) {
             (Some("SET TIERING"), _) => {
                 (self.kind, self.name) = (TIERING, spell(&path));

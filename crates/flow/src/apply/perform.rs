@@ -60,7 +60,9 @@ impl Work<'_> {
         let subject = match self.own.as_ref().map(|own| &own.shape) {
             Some(Shape::Object { .. } | Shape::Owner { .. }) => None,
             Some(Shape::Setting(subject)) => Some(subject.as_deref()),
-            None => [form::GRANT, form::CLASSIFICATION, form::TIERING].contains(&self.step.kind.as_str()).then_some(None),
+            None => [form::GRANT, form::CLASSIFICATION, form::TIERING]
+                .contains(&self.step.kind.as_str())
+                .then_some(None),
         };
         let staged = async {
             let Some(subject) = subject else { return self.execute(session).await.map(|()| true) };

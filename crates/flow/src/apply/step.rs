@@ -315,9 +315,7 @@ impl Planner<'_> {
                     _ => run(Action::Change),
                 }
             }
-            Shape::Setting(_)
-                if own.undo.is_some() && (earlier.is_none() || own.kind == GRANT) =>
-            {
+            Shape::Setting(_) if own.undo.is_some() && (earlier.is_none() || own.kind == GRANT) => {
                 run(Action::Create)
             }
             Shape::Setting(_) => run(Action::Change),

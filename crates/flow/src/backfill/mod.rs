@@ -8,6 +8,7 @@
 //! job, and `statement` runs windows.
 
 mod bounds;
+mod expiry;
 mod judge;
 mod keep;
 mod range;

@@ -8,9 +8,9 @@ use vatn_catalog::ObjectId;
 use vatn_engine::Session;
 use vatn_engine::extend::{Action, Resource, counted};
 
-use super::judge::Expired;
+use super::expiry::{Expired, INPUT_EXPIRED};
 use super::statement::{Line, PLANNED, Run, SKIPPED, Which, execute};
-use super::survey::{INPUT_EXPIRED, Survey};
+use super::survey::Survey;
 use crate::job::{Graph, Job};
 use crate::schedule::Window;
 
@@ -185,7 +185,7 @@ pub(super) async fn run(
     for job in graph.jobs().filter(|job| wanted.windows.contains_key(&job.id())) {
         session.authorize(action, Resource::Object(&job.object)).await?;
         let reads = survey.reads_of(job.id()).await?;
-        let ((earlier, horizon), mut doubled) = (survey.windows(&reads).await?, 0);
+        let ((earlier, horizon), mut doubled) = (survey.windows(job, &reads).await?, 0);
         for window in wanted.of(job.id()) {
             let ran = window.filter(|_| job.spec.uses_window).map(|window| (window, earlier.get(&window)));
             let has_expired = ran.is_some_and(|(window, ran)| match ran {
@@ -210,8 +210,8 @@ pub(super) async fn run(
     }
     if !run.is_dry {
         let id = named.id();
-        execute(session, &graph, &mut lines, |line| run.force && !run.upstream && line.job.id() == id)
-            .await?;
+        let is_alone = |line: &Line| run.force && !run.upstream && line.job.id() == id;
+        execute(session, &graph, &mut lines, run.force, is_alone).await?;
     }
     Ok(lines)
 }

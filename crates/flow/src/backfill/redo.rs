@@ -35,6 +35,43 @@ fn reason(ran: &Ran, names: &Names) -> String {
     names.tables(ran).map_or_else(|| cause(ran), |tables| format!("{tables}: {}", cause(ran)))
 }
 
+/// Runs the windows of a job that its own runs have just outdated, until there are none. `lines` has one for each
+/// of `windows`, in their order.
+async fn follow_on(
+    run: &Run,
+    session: &mut Session,
+    survey: &mut Survey,
+    names: &Names,
+    job: &Arc<Job>,
+    windows: &mut Windows,
+    lines: &mut Vec<Line>,
+) -> Result<()> {
+    let (graph, none) = (survey.graph.clone(), HashMap::new());
+    // A window outdates only later ones, so each round starts later than the last.
+    let mut first = lines.iter().find(|line| line.has_succeeded()).and_then(|line| line.window);
+    while first.is_some() && !lines.iter().any(Line::has_failed) {
+        survey.look_anew().await?;
+        let reads = survey.reads_of(job.id()).await?;
+        let mut more = survey.stale(job, &reads, &none).await?;
+        let left = HashSet::<_>::from_iter(
+            lines.iter().filter(|line| !line.has_succeeded()).map(|line| line.window),
+        );
+        more.retain(|window, ran| {
+            Some(*window) > first && !left.contains(&Some(*window)) && (run.force || ran.obstacle().is_none())
+        });
+        first = more.keys().next().copied();
+        let planned =
+            more.iter().map(|(window, ran)| Line::new(job, Some(*window), PLANNED, Some(reason(ran, names))));
+        let mut again = Vec::from_iter(planned);
+        execute(session, &graph, &mut again, run.force, |_| true).await?;
+        lines.retain(|line| line.window.is_none_or(|window| !more.contains_key(&window)));
+        lines.extend(again);
+        lines.sort_by_key(|line| line.window);
+        windows.extend(more);
+    }
+    Ok(())
+}
+
 pub(super) async fn run(
     run: &Run,
     session: &mut Session,
@@ -45,7 +82,8 @@ pub(super) async fn run(
     let (graph, jobs) = (survey.graph.clone(), scope(run, survey, names, named));
     // What is still stale, what of that has failed, and the jobs that have run.
     let mut stale = survey.all_stale(&Vec::from_iter(jobs.iter().map(|job| job.id()))).await?;
-    let (mut failed, mut have_run, mut all) = (HashMap::<_, Windows>::new(), HashSet::new(), Vec::new());
+    let (mut failed, mut have_run) = (HashMap::<_, Windows>::new(), HashSet::new());
+    let mut all = Vec::<Line>::new();
     for job in &jobs {
         let (id, mut held) = (job.id(), HashSet::new());
         let listed = stale.remove(&id).unwrap_or_default();
@@ -62,8 +100,8 @@ pub(super) async fn run(
             continue;
         }
         let may_run = session.may(Action::Execute, Resource::Object(&job.object)).await?;
-        let is_planned = |(feeder, window): (ObjectId, Window)| {
-            all.iter().any(|line: &Line| {
+        let is_planned = |own: &[Line], (feeder, window): (ObjectId, Window)| {
+            own.iter().rev().chain(&all).any(|line: &Line| {
                 line.job.id() == feeder
                     && line.state == PLANNED
                     && line.window.is_none_or(|own| own == window)
@@ -72,13 +110,13 @@ pub(super) async fn run(
         // A job that takes no notice of its window needs one run, and keeps the record of its last alone.
         let asked =
             |window: &Window| Some(*window).filter(|_| job.spec.uses_window || graph.schedule(id).is_some());
-        let mut lines = Vec::new();
+        let mut lines = Vec::<Line>::new();
         for (window, ran) in &windows {
             let (state, why) = match ran.obstacle().filter(|_| !run.force) {
                 _ if held.contains(window) => ("held", "a run upstream has failed".to_owned()),
                 _ if !may_run => (SKIPPED, "you lack the privilege EXECUTE on the job".to_owned()),
                 Some(obstacle) => (SKIPPED, obstacle.to_owned()),
-                None if ran.upstream.is_some_and(|upstream| !is_planned(upstream)) => {
+                None if ran.upstream.is_some_and(|upstream| !is_planned(&lines, upstream)) => {
                     (SKIPPED, "it waits for a stale window upstream".to_owned())
                 }
                 None => (PLANNED, reason(ran, names)),
@@ -87,7 +125,10 @@ pub(super) async fn run(
         }
         if !run.is_dry && lines.iter().any(|line| line.state == PLANNED) {
             session.authorize(Action::Execute, Resource::Object(&job.object)).await?;
-            execute(session, &graph, &mut lines, |_| true).await?;
+            execute(session, &graph, &mut lines, run.force, |_| true).await?;
+            if job.spec.uses_window && survey.feeds_itself(id) {
+                Box::pin(follow_on(run, session, survey, names, job, &mut windows, &mut lines)).await?;
+            }
             have_run.insert(id);
         }
         for ((window, ran), line) in windows.iter().zip(&lines).filter(|(_, line)| !line.has_succeeded()) {

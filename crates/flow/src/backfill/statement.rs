@@ -6,6 +6,7 @@ use vatn_base::{Error, Result};
 use vatn_engine::extend::{Action, Columns, Resource, Rule, Running, Statement, Syntax, Token, boxed};
 use vatn_engine::{Outcome, Session, counted};
 
+use super::expiry::INPUT_EXPIRED;
 use super::{range, redo};
 use crate::job::{Graph, Job, JobRun, Request, RunState, run_and_wait};
 use crate::schedule::Window;
@@ -119,10 +120,16 @@ pub(super) async fn execute(
     session: &mut Session,
     graph: &Graph,
     lines: &mut [Line],
+    is_forced: bool,
     is_alone: impl Fn(&Line) -> bool,
 ) -> Result<()> {
     let mut planned: Vec<_> = lines.iter_mut().filter(|line| line.state == PLANNED).collect();
-    let request = |line: &Line| Request { job: line.job.id(), window: line.window, is_alone: is_alone(line) };
+    let request = |line: &Line| Request {
+        job: line.job.id(),
+        window: line.window,
+        is_alone: is_alone(line),
+        is_forced,
+    };
     let requests: Vec<_> = planned.iter().map(|line| request(line)).collect();
     if requests.is_empty() {
         return Ok(());
@@ -168,9 +175,9 @@ impl Run {
             let said = format!("{title} is skipped{}", more.unwrap_or_default());
             let is_in_vain = !self.is_dry && !lines.iter().any(Line::has_succeeded);
             if is_in_vain && !matches!(self.which, Which::Stale) {
-                let hint = match first.run {
-                    Some(_) => "add WITH UPSTREAM to compute what it needs, or FORCE to run it without",
-                    None => "add FORCE to run it on the rows that are left",
+                let hint = match why {
+                    INPUT_EXPIRED => "add FORCE to run it on the rows that are left",
+                    _ => "add WITH UPSTREAM to compute what it needs, or FORCE to run it without",
                 };
                 return Err(Error::invalid(said).because(why).with_hint(hint));
             }

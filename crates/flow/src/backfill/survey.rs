@@ -10,7 +10,8 @@ use vatn_engine::extend::Running;
 use vatn_table::Table;
 
 use super::bounds::Bounds;
-use super::judge::{Expired, causes, expired};
+use super::expiry::{Expired, Horizon, INPUT_EXPIRED};
+use super::judge::causes;
 use super::keep::by_table;
 use super::scan::{Detail, UNSEEN, role};
 use crate::job::{Graph, Job};
@@ -50,8 +51,6 @@ impl Ran {
     }
 }
 
-pub(super) const INPUT_EXPIRED: &str = "a time to live has dropped rows that it would read";
-
 pub(super) type Windows = BTreeMap<Window, Ran>;
 
 pub(super) fn window_of(read: &RunRead) -> Window {
@@ -79,6 +78,7 @@ pub(super) struct Survey {
     at: CommitNumber,
     /// For each job, its parents and those that write what it reads.
     feeders: HashMap<ObjectId, BTreeSet<ObjectId>>,
+    own_feeders: HashSet<ObjectId>,
     has_run: HashSet<ObjectId>,
     objects: HashMap<ObjectId, Option<Object>>,
 }
@@ -92,12 +92,24 @@ impl Survey {
         }
         let declared = graph.jobs().map(|job| (job.id(), job.parents.iter().copied().collect()));
         let mut feeders: HashMap<_, BTreeSet<_>> = declared.collect();
+        let mut own_feeders = HashSet::new();
         for (job, _, table) in uses.iter().filter(|(_, role, _)| role == role::READ) {
+            own_feeders
+                .extend(writers.get(table).is_some_and(|writers| writers.contains(job)).then_some(*job));
             let others = writers.get(table).into_iter().flatten().filter(|writer| *writer != job);
             feeders.entry(*job).or_default().extend(others.filter(|writer| graph.get(**writer).is_some()));
         }
         let has_run = uses.iter().map(|(job, ..)| *job).collect();
-        Ok(Self { lake: lake.clone(), catalog, graph, at, feeders, has_run, objects: HashMap::new() })
+        Ok(Self {
+            lake: lake.clone(),
+            catalog,
+            graph,
+            at,
+            feeders,
+            own_feeders,
+            has_run,
+            objects: HashMap::new(),
+        })
     }
 
     /// Goes on from the latest commit.
@@ -187,7 +199,7 @@ impl Survey {
     }
 
     /// Each window that has run, with all that takes no look at rows. Also how far its input has expired.
-    pub(super) async fn windows(&mut self, reads: &[RunRead]) -> Result<(Windows, Option<i64>)> {
+    pub(super) async fn windows(&mut self, job: &Job, reads: &[RunRead]) -> Result<(Windows, Option<i64>)> {
         let (mut windows, mut horizon) = (Windows::new(), None);
         for read in reads {
             let ran = windows.entry(window_of(read)).or_default();
@@ -200,12 +212,14 @@ impl Survey {
                 ran.wrote.push((read.source.clone(), Bounds::around(known)));
             }
         }
-        for reads in by_table(reads, CommitNumber::LATEST).into_values() {
+        // A job that takes no notice of its window computes from the rows that there are.
+        for reads in by_table(reads, CommitNumber::LATEST).into_values().filter(|_| job.spec.uses_window) {
             let Ok(table) = self.table(reads[0]).await? else { continue };
-            horizon = horizon.max(table.metadata.expired_before_ms());
+            let Some(own) = Horizon::of(&table.metadata) else { continue };
+            horizon = horizon.max(Some(own.ms));
             for read in reads {
                 let ran = windows.entry(window_of(read)).or_default();
-                ran.expired = ran.expired.max(expired(read, &table.metadata));
+                ran.expired = ran.expired.max(own.cuts_since(&read.detail, window_of(read)));
             }
         }
         Ok((windows, horizon))
@@ -289,6 +303,29 @@ impl Survey {
         })
     }
 
+    /// Whether a job reads a table that it writes, so that one of its windows can outdate later ones.
+    pub(super) fn feeds_itself(&self, job: ObjectId) -> bool {
+        self.own_feeders.contains(&job)
+    }
+
+    /// The job's own earlier and stale window whose rows this read is known to have taken.
+    fn fed_by_own(&self, job: &Job, read: &RunRead, windows: &Windows) -> Option<(ObjectId, Window)> {
+        if read.role != role::READ || !self.feeds_itself(job.id()) {
+            return None;
+        }
+        let scans = bounds_of(read);
+        let meets = |(table, wrote): &(String, Bounds)| {
+            *table == read.source && scans.iter().any(|scan| scan.meets(wrote) == Some(true))
+        };
+        let feeds =
+            |ran: &Ran| !ran.whys.is_empty() && ran.obstacle().is_none() && ran.wrote.iter().any(meets);
+        windows
+            .range(..window_of(read))
+            .rev()
+            .find(|(_, ran)| feeds(ran))
+            .map(|(given, _)| (job.id(), *given))
+    }
+
     /// A job's stale windows, given those of the jobs that feed it.
     pub(super) fn stale<'a>(
         &'a mut self,
@@ -297,13 +334,16 @@ impl Survey {
         upstream: &'a HashMap<ObjectId, Windows>,
     ) -> Running<'a, Windows> {
         Box::pin(async move {
-            let (mut windows, _) = self.windows(reads).await?;
+            let (mut windows, _) = self.windows(job, reads).await?;
             self.find_changes(job, reads, &mut windows).await?;
             for read in reads {
-                let Some(ran) = windows.get_mut(&window_of(read)).filter(|ran| ran.whys.is_empty()) else {
+                if windows.get(&window_of(read)).is_none_or(|ran| !ran.whys.is_empty()) {
                     continue;
-                };
-                ran.upstream = self.fed_by(job, read, upstream);
+                }
+                let feeder =
+                    self.fed_by(job, read, upstream).or_else(|| self.fed_by_own(job, read, &windows));
+                let Some(ran) = windows.get_mut(&window_of(read)) else { continue };
+                ran.upstream = feeder;
                 ran.whys.extend(ran.upstream.map(|_| Why {
                     source: source_of(read),
                     cause: "a window upstream is stale".to_owned(),

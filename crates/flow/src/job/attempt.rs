@@ -29,6 +29,8 @@ const RERUNS: u32 = 20;
 const MOST_INTERRUPTIONS: i64 = 10;
 /// In a snapshot's summary: the ids of the jobs whose runs have led to it.
 pub(crate) const CHAIN: &str = "vatn.jobs";
+/// And the start of the window of the run that made it.
+pub(crate) const WINDOW_START: &str = "vatn.window-start-ms";
 
 static ENDED: [AtomicU64; 4] = [const { AtomicU64::new(0) }; 4];
 
@@ -43,6 +45,8 @@ pub(super) enum Setback {
     Failed(Error),
     /// Through no fault of the job's, so it uses up no retry.
     Interrupted(Error),
+    /// It would have done harm, for this reason.
+    Skipped(&'static str),
     /// Its process is stopping.
     Dismissed,
     /// It has been cancelled, or another attempt has it.
@@ -72,6 +76,10 @@ pub(super) async fn set_back(
 ) -> Result<()> {
     let (error, delay_ms) = match setback {
         Setback::Lost => return Ok(()),
+        Setback::Skipped(reason) => {
+            run.reason = Some((*reason).to_owned());
+            return end(desk, run, RunState::Skipped).await;
+        }
         Setback::Dismissed => (None, Some(0)),
         Setback::Failed(error) => {
             run.failures += 1;
@@ -119,6 +127,7 @@ impl Attempt {
             Setback::Failed(error) => (1, error.to_string()),
             Setback::Interrupted(error) => (2, error.to_string()),
             Setback::Dismissed => (2, "the attempt was stopped, as its process is stopping".to_owned()),
+            Setback::Skipped(reason) => (3, format!("its work was undone, as {reason}")),
             Setback::Lost => (3, "the attempt was stopped, as the run is cancelled or taken over".to_owned()),
         };
         ENDED[outcome].fetch_add(1, Relaxed);
@@ -188,7 +197,11 @@ impl Attempt {
                 () = overdue => Err(Error::cancelled()),
             };
             let error = match staged {
-                Ok(()) => match session.commit_unattended("JOB").await {
+                Ok(Some(reason)) => {
+                    session.undo_work().await;
+                    return Err(Setback::Skipped(reason));
+                }
+                Ok(None) => match session.commit_unattended("JOB").await {
                     Ok(()) => return Ok(()),
                     Err(e) if matches!(e.kind(), ErrorKind::CommitUnknown | ErrorKind::Unavailable) => {
                         return Err(Setback::Interrupted(e));
@@ -218,13 +231,14 @@ impl Attempt {
         }
     }
 
-    /// Stages all that the run's commit holds.
-    fn transact<'a>(&'a self, session: &'a mut Session) -> Running<'a, ()> {
+    /// Stages all that the run's commit holds, or tells why it must not land.
+    fn transact<'a>(&'a self, session: &'a mut Session) -> Running<'a, Option<&'static str>> {
         Box::pin(async move {
             let (language, own) =
                 (Language::named(self.job.spec.language.as_deref())?, self.job.id().to_string());
             let chain = if self.run.chain.is_empty() { own } else { format!("{},{own}", self.run.chain) };
-            session.begin_unattended(CHAIN, &chain).await?;
+            let summary = [(CHAIN, chain.clone()), (WINDOW_START, self.window.start_ms.to_string())];
+            session.begin_unattended(summary.map(|(key, value)| (key.to_owned(), value)).into()).await?;
             let reads = crate::backfill::watch(session, &self.job);
             let rows = (language.run)(self, session).await?;
             if self.stop.is_cancelled() {
@@ -233,7 +247,9 @@ impl Attempt {
             if !session.in_transaction() {
                 return Err(Error::invalid("the job ended its own transaction"));
             }
-            reads.stage(session, self.window).await?;
+            if let Some(reason) = reads.stage(session, self).await? {
+                return Ok(Some(reason));
+            }
             let mut records = Record::of_success(&self.run, rows.and_then(|rows| rows.try_into().ok()));
             for child in &self.triggers {
                 // It is due when this was, so it waits for the other runs that the same event has led to.
@@ -248,7 +264,7 @@ impl Attempt {
             }
             let records = records.into_iter().chain(self.log.unstored()).chain(self.job.trimming(&self.lake));
             records.for_each(|record| session.stage_record(record));
-            Ok(())
+            Ok(None)
         })
     }
 }

@@ -36,8 +36,8 @@ use vatn_catalog::{Family, Kind, Object};
 use vatn_engine::extend::Action;
 use vatn_engine::{Extensions, Session};
 
-pub(crate) use attempt::CHAIN;
 pub use attempt::attempts_ended;
+pub(crate) use attempt::{CHAIN, WINDOW_START};
 pub use body::{Attempt, Language};
 pub(crate) use definition::owners_session;
 pub use definition::{Job, Spec};

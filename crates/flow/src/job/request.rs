@@ -24,6 +24,8 @@ pub struct Request {
     pub window: Option<Window>,
     /// Whether it runs whatever the job's parents have done.
     pub is_alone: bool,
+    /// Whether it runs even if a time to live has dropped its input.
+    pub is_forced: bool,
 }
 
 /// Computes windows, also those that have been, and gives their runs once each has ended or cannot go on. The
@@ -102,12 +104,12 @@ impl Batch {
     async fn enqueue(&mut self, requests: &[Request]) -> Result<()> {
         let mut desk = self.catalog.job_desk(self.lake.ambient().now_ms()).await?;
         let now_ms = desk.now_ms();
-        for &Request { job, window, is_alone } in requests {
+        for &Request { job, window, is_alone, is_forced } in requests {
             let new = NewRun { job, window, cause: Cause::Request, chain: String::new(), due_ms: now_ms };
             let mut run =
                 desk.find_or_add(&new).await?.ok_or_else(|| Error::not_found("the job has been dropped"))?;
             (run.state, run.reason, run.waits_for) = (RunState::Queued, None, None);
-            (run.requested_ms, run.ready_ms, run.is_alone) = (now_ms, 0, is_alone);
+            (run.requested_ms, run.ready_ms, run.is_alone, run.is_forced) = (now_ms, 0, is_alone, is_forced);
             (run.asked_by, run.batch) = (Some(self.user.clone()), Some(self.id.clone()));
             desk.write(&[Record::of_run(&run), Record::of_waking(job, run.reach())]).await?;
             self.runs.push(run);
@@ -188,7 +190,8 @@ impl Batch {
                 run.reason = Some("the statement that asked for it was stopped".to_owned());
                 attempt::end(&mut desk, &mut run, RunState::Cancelled).await?;
             } else {
-                desk.write(&[Record::of_run(&JobRun { asked_by: None, is_alone: false, ..run })]).await?;
+                let run = JobRun { asked_by: None, is_alone: false, is_forced: false, ..run };
+                desk.write(&[Record::of_run(&run)]).await?;
             }
         }
         desk.close().await

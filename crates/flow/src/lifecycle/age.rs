@@ -27,10 +27,10 @@ const FORMS: [&str; 8] = [
 
 /// The column that gives a table's rows their age.
 #[derive(Debug, Clone)]
-pub(super) struct Clock {
+pub(crate) struct Clock {
     metadata: Arc<TableMetadata>,
-    pub(super) column: FieldId,
-    ty: Type,
+    pub(crate) column: FieldId,
+    pub(crate) ty: Type,
     /// Of dates and times that have none.
     zone: Tz,
 }
@@ -74,7 +74,7 @@ fn as_text(value: &Value) -> Option<String> {
 }
 
 impl Clock {
-    pub(super) fn of(metadata: &Arc<TableMetadata>) -> Result<Self> {
+    pub(crate) fn of(metadata: &Arc<TableMetadata>) -> Result<Self> {
         let (schema, properties) = (metadata.schema(), &metadata.properties);
         let zone = properties.get(TIME_ZONE).map_or(Ok(Tz::UTC), |name| {
             name.trim().parse().map_err(|_| {
@@ -130,7 +130,7 @@ impl Clock {
             .next()
     }
 
-    fn end_of_value(&self, transform: &Transform, value: &Value) -> Option<i64> {
+    pub(crate) fn end_of_value(&self, transform: &Transform, value: &Value) -> Option<i64> {
         if !matches!(self.ty, Type::Date | Type::Timestamp { .. }) {
             return self.instant(end_of_text(&as_text(value)?)?.0);
         }

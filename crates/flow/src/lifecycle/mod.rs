@@ -18,6 +18,7 @@ use vatn_engine::extend::{Columns, Procedure};
 use vatn_engine::{Extensions, Outcome};
 use vatn_table::{ScanTask, Table};
 
+pub(crate) use age::Clock;
 pub(crate) use expire::TimeToLive;
 pub(crate) use rule::Tiering;
 pub(crate) use uploads::{ABANDONED_AFTER_MS, Abandoned, abandoned_uploads};

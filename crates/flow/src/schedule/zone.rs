@@ -73,7 +73,7 @@ impl Zone {
     }
 
     /// The first instant at which wall clocks show a time, or jump over it.
-    pub(super) fn instant_of(&self, wall_ms: i64) -> i64 {
+    pub(crate) fn instant_of(&self, wall_ms: i64) -> i64 {
         let around = [wall_ms - DAY_MS, wall_ms + DAY_MS];
         let [early, late] = around.map(|at| wall_ms - self.offset_ms(at));
         let shown = [early, late].into_iter().filter(|at| self.wall_ms(*at) == wall_ms).min();

@@ -13,7 +13,7 @@ impl Rig {
         let request = |(name, day): &(&str, u32)| {
             let job = graph.jobs().find(|job| job.name() == *name).unwrap().id();
             let [start_ms, end_ms] = [*day, day + 1].map(|day| at(&format!("2025-01-{day:02}")));
-            Request { job, window: Some(Window { start_ms, end_ms }), is_alone: false }
+            Request { job, window: Some(Window { start_ms, end_ms }), is_alone: false, is_forced: false }
         };
         let requests = days.iter().map(request).collect();
         run_and_wait(&self.lake, graph, "admin", requests)

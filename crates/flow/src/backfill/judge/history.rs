@@ -6,7 +6,7 @@ use futures::TryStreamExt;
 use vatn_base::Result;
 use vatn_table::{Content, Operation, Predicate, Pruner, ScanTask, Snapshot, SnapshotId, Table};
 
-use crate::job::CHAIN;
+use crate::job::{CHAIN, WINDOW_START};
 
 /// The way from one snapshot to another.
 #[derive(Debug)]
@@ -19,38 +19,51 @@ pub(super) struct Stretch {
     pub(super) after: Vec<usize>,
 }
 
-/// Whether a snapshot can outdate a run of the job with this id.
-fn counts(snapshot: &Snapshot, job: &str) -> bool {
-    snapshot.operation() != Operation::Replace
-        && !snapshot.only_expires_rows()
-        && snapshot.summary.get(CHAIN).is_none_or(|jobs| !jobs.ends_with(job))
+/// What a run read, and the start of its window.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Base {
+    pub(super) snapshot: Option<SnapshotId>,
+    pub(super) window_ms: i64,
+}
+
+/// If a run of the job with this id made the snapshot, the start of its window.
+fn own_window(snapshot: &Snapshot, job: &str) -> Option<i64> {
+    snapshot.summary.get(CHAIN).filter(|jobs| jobs.ends_with(job))?;
+    Some(snapshot.summary.get(WINDOW_START).and_then(|ms| ms.parse().ok()).unwrap_or(i64::MAX))
 }
 
 /// Together, those that lie after a base give all that has changed since, but for what does not count. Each is
 /// as long as it can be, so that what was added and taken out again is never read.
-pub(super) fn stretches(
-    table: &Table,
-    head: Option<SnapshotId>,
-    bases: &[Option<SnapshotId>],
-    job: &str,
-) -> Vec<Stretch> {
+///
+/// What a job writes itself counts only for its later windows. So a running total follows a correction, and no
+/// two windows can outdate each other for ever.
+pub(super) fn stretches(table: &Table, head: Option<SnapshotId>, bases: &[Base], job: &str) -> Vec<Stretch> {
     let mut at_base = BTreeMap::<_, Vec<_>>::new();
-    for (position, base) in bases.iter().enumerate().filter(|(_, base)| **base != head) {
-        at_base.entry(*base).or_default().push(position);
+    for (position, base) in bases.iter().enumerate().filter(|(_, base)| base.snapshot != head) {
+        at_base.entry(base.snapshot).or_default().push(position);
     }
-    let (mut stretches, mut after, mut is_open) = (Vec::<Stretch>::new(), Vec::new(), false);
+    let (mut stretches, mut after) = (Vec::<Stretch>::new(), Vec::<usize>::new());
+    // While a stretch is open, the window of the job's own run that it consists of, if any.
+    let mut open: Option<Option<i64>> = None;
     for snapshot in table.metadata.ancestry(head).into_iter().rev() {
         if let Some(more) = at_base.remove(&snapshot.parent_snapshot_id) {
             after.extend(more);
-            is_open = false;
+            open = None;
         }
-        if after.is_empty() || !counts(snapshot, job) {
-            is_open = false;
+        if snapshot.operation() == Operation::Replace || snapshot.only_expires_rows() {
+            open = None;
             continue;
         }
-        if !std::mem::replace(&mut is_open, true) {
+        let own = own_window(snapshot, job);
+        if open != Some(own) {
+            let is_later = |at: &usize| own.is_none_or(|own_ms| own_ms < bases[*at].window_ms);
+            let after = Vec::from_iter(after.iter().copied().filter(is_later));
+            open = (!after.is_empty()).then_some(own);
+            if open.is_none() {
+                continue;
+            }
             let from = snapshot.parent_snapshot_id;
-            stretches.push(Stretch { from, to: from, appends: Some(HashSet::new()), after: after.clone() });
+            stretches.push(Stretch { from, to: from, appends: Some(HashSet::new()), after });
         }
         let Some(last) = stretches.last_mut() else { continue };
         last.to = Some(snapshot.snapshot_id);

@@ -9,15 +9,14 @@ use std::collections::BTreeMap;
 use futures::future::BoxFuture;
 use vatn_catalog::RunRead;
 use vatn_engine::Lake;
-use vatn_table::{FieldId, SnapshotId, Table, TableMetadata, Type, Value};
+use vatn_table::{SnapshotId, Table, TableMetadata};
 
+use self::history::Base;
 use self::pass::{Balance, Pass, Present};
-use super::bounds::{Bounds, Edge};
 use super::scan::{Detail, Scan};
 
 /// A pass works out about so many different terms for each row.
 const TERMS_PER_PASS: usize = 128;
-const DAY_MS: i64 = 86_400_000;
 
 /// A column that the run read and that no longer holds such values.
 fn lost_column(detail: &Detail, metadata: &TableMetadata) -> Option<String> {
@@ -90,7 +89,9 @@ pub(super) fn causes<'a>(
             while let Some((_, like)) = rest.first() {
                 let (mut pass, mut taken) = (Pass::new(present, like), 0);
                 while let Some((at, scan)) = rest.get(taken).filter(|_| pass.terms() < TERMS_PER_PASS) {
-                    pass.add(scan, reads[*at].snapshot.map(SnapshotId));
+                    let (snapshot, window_ms) =
+                        (reads[*at].snapshot.map(SnapshotId), reads[*at].window_start_ms);
+                    pass.add(scan, Base { snapshot, window_ms });
                     taken += 1;
                 }
                 for ((at, _), balance) in rest.iter().zip(pass.run().await) {
@@ -103,55 +104,4 @@ pub(super) fn causes<'a>(
         }
         causes
     })
-}
-
-/// How much of what a run read a time to live has dropped since.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Expired {
-    #[default]
-    Nothing,
-    Part,
-    All,
-}
-
-/// The times that a scan read: by its bounds on the column that the table is partitioned in time by.
-fn times_of(scan: &Scan, metadata: &TableMetadata) -> Option<(Option<i64>, Option<i64>)> {
-    // What follows from a condition on the date is days wider than what was read.
-    let bounds = Bounds::of(&scan.condition);
-    let in_ms = |id: FieldId, edge: &Option<Edge>, is_upper: bool| {
-        let Some((Value::Long(value), side)) = edge else { return None };
-        let value = value.saturating_add(i64::from(*side) + i64::from(is_upper));
-        match metadata.schema().field(id)?.ty {
-            Type::Date => Some(value.saturating_mul(DAY_MS)),
-            Type::Timestamp { nanos, zoned: true } => {
-                Some(value.div_euclid(if nanos { 1_000_000 } else { 1_000 }))
-            }
-            _ => None,
-        }
-    };
-    metadata.spec().fields.iter().map(|field| field.source_id).find_map(|id| {
-        let range = bounds.0.get(&id)?;
-        Some((in_ms(id, &range.lower, false), in_ms(id, &range.upper, true)))
-            .filter(|times| *times != (None, None))
-    })
-}
-
-pub(super) fn expired(read: &RunRead, metadata: &TableMetadata) -> Expired {
-    let Some(horizon) = metadata.expired_before_ms() else { return Expired::Nothing };
-    let detail = Detail::parse(&read.detail).unwrap_or_default();
-    if detail.expired_before_ms.is_some_and(|then| then >= horizon) {
-        return Expired::Nothing;
-    }
-    let window = (read.window_start_ms, read.window_end_ms);
-    let span = |scan| {
-        times_of(scan, metadata)
-            .map_or(window, |(from, to)| (from.unwrap_or(window.0), to.unwrap_or(window.1)))
-    };
-    let (from, to) =
-        detail.scans.iter().map(span).reduce(|a, b| (a.0.min(b.0), a.1.max(b.1))).unwrap_or(window);
-    match (from < horizon, to <= horizon) {
-        (false, _) => Expired::Nothing,
-        (true, false) => Expired::Part,
-        (true, true) => Expired::All,
-    }
 }

@@ -10,9 +10,9 @@ use futures::TryStreamExt;
 use vatn_base::{Error, ErrorKind, Result};
 use vatn_engine::Lake;
 use vatn_engine::examine::{Examiner, Files, Given};
-use vatn_table::{FieldId, Predicate, Pruner, ScanTask, SnapshotId, Table, Type};
+use vatn_table::{FieldId, Predicate, Pruner, ScanTask, Table, Type};
 
-use super::history::{Differ, stretches, unlike};
+use super::history::{Base, Differ, stretches, unlike};
 use super::rows::{Tested, hashes};
 use crate::backfill::bounds::Bounds;
 use crate::backfill::scan::{Scan, Term, column_name, quoted, term_id, term_position, with_fields};
@@ -69,7 +69,7 @@ pub(super) struct Pass<'a> {
     present: Present<'a>,
     columns: &'a [FieldId],
     zone: &'a str,
-    bases: Vec<Option<SnapshotId>>,
+    bases: Vec<Base>,
     probes: Vec<Probe>,
     terms: Vec<&'a Term>,
 }
@@ -84,7 +84,7 @@ impl<'a> Pass<'a> {
         self.terms.len()
     }
 
-    pub(super) fn add(&mut self, scan: &'a Scan, base: Option<SnapshotId>) {
+    pub(super) fn add(&mut self, scan: &'a Scan, base: Base) {
         let predicate = with_fields(&scan.predicate(), &mut |id| {
             let Some(position) = term_position(id) else { return Some(id) };
             let term = scan.terms.get(position)?;

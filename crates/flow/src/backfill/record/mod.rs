@@ -13,11 +13,12 @@ use vatn_base::Result;
 use vatn_catalog::{CommitNumber, Dataset, Kind, Object, ObjectId, RunRead};
 use vatn_engine::extend::{Running, Source, Watcher};
 use vatn_engine::{Lake, Session};
-use vatn_table::{Change, MAIN, Operation, Removal, SnapshotId, TableMetadata};
+use vatn_table::{Change, Content, MAIN, Operation, Removal, SnapshotId, TableMetadata};
 
 use self::plan::Planned;
+use super::expiry::{Expired, Horizon, INPUT_EXPIRED};
 use super::scan::{Detail, Scan, UNSEEN, role};
-use crate::job::Job;
+use crate::job::{Attempt, Job};
 use crate::schedule::Window;
 
 /// With more scans of one table, a run counts as having read all of it.
@@ -39,6 +40,8 @@ struct Use {
     is_inserted_into: bool,
     /// Whether it has done anything to the table but add rows.
     replaces: bool,
+    /// Whether it may have taken out rows that were there.
+    takes_out: bool,
     /// Whether nothing is left in it that others wrote.
     is_emptied: bool,
 }
@@ -143,6 +146,12 @@ impl Watcher for Reads {
         used.is_written = true;
         used.is_inserted_into |= operation.starts_with("INSERT");
         used.replaces |= change.operation != Operation::Append;
+        used.takes_out |= change.added.iter().any(|file| file.content != Content::Data)
+            || match &change.removed {
+                Removal::Nothing => false,
+                Removal::Files(files) => !files.is_empty(),
+                Removal::Everything | Removal::ReplacedPartitions => change.base.is_some(),
+            };
         used.is_emptied |= matches!(change.removed, Removal::Everything);
     }
 }
@@ -172,8 +181,13 @@ impl Use {
 
 impl Reads {
     /// Has the record of the run land with the session's transaction, in place of that of its window's last.
-    pub(crate) fn stage<'a>(&'a self, session: &'a mut Session, window: Window) -> Running<'a, ()> {
-        let Window { start_ms, end_ms } = window;
+    /// Or else tells why the run must not land.
+    pub(crate) fn stage<'a>(
+        &'a self,
+        session: &'a mut Session,
+        attempt: &'a Attempt,
+    ) -> Running<'a, Option<&'static str>> {
+        let Window { start_ms, end_ms } = attempt.window;
         Box::pin(async move {
             let (seen, lake) = (std::mem::take(&mut *self.seen.lock()), session.lake().clone());
             let row = |role: &str, source: String, detail: String| RunRead {
@@ -192,12 +206,26 @@ impl Reads {
             };
             let detail = if self.is_unseen { UNSEEN } else { "" };
             let mut rows = vec![row(role::RAN, String::new(), detail.to_owned())];
+            let (mut takes_out, mut cut) = (false, Vec::new());
             for ((id, branch), used) in &seen.tables {
                 for (role, snapshot, detail) in uses_of(session, *id, used).await? {
+                    takes_out |= role == role::WROTE && used.takes_out;
+                    let horizon = used.base.as_ref().and_then(|(_, metadata)| Horizon::of(metadata));
+                    if let Some(horizon) = horizon.filter(|_| self.uses_window && role == role::READ)
+                        && horizon.cuts(&detail.scans, attempt.window) != Expired::Nothing
+                    {
+                        cut.push((id.to_string(), horizon));
+                    }
                     let json = serde_json::to_string(&detail).unwrap_or_else(|_| "?".to_owned());
                     let (branch, read_snapshot) = (branch.clone(), snapshot.map(|id| id.0));
                     rows.push(RunRead { branch, read_snapshot, ..row(role, id.to_string(), json) });
                 }
+            }
+            if !cut.is_empty() {
+                if takes_out && !attempt.run.is_forced && would_wipe(attempt, &cut).await? {
+                    return Ok(Some(INPUT_EXPIRED));
+                }
+                attempt.log.warn("A time to live has dropped rows that it would have read");
             }
             rows.extend(seen.views.into_iter().map(|(id, file)| row(role::VIEW, id.to_string(), file)));
             rows.extend(seen.outside.iter().map(|name| row(role::OUTSIDE, name.to_string(), String::new())));
@@ -209,9 +237,26 @@ impl Reads {
             if lake.ambient().random().is_multiple_of(TRIM_EVERY) {
                 session.stage_record(RunRead::trim(self.job));
             }
-            Ok(())
+            Ok(None)
         })
     }
+}
+
+/// Whether the rows that a run takes out may have been computed from more than is left of the tables in `cut`.
+/// With no record of its window, they may be the work of a job that has since been dropped or renamed.
+async fn would_wipe(attempt: &Attempt, cut: &[(String, Horizon)]) -> Result<bool> {
+    let (lake, window) = (&attempt.lake, attempt.window);
+    let mut earlier = lake.create_catalog().await?.run_reads(attempt.job.id()).await?;
+    earlier.retain(|read| read.window_start_ms == window.start_ms && read.role == role::READ);
+    if earlier.is_empty() {
+        let is_latest = lake.ambient().now_ms() < window.end_ms.saturating_add(window.length_ms());
+        return Ok(!is_latest);
+    }
+    Ok(cut.iter().any(|(table, horizon)| {
+        let then =
+            earlier.iter().find(|read| read.source == *table).and_then(|read| Detail::parse(&read.detail));
+        then.and_then(|then| then.expired_before_ms).is_none_or(|then| then < horizon.ms)
+    }))
 }
 
 /// Nothing for a table that is temporary, another catalog's, or that the run has dropped.
