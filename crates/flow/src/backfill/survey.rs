@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
 use vatn_base::Result;
-use vatn_catalog::{Catalog, CommitNumber, Object, ObjectId, Pointer, RunRead};
+use vatn_catalog::{Catalog, CommitNumber, Object, ObjectId, RunRead};
 use vatn_engine::Lake;
 use vatn_engine::extend::Running;
 use vatn_table::Table;
@@ -13,6 +13,7 @@ use super::bounds::Bounds;
 use super::expiry::{Expired, Horizon, INPUT_EXPIRED};
 use super::judge::causes;
 use super::keep::by_table;
+use super::record::query_of;
 use super::scan::{Detail, UNSEEN, role};
 use crate::job::{Graph, Job};
 use crate::schedule::Window;
@@ -176,22 +177,11 @@ impl Survey {
     }
 
     async fn view_cause(&mut self, read: &RunRead) -> Result<Option<&'static str>> {
-        let Some((view, now)) =
-            self.object(source_of(read)).await?.and_then(|it| Some((it.clone(), it.pointer?)))
-        else {
+        let Some(view) = self.object(source_of(read)).await? else {
             return Ok(Some("a view that it read was dropped"));
         };
-        if now.metadata_file == read.detail {
-            return Ok(None);
-        }
-        let then =
-            Object { pointer: Some(Pointer { metadata_file: read.detail.clone(), ..now }), ..view.clone() };
-        let mut queries = Vec::new();
-        for version in [&then, &view] {
-            let definition = self.lake.load_view(version).await.and_then(|view| view.definition());
-            queries.push(definition.ok().map(|definition| (definition.sql, definition.namespace)));
-        }
-        Ok((queries[0].is_none() || queries[0] != queries[1]).then_some("the view has another query"))
+        let is_same = query_of(&self.lake, &view).await.is_ok_and(|now| now == read.detail);
+        Ok((!is_same).then_some("the view has another query"))
     }
 
     pub(super) async fn reads_of(&self, job: ObjectId) -> Result<Vec<RunRead>> {

@@ -49,7 +49,7 @@ struct Use {
 #[derive(Default)]
 struct Seen {
     tables: BTreeMap<(ObjectId, String), Use>,
-    views: BTreeMap<ObjectId, String>,
+    views: BTreeSet<ObjectId>,
     outside: BTreeSet<Dataset>,
     /// Each of the run's own snapshots, with the one that it was made from.
     own: HashMap<SnapshotId, Option<SnapshotId>>,
@@ -100,9 +100,7 @@ impl Watcher for Reads {
         let mut seen = self.seen.lock();
         match &source.object {
             Some(_) if source.is_temporary() => {}
-            Some(view) if source.is_view() => {
-                seen.views.extend(view.pointer.as_ref().map(|at| (view.id, at.metadata_file.clone())));
-            }
+            Some(view) if source.is_view() => seen.views.extend([view.id]),
             Some(table) => seen.of(table.id, MAIN).reads_all |= !is_scan,
             None if seen.outside.len() < MOST_OUTSIDE => drop(seen.outside.insert(source.dataset.clone())),
             None => {}
@@ -227,7 +225,12 @@ impl Reads {
                 }
                 attempt.log.warn("A time to live has dropped rows that it would have read");
             }
-            rows.extend(seen.views.into_iter().map(|(id, file)| row(role::VIEW, id.to_string(), file)));
+            for id in &seen.views {
+                // The run may have dropped it.
+                let Some(view) = session.object_by_id(*id).await? else { continue };
+                let query = query_of(&lake, &view).await?;
+                rows.push(row(role::VIEW, id.to_string(), query));
+            }
             rows.extend(seen.outside.iter().map(|name| row(role::OUTSIDE, name.to_string(), String::new())));
             session.stage_record(match self.uses_window {
                 true => RunRead::forget_window(self.job, start_ms, end_ms),
@@ -240,6 +243,13 @@ impl Reads {
             Ok(None)
         })
     }
+}
+
+/// A digest of a view's query, which stays the same when only its comment or its place changes.
+pub(super) async fn query_of(lake: &Lake, view: &Object) -> Result<String> {
+    let definition = lake.load_view(view).await?.definition()?;
+    let query = serde_json::json!([definition.sql, definition.namespace]).to_string();
+    Ok(hex::encode(ring::digest::digest(&ring::digest::SHA256, query.as_bytes())))
 }
 
 /// Whether the rows that a run takes out may have been computed from more than is left of the tables in `cut`.
