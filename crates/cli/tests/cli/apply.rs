@@ -1,6 +1,8 @@
 //! `vatn apply`, as a process. `tests/sql/apply` has what it does to each kind of definition.
 
-use crate::sandbox::{Run, Sandbox, files_under};
+use std::collections::BTreeSet;
+
+use crate::sandbox::{Run, Sandbox, crate_folder, files_under};
 use crate::serve::Serving;
 
 const TABLES: &str = "CREATE DATABASE shop;\nCREATE TABLE shop.orders (id INT, note STRING);\n";
@@ -45,6 +47,52 @@ fn the_plan_comes_first_and_a_second_run_changes_nothing() {
     assert_eq!(plan(&again), CREATED.map(|line| line.replace("create,", "unchanged,")));
     assert!(again.stderr.contains("Nothing to change"), "{}", again.stderr);
     assert_eq!(files_under(&sandbox.path("lake/warehouse")), files);
+}
+
+/// `tests/sql/apply/project` has one of each, in no helpful order. Each `100` in it marks something to change.
+#[test]
+fn every_kind_of_definition_is_created_changed_and_dropped() {
+    let (sandbox, project) = (Sandbox::new(), crate_folder().join("tests/sql/apply/project"));
+    let copy = |edit: &dyn Fn(String) -> String| {
+        for file in files_under(&project) {
+            let name = file.strip_prefix(&project).unwrap().display();
+            sandbox.write(&format!("defs/{name}"), edit(std::fs::read_to_string(&file).unwrap()));
+        }
+    };
+    // The kinds of all in the plan that has this action, after which there must be nothing left to do.
+    let kinds = |action: &str, flags: &[&str]| {
+        let mut command = sandbox.command(&[&["apply", "defs", "--yes", "--format", "csv"], flags].concat());
+        command.env("COLD", sandbox.path("cold"));
+        let (run, again) = (Run::of(&mut command).succeeded(), Run::of(&mut command).succeeded());
+        assert!(plan(&again).iter().all(|line| line.starts_with("unchanged,")), "{}", again.stdout);
+        let kinds = plan(&run).into_iter().filter_map(|line| line.strip_prefix(action)?.split(',').nth(1));
+        Vec::from_iter(BTreeSet::from_iter(kinds)).join(", ")
+    };
+    let all = "alert, alert channel, check, classification, endpoint, function, grant, job, job group, \
+        materialized view, namespace, pipe, role, row policy, scaling rule, storage, table, tiering rule, user, \
+        view, volume";
+    copy(&|text| text);
+    assert_eq!(kinds("create", &[]), all);
+    let work = "INSERT INTO ods.orders VALUES (1, 7, 2.50, '555', TIMESTAMP '2025-01-01 12:00:00');
+        RUN JOB daily FROM '2025-01-01' TO '2025-01-02'; RUN PIPE copy_ids; REFRESH MATERIALIZED VIEW mart.by_city";
+    let results = "SELECT (SELECT max(total) FROM mart.days), (SELECT max(total) FROM mart.by_city),
+        (SELECT count(*) FROM mart.ids), mart.gross(1)";
+    sandbox.sql(work).succeeded();
+    assert_eq!(sandbox.rows(results), ["250.00,2.50,1,101.00"]);
+    assert_eq!(kinds("change", &[]), "");
+
+    copy(&|text| text.replace("100", "20").replace("L1", "L2"));
+    let fixed = ["classification, ", "grant, ", ", volume"]
+        .iter()
+        .fold(all.to_owned(), |all, kind| all.replace(kind, ""));
+    assert_eq!(kinds("change", &[]), fixed.replace("storage", "setting, storage"));
+    sandbox.sql("RUN JOB daily FROM '2025-01-01' TO '2025-01-02'; RUN PIPE copy_ids").succeeded();
+    assert_eq!(sandbox.rows(results), ["50.00,2.50,1,21.00"]);
+
+    copy(&|_| String::new());
+    sandbox.write("defs/last.sql", "CREATE TABLE last (a INT)");
+    assert_eq!(kinds("drop", &["--prune", "--allow-data-loss"]), all);
+    assert_eq!(sandbox.rows("SELECT name FROM system.applied"), ["default.last"]);
 }
 
 #[test]

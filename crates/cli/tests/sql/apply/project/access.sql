@@ -1,0 +1,12 @@
+CREATE ROLE analyst CLEARANCE L1;
+CREATE USER ana CLEARANCE L1;
+GRANT analyst TO ana;
+GRANT SELECT ON DATABASE mart TO analyst;
+GRANT SELECT (id, city) ON ods.orders TO analyst;
+GRANT EXECUTE ON JOB daily TO analyst;
+GRANT EXECUTE ON ENDPOINT totals TO analyst;
+GRANT ALTER ON PIPE orders_in TO analyst;
+CREATE ROW POLICY own ON ods.orders TO analyst USING (city > 100);
+ALTER TABLE ods.orders ALTER COLUMN phone SET CLASSIFICATION L3 MASK WITH mask_null;
+ALTER VIEW mart.big OWNER TO ana;
+CREATE STORAGE archive WITH ('url' = 's3://archive/lake', 'endpoint' = 'https://store100.invalid', 'anonymous' = 'true');

@@ -1,0 +1,10 @@
+CREATE DATABASE mart COMMENT 'The best 100';
+USE mart;
+CREATE ENDPOINT totals (city INT) AS SELECT * FROM by_city WHERE city = :city AND total > 100;
+CREATE VIEW biggest AS SELECT max(id) AS id FROM big;
+CREATE VIEW big AS SELECT id FROM ods.orders WHERE gross(amount) > 100;
+CREATE MATERIALIZED VIEW by_city AS SELECT city, sum(amount) AS total FROM ods.orders WHERE id < 100 GROUP BY city;
+CREATE FUNCTION gross(net DECIMAL(10,2)) RETURNS DECIMAL(12,2) RETURN net + 100;
+CREATE TABLE days (day DATE, total DECIMAL(30,2));
+CREATE TABLE ids (id INT);
+CREATE PIPE copy_ids INTO ids FROM TABLE ods.orders AS SELECT id FROM source WHERE id < 100;

@@ -1,0 +1,10 @@
+CREATE DATABASE ods;
+USE ods;
+CREATE TABLE orders (id INT NOT NULL, city INT, amount DECIMAL(10,2) COMMENT 'Up to 100', phone STRING, placed TIMESTAMP)
+  PARTITIONED BY (days(placed)) TBLPROPERTIES ('team' = '100');
+ALTER TABLE orders WRITE ORDERED BY id;
+ALTER TABLE orders SET TIERING AFTER '100 days' LOCATION '${COLD}';
+COMMENT ON COLUMN orders.city IS 'One of 100';
+CREATE CHECK modest ON orders EXPECT (amount < 100) ON FAILURE WARN;
+CREATE VOLUME inbox;
+CREATE PIPE orders_in INTO orders FROM HTTP AS SELECT * FROM source WHERE id < 100;
