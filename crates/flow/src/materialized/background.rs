@@ -43,7 +43,9 @@ impl Watched {
     fn is_due(&self, now_ms: i64) -> bool {
         let due_ms = match &self.trigger {
             // A change may come just after a look, and must then be in before the lag is over.
-            Trigger::Lag { ms } => Some(self.seen_ms + (ms / 2).min(ms - 2 * self.took_ms)),
+            Trigger::Lag { ms } => {
+                Some(self.seen_ms + (ms / 2).min(ms - 2 * self.took_ms).max(TICK.as_millis() as i64))
+            }
             Trigger::Schedule { cron, zone } => {
                 Schedule::parse(cron, zone).ok().and_then(|own| own.next_firing(self.seen_ms))
             }
