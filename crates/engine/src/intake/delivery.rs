@@ -331,7 +331,13 @@ impl Delivery {
             if let Some(unwanted) = self.unwanted.take() {
                 let open =
                     OpenTable { table: session.transaction.table(&target.open.object).await?, ..target.open };
-                self.delivered.removed += Box::pin(unwanted.stage(session, &open)).await?;
+                let wanted = unwanted.count();
+                let removed = Box::pin(unwanted.stage(session, &open)).await?;
+                self.delivered.removed += removed;
+                if removed < wanted {
+                    let missed = crate::extend::counted(wanted - removed, "delete");
+                    session.warn(format!("{missed} found no equal row in {}, which has no key", open.name));
+                }
             }
         }
         Ok(())

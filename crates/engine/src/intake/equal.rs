@@ -39,6 +39,10 @@ impl Unwanted {
         Ok(())
     }
 
+    pub(super) fn count(&self) -> u64 {
+        self.counts.values().sum()
+    }
+
     fn take(&mut self, row: &[u8]) -> bool {
         match self.counts.get_mut(row) {
             Some(1) => self.counts.remove(row).is_some(),

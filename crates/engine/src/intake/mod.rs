@@ -284,6 +284,18 @@ impl Intake {
         })
     }
 
+    /// Why the transform may give something else when it sees a row of these columns again, if it may.
+    pub fn variation<'a>(
+        &'a self,
+        session: &'a mut Session,
+        columns: SchemaRef,
+    ) -> Running<'a, Option<&'static str>> {
+        Box::pin(async move {
+            let Some(transform) = &self.0.transform else { return Ok(None) };
+            transform.variation(session, &RecordBatch::new_empty(columns)).await
+        })
+    }
+
     /// The bytes that its key index takes, between deliveries.
     pub fn index_size(&self) -> usize {
         self.0.index.try_lock().map_or(0, |index| index.size())

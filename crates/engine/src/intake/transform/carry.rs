@@ -57,7 +57,7 @@ fn refusal_of_deletes(what: &str) -> Error {
         .because("the keys that it would delete cannot be told from its own")
 }
 
-fn is_source(plan: &LogicalPlan) -> bool {
+pub(super) fn is_source(plan: &LogicalPlan) -> bool {
     matches!(plan, LogicalPlan::TableScan(scan) if scan.projected_schema.has_column_with_unqualified_name(ORIGIN))
 }
 

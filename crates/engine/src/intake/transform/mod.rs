@@ -4,6 +4,7 @@ mod carry;
 mod map;
 mod program;
 mod texts;
+mod varying;
 
 use std::ops::ControlFlow;
 use std::sync::Arc;

@@ -17,6 +17,7 @@ use vatn_table::{MAIN, Operation, Snapshot, SnapshotId, Table};
 use super::{Advance, Connector, Feed, Parcel, Positions, Source};
 use crate::kafka::Options;
 
+mod cycle;
 mod rejects;
 
 pub(super) const WORD: &str = "TABLE";
@@ -26,6 +27,7 @@ pub(super) const SOURCE_ID: &str = "source_id";
 const MARK: &str = "mark";
 const KIND: &str = "_change_type";
 const SNAPSHOT: &str = "_snapshot_id";
+const WITHOUT_KEY: &str = "name a key with the option key, or keep every version with 'mode' = 'append'";
 
 pub(crate) struct FromTable;
 
@@ -75,6 +77,8 @@ struct Plan {
     key: Vec<String>,
     /// The source's columns that become the table's key unchanged, if they do.
     pairs_by: Vec<String>,
+    /// Why a delete could not find the row that its insert once gave.
+    variation: Option<&'static str>,
 }
 
 impl Plan {
@@ -106,7 +110,8 @@ impl Plan {
         let added = [Field::new(KIND, DataType::Utf8View, true), Field::new(SNAPSHOT, DataType::Int64, true)];
         fields.extend(added.into_iter().zip(reads).filter_map(|(field, is_read)| is_read.then_some(field)));
         let intake = Intake::new(destination.clone())?;
-        let copies = intake.copies(feed.session(), Arc::new(Schema::new(fields))).await?;
+        let columns = Arc::new(Schema::new(fields));
+        let copies = intake.copies(feed.session(), columns.clone()).await?;
         let only_adds = destination.appends() || reads[0] && named_key.is_empty();
         let copy_of =
             |id| copies.iter().find(|(_, at)| schema.fields.get(*at).is_some_and(|own| own.id == id));
@@ -118,7 +123,11 @@ impl Plan {
         };
         let pairs_by =
             if named_key.is_empty() { &key } else { &named_key }.iter().map(original).collect::<Option<_>>();
-        Ok(Self { start, keeps_expired, reads, only_adds, key, pairs_by: pairs_by.unwrap_or_default() })
+        let (pairs_by, mut variation) = (pairs_by.unwrap_or_default(), None);
+        if !only_adds && key.is_empty() && named_key.is_empty() {
+            variation = intake.variation(feed.session(), columns).await?;
+        }
+        Ok(Self { start, keeps_expired, reads, only_adds, key, pairs_by, variation })
     }
 
     /// The query for what a snapshot has changed, or for all the rows if there is no `from`.
@@ -161,6 +170,13 @@ impl Plan {
             arrival.deletes = Some(BooleanBuffer::from_iter(
                 rows.clone().map(|row| is(row, "DELETE") || is(row, "UPDATE_BEFORE")),
             ));
+            if let Some(why) = self.variation
+                && arrival.deletes.as_ref().is_some_and(|deletes| deletes.count_set_bits() > 0)
+            {
+                return Err(Error::invalid("cannot find the rows that a delete or an update takes out")
+                    .because(format!("there is no key, and the query {why}"))
+                    .with_hint(WITHOUT_KEY));
+            }
             let is_move = |row: &usize| {
                 !self.pairs_by.is_empty() && is(*row, "UPDATE_BEFORE") && is(row + 1, "UPDATE_AFTER")
             };
@@ -206,7 +222,15 @@ impl Connector for FromTable {
             {
                 return Err(Error::invalid(format!("a pipe cannot feed {}, which it reads", source.name)));
             }
-            Plan::of(feed, &source).await.map(drop)
+            cycle::refuse(feed, &source.object).await?;
+            if let Some(why) = Plan::of(feed, &source).await?.variation {
+                feed.warn(format!(
+                    "a delete or an update in {} will pause the pipe, as there is no key and the query {why}; \
+                     {WITHOUT_KEY}",
+                    source.name
+                ));
+            }
+            Ok(())
         })
     }
 
