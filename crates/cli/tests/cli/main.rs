@@ -64,6 +64,7 @@ mod shell;
 mod sql_files;
 mod statistics;
 mod upkeep;
+mod views;
 mod volumes;
 mod wire;
 mod wire_client;

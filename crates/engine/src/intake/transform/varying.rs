@@ -19,7 +19,9 @@ fn reads_another(node: &LogicalPlan) -> bool {
 
 fn calls_varying(node: &LogicalPlan) -> bool {
     let varies = |part: &Expr| {
-        Ok(matches!(part, Expr::ScalarFunction(call) if call.func.signature().volatility == Volatility::Volatile))
+        Ok(
+            matches!(part, Expr::ScalarFunction(call) if call.func.signature().volatility == Volatility::Volatile),
+        )
     };
     node.expressions().iter().any(|expr| expr.exists(varies).unwrap_or(false))
 }
