@@ -9,7 +9,7 @@ use datafusion::datasource::source_as_provider;
 use datafusion::logical_expr::{Distinct, Expr, JoinType, LogicalPlan, TableScan, Volatility};
 use datafusion::optimizer::optimize_projections::OptimizeProjections;
 use datafusion::optimizer::{OptimizerContext, OptimizerRule};
-use vatn_base::Result;
+use vatn_base::{Error, Result};
 use vatn_catalog::{Object, ObjectId};
 use vatn_engine::extend::{Scanned, Standpoint};
 use vatn_table::{Field, MAIN, TableMetadata};
@@ -242,6 +242,12 @@ impl Analysis {
             }
             None => method_of(&plan, &definition.zone),
         };
+        if let Method::Full(why) = &method
+            && definition.says("refresh", "incremental")
+        {
+            let refusal = "it cannot be refreshed from changes, and its option refresh is 'incremental'";
+            return Err(Error::unsupported(refusal).because(why).with_hint("without the option it is recomputed"));
+        }
         Ok(Self { plan, tables, views, fingerprint, method, is_untracked: reading.untracked.is_some() })
     }
 

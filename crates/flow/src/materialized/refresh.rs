@@ -298,13 +298,6 @@ async fn stage(session: &mut Standpoint<'_>, view: &mut View, asked: Asked, by: 
     let stored = session.positions(id).await?;
     let last = Progress::among(&stored);
     let analysis = Analysis::of(session, &view.definition, &last).await?;
-    if let Some(why) = analysis.why_full().filter(|_| view.definition.says("refresh", "incremental")) {
-        return Err(Error::unsupported(
-            "it cannot be refreshed from changes, and its option refresh is 'incremental'",
-        )
-        .because(why)
-        .with_hint("without the option it is recomputed"));
-    }
     if analysis.fingerprint != last.fingerprint {
         check_sources(session, view, &analysis).await?;
     }

@@ -118,3 +118,24 @@ fn a_view_holds_its_snapshots_for_a_week_and_is_then_recomputed() {
         }
     });
 }
+
+#[test]
+fn a_view_goes_on_after_a_restore() {
+    with_lake(1, async |it| {
+        it.run(START).await;
+        it.run("CREATE MATERIALIZED VIEW copied AS SELECT * FROM t; INSERT INTO t VALUES ('a', 2)").await;
+        it.pass(1_000);
+        let restore = format!("RESTORE DATABASE default TO TIMESTAMP '{}'", it.rows("SELECT now()").await[0]);
+        it.pass(1_000);
+        it.run(&format!("INSERT INTO t VALUES ('b', 4); {REFRESH}; DROP MATERIALIZED VIEW copied")).await;
+        it.run("CREATE MATERIALIZED VIEW later AS SELECT count(*) AS n FROM t").await;
+        it.rows(&restore).await;
+        assert_eq!(it.rows("SELECT * FROM v").await, ["a 1"]);
+        let states = "SELECT name, state FROM system.materialized_views";
+        assert_eq!(it.rows(states).await, ["copied stale", "v stale"]);
+        it.run(&format!("{REFRESH}; REFRESH MATERIALIZED VIEW copied; INSERT INTO t VALUES ('a', 8)")).await;
+        assert!(it.told(REFRESH).await.contains("refreshed incrementally"));
+        assert_eq!(it.rows("SELECT * FROM v").await, ["a 11"]);
+        assert_eq!(it.rows("SELECT * FROM copied").await, ["a 1", "a 2"]);
+    });
+}
