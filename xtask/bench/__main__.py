@@ -20,6 +20,7 @@ from bench import (
     merge,
     planning,
     queries,
+    refresh,
     server,
     upsert,
 )
@@ -47,6 +48,7 @@ BENCHMARKS = {
     "commits": commits.run,
     "server": server.run,
     "upsert": upsert.run,
+    "refresh": refresh.run,
     "jobs": jobs.run,
     "scale": queries.scale,
     "memory": queries.memory,

@@ -246,7 +246,9 @@ impl Analysis {
             && definition.says("refresh", "incremental")
         {
             let refusal = "it cannot be refreshed from changes, and its option refresh is 'incremental'";
-            return Err(Error::unsupported(refusal).because(why).with_hint("without the option it is recomputed"));
+            return Err(Error::unsupported(refusal)
+                .because(why)
+                .with_hint("without the option it is recomputed"));
         }
         Ok(Self { plan, tables, views, fingerprint, method, is_untracked: reading.untracked.is_some() })
     }
