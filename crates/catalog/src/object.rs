@@ -205,6 +205,9 @@ impl Record {
 }
 
 impl Object {
+    /// A property whose name starts with this holds a path, which is spelt as `home` is.
+    pub const PATH_PREFIX: &'static str = "vatn.path.";
+
     pub fn new(id: ObjectId, kind: Kind, parent: ObjectId, name: &str, owner: &str) -> Self {
         Self {
             id,

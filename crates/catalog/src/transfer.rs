@@ -1,12 +1,14 @@
 //! Moving a lake's state from one database to another.
 
+use std::collections::BTreeMap;
+
 use futures::{StreamExt, TryStreamExt};
 use sqlx::any::AnyRow;
 use sqlx::{AnyConnection, Executor, Row};
 use vatn_base::{Error, Result};
 
-use crate::Catalog;
 use crate::database::{MIGRATIONS, database_error};
+use crate::{Catalog, Object};
 
 const ROWS_PER_INSERT: usize = 200;
 /// The columns that hold a path, which is relative in one kind of catalog and absolute in the other.
@@ -58,6 +60,18 @@ impl Catalog {
     }
 }
 
+fn respell_properties(text: &str, respell: Respell<'_>) -> sqlx::Result<String> {
+    if !text.contains(Object::PATH_PREFIX) {
+        return Ok(text.to_owned());
+    }
+    let mut properties: BTreeMap<String, String> =
+        serde_json::from_str(text).map_err(|e| sqlx::Error::Decode(e.into()))?;
+    for (_, path) in properties.iter_mut().filter(|(name, _)| name.starts_with(Object::PATH_PREFIX)) {
+        *path = respell(path);
+    }
+    Ok(serde_json::Value::from_iter(properties).to_string())
+}
+
 async fn copy(
     from: &mut AnyConnection,
     to: &mut AnyConnection,
@@ -85,6 +99,9 @@ async fn copy(
                     false => insert.bind(row.try_get::<Option<i64>, _>(at)?),
                     true if PATHS.contains(&name.as_str()) => {
                         insert.bind(row.try_get::<Option<&str>, _>(at)?.map(respell))
+                    }
+                    true if table == "object_versions" && name == "properties" => {
+                        insert.bind(respell_properties(row.try_get::<&str, _>(at)?, respell)?)
                     }
                     true => insert.bind(row.try_get::<Option<String>, _>(at)?),
                 };

@@ -156,7 +156,8 @@ async fn a_move_keeps_the_history_and_retires_the_source() {
     let folder = tempfile::tempdir().unwrap();
     let (first, second) =
         (Catalog::open(&folder.path().join("first.db"), "first").await.unwrap(), open(folder.path()).await);
-    let mut a = create(&first, 1, "a").await;
+    let (mut a, tier) = (create(&first, 1, "a").await, "vatn.path.tier-0");
+    a.properties.insert(tier.to_owned(), "cold/a".to_owned());
     for time in 2..300 {
         a.version = first.commit(&commit(time, vec![Edit::Update(a.clone())])).await.unwrap();
     }
@@ -164,6 +165,7 @@ async fn a_move_keeps_the_history_and_retires_the_source() {
     first.move_to(&second, &|path| format!("/lake/{path}")).await.unwrap();
     assert_eq!(second.log(a.version).await.unwrap(), log);
     assert_eq!(named(&second, CommitNumber(9), "a").await.unwrap().home.unwrap(), "/lake/warehouse/a");
+    assert_eq!(named(&second, CommitNumber(9), "a").await.unwrap().properties[tier], "/lake/cold/a");
     assert_eq!(second.place().await.unwrap(), second.here());
 
     let refused = first.commit(&commit(400, vec![Edit::Create(table("lost"))])).await.unwrap_err();

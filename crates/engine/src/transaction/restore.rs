@@ -105,7 +105,7 @@ async fn restore(
     }
     session.transaction.update(&object, |object| {
         (object.parent, object.name) = (old.parent, old.name.clone());
-        // A table's only property tells of its breaks, and those have happened.
+        // A table's properties tell of its breaks, which have happened, and of its tiers, which hold files.
         if old.kind != Kind::Table {
             object.properties.clone_from(&old.properties);
         }

@@ -100,7 +100,11 @@ fn check(table: &LandingTable) -> Result<()> {
     if is_same && matches!(earlier, Some(Err(_))) {
         return Ok(());
     }
-    let unworkable = |e: Error| e.context(format!("the {rule} of {} could not work", table.object.name));
+    let way_out = format!("remove the {rule} first, or choose the column in {TIME_COLUMN}");
+    let unworkable = |e: Error| {
+        let e = e.context(format!("the {rule} of {} could not work", table.object.name));
+        if is_same { e.with_hint(way_out.clone()) } else { e }
+    };
     let clock = TimeToLive::of(after).and_then(|_| Clock::of(after)).map_err(unworkable)?;
     // A column that is renamed, or made anew under its name, is the same to its user.
     let is_another =
@@ -108,7 +112,7 @@ fn check(table: &LandingTable) -> Result<()> {
     let Some(old) = earlier.and_then(Result::ok).filter(is_another) else { return Ok(()) };
     let [old, new] = [&old, &clock].map(|clock| clock.column_name().unwrap_or_default());
     Err(Error::invalid(format!("the {rule} of {} would go by {new} in place of {old}", table.object.name))
-        .with_hint(format!("remove the rule first, or choose the column in {TIME_COLUMN}")))
+        .with_hint(way_out))
 }
 
 impl CommitGuard for Guard {

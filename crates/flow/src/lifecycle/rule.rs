@@ -49,7 +49,7 @@ impl Tiering {
         let unreadable = || Error::corrupt(format!("cannot read the tiering rule of {}", object.name));
         let Stored { after, tier } = serde_json::from_str(text).map_err(|e| unreadable().because(e))?;
         let folder = table.paths.tiers().get(tier).ok_or_else(unreadable)?.join(&tier_folder(tier));
-        let class = Tier::of(object)?.into_iter().nth(tier).and_then(|tier| tier.class);
+        let class = Tier::of(object).into_iter().nth(tier).and_then(|tier| tier.class);
         let class = class.map(|class| folder.storage_class(&class)).transpose()?;
         Ok(Some(Self { after, tier, folder, class }))
     }
