@@ -48,6 +48,7 @@ pub fn run(lake: Lake, shutdown: CancellationToken) -> Result<impl Future<Output
     lake.do_chores_in_background();
     let parts: Vec<BoxFuture<'static, ()>> = vec![
         Box::pin(alert::background(lake.clone(), shutdown.clone())),
+        Box::pin(cache::background(lake.clone(), shutdown.clone())),
         Box::pin(job::background(lake.clone(), shutdown.clone())?),
         Box::pin(materialized::background(lake.clone(), shutdown.clone())),
         Box::pin(Upkeep::new(lake, shutdown)?.run()),

@@ -89,6 +89,12 @@ impl Workshop {
         Ok((storage, warehouse))
     }
 
+    pub fn clear_caches(&self) {
+        if let Some(workplace) = &*self.workplace.lock() {
+            workplace.clear_caches();
+        }
+    }
+
     pub fn open(&self, envelope: &[u8]) -> Result<Opened> {
         let workplace = self.workplace.lock().clone();
         let workplace =

@@ -80,7 +80,10 @@ impl Shared {
     }
 
     async fn uncache(&self, folder: Option<String>) -> Result<()> {
-        let Some(folder) = folder else { return self.cache.wipe().await };
+        let Some(folder) = folder else {
+            self.workshop.clear_caches();
+            return self.cache.wipe().await;
+        };
         self.cache.forget(&Location::parse(&folder)?).await;
         Ok(())
     }

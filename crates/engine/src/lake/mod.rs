@@ -113,8 +113,7 @@ impl Lake {
         }
         let config = config::Config::load(&folder, &environment)?;
         let stores = Arc::<stores::Stores>::default();
-        let (has_disk, cache) =
-            (config.cache.folder.is_some(), DataCache::with_clock(config.cache, ambient.clone()));
+        let cache = DataCache::with_clock(config.cache, ambient.clone());
         let storage = Storage::new(config.stores, faults.clone()).with_cache(cache.clone());
         let lake = Self(Arc::new(Shared {
             root: Location::from_path(&folder)?,
@@ -146,10 +145,9 @@ impl Lake {
             catalog.close().await;
             return Err(moved);
         }
-        if has_disk {
-            // The folder may be from before an erasure. A failure shows in `system.cache`.
-            drop(Box::pin(lake.follow_clearings()).await);
-        }
+        // The cache's folder may be from before an erasure, and an old one must not pass for news later. A failure
+        // shows in `system.cache`.
+        drop(Box::pin(lake.follow_clearings()).await);
         Ok(lake)
     }
 
@@ -210,6 +208,10 @@ impl Lake {
         // A session that is still open holds its pin for ever, so the wait has a limit.
         let _ = tokio::time::timeout(std::time::Duration::from_secs(5), self.0.background.wait()).await;
         let recorded = self.close_audit().await;
+        if self.0.cache.has_disk() && self.0.catalog.get().is_some() {
+            // Only a server looks while it runs.
+            drop(Box::pin(self.follow_clearings()).await);
+        }
         Box::pin(self.0.cache.close()).await;
         if let Some(catalog) = self.0.catalog.get() {
             // What cannot be deleted now stays listed, for the next process.
@@ -320,7 +322,7 @@ impl Lake {
             }
             let mut homes = Vec::new();
             for object in owners {
-                homes.extend(Tier::of(&object)?.into_iter().map(|tier| tier.folder).chain(object.home));
+                homes.extend(Tier::of(&object).into_iter().map(|tier| tier.folder).chain(object.home));
             }
             match homes.into_iter().find(|home| Self::is_outside(home)) {
                 None => self.claim().await,

@@ -152,8 +152,7 @@ impl TableEditor {
                 }
             }
             let class = class.map(|class| folder.storage_class(class)).transpose()?.map(str::to_owned);
-            let (tier, tiers) =
-                (Tier { folder: session.lake.stored_path(&folder), class }, Tier::of(object));
+            let (tier, tiers) = (Tier { folder: session.lake.stored_path(&folder), class }, Tier::of(object));
             let number = tiers.iter().position(|known| *known == tier).unwrap_or(tiers.len());
             if number == tiers.len() {
                 session.transaction.update(object, |object| tier.store(number, object));

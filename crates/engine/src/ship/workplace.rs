@@ -122,6 +122,11 @@ impl Workplace {
         Self { io: TableIo::new(storage, ambient), warehouse, footers, extensions, stores, states }
     }
 
+    /// Drops what has been parsed of files, whose bounds may hold erased values.
+    pub fn clear_caches(&self) {
+        self.footers.clear();
+    }
+
     /// The functions and rules that every session with these settings has, for one thread.
     pub fn state(&self, zone: &str, switches: Switches) -> Result<Arc<SessionState>> {
         kept(&self.states, (zone.to_owned(), switches.to_string()), || {

@@ -73,7 +73,6 @@ impl Upkeep {
             repeat(&worker, history, Lane::round),
             repeat(&worker, garbage, Collector::round),
             repeat(&worker, uploads, Janitor::round),
-            crate::cache::background(worker.lake.clone(), worker.shutdown.clone()),
         );
     }
 }

@@ -162,6 +162,10 @@ impl Disk {
         }
     }
 
+    pub(super) fn holds(&self, key: &Key) -> bool {
+        self.engine().is_some_and(|engine| engine.store().may_contains(key))
+    }
+
     pub(super) async fn load(&self, key: &Key) -> Option<Bytes> {
         let engine = self.engine().filter(|engine| engine.store().may_contains(key))?;
         let loaded = timeout(PATIENCE, engine.store().load(key)).await;
@@ -169,7 +173,10 @@ impl Disk {
             Ok(Ok(Load::Entry { value, .. })) => return Some(value.bytes),
             Ok(Ok(Load::Piece { piece, .. })) => return Some(piece.value().bytes.clone()),
             // It was damaged, and the store has it.
-            Ok(_) => drop(self.errors.fetch_add(1, Relaxed)),
+            Ok(_) => {
+                engine.store().delete(key);
+                self.errors.fetch_add(1, Relaxed);
+            }
             Err(_) => {
                 self.state.lock().engine = None;
                 self.fail("it does not answer");

@@ -137,6 +137,10 @@ impl DataCache {
         self.0.settings.memory_bytes == 0 && self.0.disk.is_none()
     }
 
+    pub fn has_disk(&self) -> bool {
+        self.0.disk.is_some()
+    }
+
     pub fn figures(&self) -> CacheFigures {
         let Shared { counts, settings, memory, disk, .. } = &*self.0;
         let (disk_bytes, disk_errors, disk_problem) = disk.as_deref().map(Disk::state).unwrap_or_default();

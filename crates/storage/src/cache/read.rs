@@ -171,9 +171,12 @@ impl Source {
     }
 
     async fn keep(&self, blocks: Vec<(Key, Bytes)>) {
-        let entries: Vec<_> =
+        let mut entries: Vec<_> =
             blocks.into_iter().filter_map(|(key, bytes)| self.remember(key, bytes)).collect();
         if let Some(disk) = &self.cache.0.disk {
+            // Each new process fetches the end of others' files, to learn their versions. Storing that again would
+            // push other blocks out.
+            entries.retain(|entry| *entry.key() == self.proof || !disk.holds(entry.key()));
             disk.store(&entries, self.epochs.1).await;
         }
     }
