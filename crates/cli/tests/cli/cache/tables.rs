@@ -167,3 +167,31 @@ fn another_engines_metadata_deletes_and_footers_are_not_cached_past_their_files(
     })
     .unwrap();
 }
+
+#[test]
+fn each_process_follows_an_erasure_once_and_at_the_latest_when_it_ends() {
+    block_on(|| async {
+        let (store, folder) = (Store::start().await, tempfile::tempdir().unwrap());
+        let (shell, mut session) = open(folder.path(), &store).await;
+        rows(&mut session, "CREATE TABLE t AS SELECT 'Ann Quill' AS name").await;
+        rows(&mut session, "CACHE TABLE t").await;
+        let without_disk = || async {
+            let mut options = options(folder.path()).await;
+            options.environment.extend(store.variables(KEY));
+            assemble(options).await.unwrap()
+        };
+        without_disk().await.empty_caches().await.unwrap();
+        let blocks = folder.path().join("cache/vatn-blocks");
+        assert!(blocks.exists());
+        drop(session);
+        shell.close().await;
+        assert!(!blocks.exists());
+
+        let server = without_disk().await;
+        let mut session = server.session(ADMIN).unwrap();
+        assert_eq!(asked(&mut session, &store, "FROM t").await, "Ann Quill / GET");
+        server.follow_clearings().await.unwrap();
+        assert_eq!(asked(&mut session, &store, "FROM t").await, "Ann Quill / ");
+    })
+    .unwrap();
+}
