@@ -15,6 +15,8 @@ from interop.harness.delay import delayed
 DELAY_SECONDS = 0.020
 LEAST_TIMES_COLD = 3.0
 MOST_TIMES_LOCAL = 1.2
+# A file that is read between warming the cache and the queries, to tell their requests apart.
+MARK = "mark.csv"
 
 
 def run(options: Options) -> None:
@@ -35,34 +37,31 @@ def run(options: Options) -> None:
 
         in_memory, on_disk = f"memory = '{size}'", f"memory = 0\ndir = 'cache'\nsize = '{size}'"
         warming, second = [f"CACHE TABLE {table}" for table in files], slice(-len(queries), None)
+        with minio.store().open_output_stream(f"{minio.bucket}/{MARK}") as mark:
+            mark.write(b"a\n1\n")
 
-        def requests(cache: str, statements: Sequence[str]) -> int:
-            proxy.requests.clear()
-            through(cache, statements)
-            return len(proxy.requests)
+        def warm() -> Round:
+            marking = f"FROM read_csv('s3://{minio.bucket}/{MARK}')"
+            done = through(in_memory, [*warming, marking, *queries * 2])
+            if MARK not in proxy.requests[-1]:
+                raise BenchError(f"a warm query has asked the store: {proxy.requests[-1]}")
+            return done[second]
 
-        def restarted() -> Round:
-            through(on_disk, warming)
-            return through(on_disk, queries * 2)[second]
-
-        # Nothing is cached for a cold query, not even metadata. With the cache off, footers and manifests are.
+        # Nothing is cached for a cold query, not even metadata, but its connections are open.
         cold = [statement for query in queries for statement in ("CLEAR CACHE", query)]
         rounds = options.interleaved(
             {
-                "warm": lambda: through(in_memory, warming + queries * 2)[second],
+                "warm": warm,
                 "cold": lambda: through(in_memory, cold)[1::2],
                 "local": lambda: measure.vatn_sql(local, queries * 2)[second],
-                "off": lambda: through("memory = 0", queries * 2)[second],
-                "disk": restarted,
             }
         )
+        # Once, in a new process, with no memory for blocks.
+        through(on_disk, warming)
+        rounds["disk"] = [through(on_disk, queries * 2)[second]]
         totals = {name: sum(times) for name, times in print_times(rounds).items()}
         answers.check_all(rounds, suite.answers())
-        print(f"all {len(queries)} answers are right in every round")
-        asked = requests(in_memory, warming + queries) - requests(in_memory, warming)
-        print(f"the warm queries made {asked} requests")
-        if asked > 0:
-            raise BenchError("a warm query has asked the store")
+        print(f"all {len(queries)} answers are right in every round, and no warm query has asked the store")
     at_least(LEAST_TIMES_COLD, "times as fast warm as cold", totals["cold"] / totals["warm"])
     at_most(MOST_TIMES_LOCAL, "times the local total, warm", totals["warm"] / totals["local"])
     print(f"from the cache's disk alone, {totals['disk'] / totals['local']:.2f} times the local total")
