@@ -4,6 +4,7 @@ mod door;
 mod from_js;
 mod into_js;
 mod javascript;
+mod promises;
 mod python;
 mod realm;
 mod settings;

@@ -19,6 +19,8 @@ use crate::job::{Attempt, Spec};
 const LONGEST_LINE: usize = 8 << 10;
 /// How long the supervisor has to end the job, and then its output to drain.
 const LAST_WORDS: Duration = Duration::from_secs(1);
+/// How long it has after that, with nobody waiting. If it is killed, what the job has started lives on.
+const GRACE: Duration = Duration::from_secs(60);
 /// By how much a token outlasts the job's time-out, in case nobody is left to revoke it.
 const TOKEN_MARGIN: Duration = Duration::from_secs(60);
 
@@ -46,17 +48,28 @@ fn cannot(what: &str) -> impl Fn(std::io::Error) -> Error {
     move |error| Error::unavailable(format!("cannot {what}")).because(error)
 }
 
+/// Whether a child would keep this process's capabilities, and so could make itself root. Root's children lose them.
+fn passes_on_capabilities() -> bool {
+    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
+    let ambient = status.lines().find_map(|line| line.strip_prefix("CapAmb:"));
+    ambient.is_some_and(|bits| bits.trim().contains(|digit: char| digit != '0'))
+}
+
 /// The account to run as, and whether the owner may run Python with the server's own reach.
 async fn permission(session: &mut Session, settings: &Settings) -> Result<(Option<Account>, bool)> {
     let account = settings.python_user.as_deref().map(account).transpose()?;
     let own =
         tempfile::tempfile().and_then(|file| file.metadata()).map_err(cannot("make a temporary file"))?.uid();
     let is_apart = account.is_some_and(|Account(uid, gid)| uid != own && uid != 0 && gid != 0);
-    if is_apart {
+    if is_apart && (own == 0 || !passes_on_capabilities()) {
         return Ok((account, session.may(Action::RunPython, Resource::Lake).await?));
     }
     session.authorize(Action::RunPython, Resource::Lake).await.map_err(|e| {
-        e.because("Python would run as the server's own system user, who can read and change the whole lake")
+        let why = match is_apart {
+            true => "python_user would inherit the server's ambient capabilities",
+            false => "Python would run as the server's own system user, who can read and change the whole lake",
+        };
+        e.because(why)
             .with_hint("an administrator can GRANT RUN PYTHON ON LAKE, or set python_user under [scripts] in vatn.toml")
     })?;
     Ok((account.filter(|account| account.0 != own), true))
@@ -143,7 +156,11 @@ async fn see_through(mut child: Child, order: String, attempt: &Attempt, token: 
             let status = attempt.stop.run_until_cancelled(running).await;
             drop(input);
             if timeout(LAST_WORDS, child.wait()).await.is_err() {
-                let _ = child.kill().await;
+                tokio::spawn(async move {
+                    if timeout(GRACE, child.wait()).await.is_err() {
+                        let _ = child.kill().await;
+                    }
+                });
             }
             status
         };

@@ -10,6 +10,7 @@ use rquickjs::context::{EvalOptions, intrinsic};
 use rquickjs::{Array, Coerced, Context, Ctx, FromJs, Function, Runtime, Value};
 use vatn_base::{Error, ErrorKind, Result};
 
+use super::promises::Promises;
 use super::settings::Limits;
 
 const STACK_BYTES: usize = 4 << 20;
@@ -97,8 +98,12 @@ pub(crate) fn start<T>(
         runtime.set_memory_limit(limits.memory);
         runtime.set_max_stack_size(STACK_BYTES);
         runtime.set_interrupt_handler(Some(Box::new(move || own.is_stopped.load(Ordering::Relaxed))));
+        let promises = Promises::watch(&runtime, limits);
         let context = Context::custom::<Library>(&runtime).map_err(cannot_start)?;
-        context.with(|ctx| work(&Realm::new(ctx, limits, is_deterministic).map_err(cannot_start)?))
+        context.with(|ctx| {
+            let realm = Realm::new(ctx, limits, is_deterministic).map_err(cannot_start)?;
+            work(&realm).and_then(|given| promises.settle(&realm).map(|()| given))
+        })
     };
     let thread = std::thread::Builder::new().name("javascript".into()).stack_size(THREAD_BYTES);
     thread
@@ -138,39 +143,39 @@ impl<'js> Realm<'js> {
 
     pub(crate) fn caught<T>(&self, result: rquickjs::Result<T>) -> Result<T> {
         result.map_err(|error| match error {
-            rquickjs::Error::Exception => self.thrown(self.ctx.catch()),
-            rquickjs::Error::Allocation => self.out_of_memory(),
+            rquickjs::Error::Exception => thrown(&self.ctx, self.limits, &self.ctx.catch()),
+            rquickjs::Error::Allocation => out_of_memory(self.limits),
             rquickjs::Error::WouldBlock => Error::data("it awaits a promise that nothing will settle"),
             other => Error::data(other.to_string()),
         })
     }
+}
 
-    pub(super) fn out_of_memory(&self) -> Error {
-        Error::limit(format!("JavaScript needs more than its {}MB of memory", self.limits.memory >> 20))
-            .with_hint("use less, or raise javascript_memory under [scripts] in vatn.toml")
+fn out_of_memory(limits: Limits) -> Error {
+    Error::limit(format!("JavaScript needs more than its {}MB of memory", limits.memory >> 20))
+        .with_hint("use less, or raise javascript_memory under [scripts] in vatn.toml")
+}
+
+pub(super) fn thrown(ctx: &Ctx<'_>, limits: Limits, value: &Value<'_>) -> Error {
+    // With no room left for an error, the engine throws null.
+    let Some(Coerced(text)) = value.get::<Coerced<String>>().ok().filter(|_| !value.is_null()) else {
+        ctx.catch();
+        return out_of_memory(limits);
+    };
+    if text.starts_with("InternalError: out of memory") {
+        return out_of_memory(limits);
     }
-
-    fn thrown(&self, value: Value<'js>) -> Error {
-        // With no room left for an error, the engine throws null.
-        let Some(Coerced(text)) = value.get::<Coerced<String>>().ok().filter(|_| !value.is_null()) else {
-            self.ctx.catch();
-            return self.out_of_memory();
-        };
-        if text.starts_with("InternalError: out of memory") {
-            return self.out_of_memory();
-        }
-        if text.contains("Maximum call stack size exceeded") {
-            return Error::limit(format!("JavaScript needs more than its {}MB of stack", STACK_BYTES >> 20))
-                .with_hint("use a loop in place of the recursion");
-        }
-        let stack = value.as_exception().and_then(|exception| exception.stack()).unwrap_or_default();
-        let line =
-            stack.split_once(&format!("{FILE}:")).and_then(|(_, place)| place.split([':', ')', '\n']).next());
-        let message: String = text.chars().take(LONGEST_MESSAGE).collect();
-        let error = Error::data(line.map_or(message.clone(), |line| format!("line {line}: {message}")));
-        match text.to_lowercase().contains("bigint") {
-            true => error.with_hint("a BIGINT is a bigint in JavaScript: write x + 1n, or Number(x)"),
-            false => error,
-        }
+    if text.contains("Maximum call stack size exceeded") {
+        return Error::limit(format!("JavaScript needs more than its {}MB of stack", STACK_BYTES >> 20))
+            .with_hint("use a loop in place of the recursion");
+    }
+    let stack = value.as_exception().and_then(|exception| exception.stack()).unwrap_or_default();
+    let line =
+        stack.split_once(&format!("{FILE}:")).and_then(|(_, place)| place.split([':', ')', '\n']).next());
+    let message: String = text.chars().take(LONGEST_MESSAGE).collect();
+    let error = Error::data(line.map_or(message.clone(), |line| format!("line {line}: {message}")));
+    match text.to_lowercase().contains("bigint") {
+        true => error.with_hint("a BIGINT is a bigint in JavaScript: write x + 1n, or Number(x)"),
+        false => error,
     }
 }
