@@ -7,6 +7,7 @@ mod javascript;
 mod parse;
 
 use vatn_engine::Extensions;
+use vatn_engine::ship::FunctionCodec;
 
 pub(crate) use inspect::spelled;
 pub(crate) use parse::{declared, refuse_repeats};
@@ -20,4 +21,9 @@ pub(crate) fn plug(extensions: &mut Extensions) {
     extensions.grammar.extend([create::GRAMMAR, inspect::GRAMMAR]);
     extensions.system_tables.push(inspect::TABLES);
     extensions.script_compiler = Some(javascript::compile);
+    extensions.function_codecs.push(FunctionCodec {
+        name: "javascript",
+        encode: javascript::encode,
+        decode: javascript::decode,
+    });
 }

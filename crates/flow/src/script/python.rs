@@ -67,10 +67,13 @@ async fn permission(session: &mut Session, settings: &Settings) -> Result<(Optio
     session.authorize(Action::RunPython, Resource::Lake).await.map_err(|e| {
         let why = match is_apart {
             true => "python_user would inherit the server's ambient capabilities",
-            false => "Python would run as the server's own system user, who can read and change the whole lake",
+            false => {
+                "Python would run as the server's own system user, who can read and change the whole lake"
+            }
         };
-        e.because(why)
-            .with_hint("an administrator can GRANT RUN PYTHON ON LAKE, or set python_user under [scripts] in vatn.toml")
+        e.because(why).with_hint(
+            "an administrator can GRANT RUN PYTHON ON LAKE, or set python_user under [scripts] in vatn.toml",
+        )
     })?;
     Ok((account.filter(|account| account.0 != own), true))
 }
