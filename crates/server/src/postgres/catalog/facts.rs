@@ -4,6 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use vatn_base::same_name;
 use vatn_catalog::{Kind, Object};
+use vatn_engine::extend::MATERIALIZED;
 use vatn_engine::{Definition, Outline, owner_name};
 use vatn_table::properties::COMMENT;
 
@@ -23,13 +24,38 @@ pub(super) struct Namespace {
     pub(super) comment: Option<String>,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Sort {
+    Table,
+    View,
+    MaterializedView,
+}
+
+impl Sort {
+    fn of(object: &Object) -> Self {
+        match object.kind {
+            Kind::View => Self::View,
+            _ if object.properties.contains_key(MATERIALIZED) => Self::MaterializedView,
+            _ => Self::Table,
+        }
+    }
+
+    pub(super) fn relkind(self) -> &'static str {
+        match self {
+            Self::Table => "r",
+            Self::View => "v",
+            Self::MaterializedView => "m",
+        }
+    }
+}
+
 /// A table or view. If it has a key, the next two OIDs are those of the key's index and constraint.
 pub(super) struct Class {
     pub(super) oid: i64,
     pub(super) name: String,
     pub(super) namespace: i64,
     pub(super) owner: i64,
-    pub(super) is_view: bool,
+    pub(super) sort: Sort,
     pub(super) definition: Definition,
 }
 
@@ -101,14 +127,14 @@ impl Facts {
         for relation in outline.relations {
             let (oid, owner) = identify(&relation.object);
             let namespace = relation.namespace.map_or(Some(PG_TEMP), |name| by_name.get(&name).copied());
-            let (name, is_view) = (relation.object.name, relation.object.kind == Kind::View);
+            let (sort, name) = (Sort::of(&relation.object), relation.object.name);
             let definition = relation.definition;
             classes.extend(namespace.map(|namespace| Class {
                 oid,
                 name,
                 namespace,
                 owner,
-                is_view,
+                sort,
                 definition,
             }));
         }

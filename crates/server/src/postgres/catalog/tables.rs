@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use vatn_table::Field;
 
 use super::datum::{Datum, Row, is_number};
-use super::facts::{Class, DATABASE, Facts, PG_CATALOG};
+use super::facts::{Class, DATABASE, Facts, PG_CATALOG, Sort};
 use crate::postgres::value::{Base, Type};
 
 const ICEBERG: i64 = 2;
@@ -111,8 +111,9 @@ impl Table {
                     let definition = &class.definition;
                     row! {
                         oid: class.oid, relname: &*class.name, relnamespace: class.namespace,
-                        relowner: class.owner, relkind: if class.is_view { "v" } else { "r" },
-                        relam: if class.is_view { 0 } else { ICEBERG }, relpersistence: persistence(class),
+                        relowner: class.owner, relkind: class.sort.relkind(),
+                        relam: if class.sort == Sort::View { 0 } else { ICEBERG },
+                        relpersistence: persistence(class),
                         relhasindex: !definition.key.is_empty(), relnatts: definition.columns.len() as i64,
                         reltuples: definition.rows.unwrap_or(-1), relispopulated: true, relreplident: "d",
                     }
@@ -176,6 +177,15 @@ impl Table {
                     }
                 })
                 .collect(),
+            "pg_matviews" => classes
+                .filter(|class| class.sort == Sort::MaterializedView)
+                .map(|class| {
+                    row! {
+                        schemaname: facts.namespace_of(class), matviewname: &*class.name,
+                        matviewowner: facts.role(class.owner), ispopulated: true,
+                    }
+                })
+                .collect(),
             "pg_namespace" => facts
                 .namespaces
                 .iter()
@@ -193,7 +203,7 @@ impl Table {
                 facts.settings.iter().map(|(name, value)| row! { name: &**name, setting: &**value }).collect()
             }
             "pg_tables" => classes
-                .filter(|class| !class.is_view)
+                .filter(|class| class.sort == Sort::Table)
                 .map(|class| {
                     row! {
                         schemaname: facts.namespace_of(class), tablename: &*class.name,
@@ -221,7 +231,7 @@ impl Table {
                 })
                 .collect(),
             "pg_views" => classes
-                .filter(|class| class.is_view)
+                .filter(|class| class.sort == Sort::View)
                 .map(|class| {
                     row! {
                         schemaname: facts.namespace_of(class), viewname: &*class.name,

@@ -59,6 +59,10 @@ pub(super) fn respell<'a>(tokens: &'a [Token<'a>], parameters: &'a mut [Type]) -
     }
     speller.column_types();
     speller.cascade();
+    if speller.sees(0, &["comment", "on", "materialized", "view"]) {
+        // Its comment is its table's.
+        (speller.words[2], speller.words[3]) = ("table".into(), "".into());
+    }
     let mut sql = String::new();
     for (at, (token, word)) in tokens.iter().zip(&speller.words).enumerate() {
         if at > 0 {
