@@ -47,6 +47,27 @@ fn a_message_holds_only_what_the_owner_may_see() {
 }
 
 #[test]
+fn a_user_runs_only_their_own_alerts_and_tests_only_their_channels() {
+    with_scene(4, async |it| {
+        it.run("CREATE ALERT theirs TO ops AS SELECT 1; CREATE USER ana; GRANT CREATE ALERT ON LAKE TO ana").await;
+        it.run("BEGIN").await;
+        it.fails("RUN ALERTS", "cannot run inside a transaction").await;
+        it.run("ROLLBACK").await;
+        it.act_as("ana");
+        it.fails("TEST ALERT CHANNEL ops", "lacks the privilege USAGE").await;
+        it.fails("RUN ALERT theirs", "lacks the privilege ALTER").await;
+        it.act_as("admin");
+        it.run("GRANT USAGE ON ALERT CHANNEL ops TO ana").await;
+        it.act_as("ana");
+        it.run("CREATE ALERT own ON FAILED CHECK TO ops").await;
+        assert_eq!(it.rows("RUN ALERTS").await, ["own ok 0 0 0 NULL"]);
+        let wait = "SELECT unix_seconds(next_at) - unix_seconds(evaluated_at) FROM system.alerts";
+        assert_eq!(it.rows(wait).await, ["60"]);
+        assert!(it.posts().is_empty());
+    });
+}
+
+#[test]
 fn a_new_user_of_the_owners_name_lends_an_alert_nothing() {
     with_scene(2, async |it| {
         it.run(RIDERS).await;
