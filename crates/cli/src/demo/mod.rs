@@ -10,7 +10,7 @@ use tempfile::TempDir;
 use vatn_base::{Error, ErrorKind, Result, quote_text, same_name};
 use vatn_engine::Outcome;
 
-use self::tour::{MARK, NAMESPACE, PIPES, Step, TABLES, TOUR};
+use self::tour::{MARK, MATERIALIZED_VIEW, NAMESPACE, OTHERS, Step, TABLES, TOUR};
 use crate::arguments::default_lake;
 use crate::console::Console;
 use crate::exit::Stop;
@@ -37,7 +37,7 @@ pub(crate) async fn run(mut console: Console, lake: &Path) -> Result<(), Stop> {
     };
 
     if !leftovers.is_empty() {
-        print(b"This lake holds the tables of an earlier demo, which make way for new ones.\n")?;
+        print(b"This lake holds what an earlier demo made, which now makes way.\n")?;
         for statement in leftovers {
             guide.run(&statement).await?;
         }
@@ -125,14 +125,16 @@ async fn leftovers(console: &mut Console) -> Result<Vec<String>> {
             .with_hint("give it a lake of its own: vatn --lake demo-lake demo")
     };
     let mut found = Vec::new();
-    for row in fetch(console, "SELECT name, comment FROM system.pipes").await? {
-        if let [Some(name), comment] = &row[..]
-            && let Some(pipe) = PIPES.iter().find(|pipe| same_name(name, pipe))
-        {
-            if comment.as_deref() != Some(MARK) {
-                return Err(taken(format!("the pipe {pipe}")));
+    for (kind, listing, names) in OTHERS {
+        let rows = fetch(console, &format!("SELECT name, comment FROM system.{listing}")).await?;
+        for wanted in *names {
+            let is_it =
+                |row: &&Vec<Option<String>>| row[0].as_deref().is_some_and(|name| same_name(name, wanted));
+            let Some(row) = rows.iter().find(is_it) else { continue };
+            if row[1].as_deref() != Some(MARK) {
+                return Err(taken(format!("the {kind} {wanted}")));
             }
-            found.push(format!("DROP PIPE IF EXISTS {pipe}"));
+            found.push(format!("DROP {} IF EXISTS {wanted}", kind.to_uppercase()));
         }
     }
     let listing = format!("SELECT name FROM system.tables WHERE lower(namespace) = '{NAMESPACE}'");
@@ -144,7 +146,8 @@ async fn leftovers(console: &mut Console) -> Result<Vec<String>> {
         if !properties.iter().any(marked) {
             return Err(taken(format!("{NAMESPACE}.{table}")));
         }
-        found.push(format!("DROP TABLE IF EXISTS {NAMESPACE}.{table} PURGE"));
+        let kind = if table == MATERIALIZED_VIEW { "MATERIALIZED VIEW" } else { "TABLE" };
+        found.push(format!("DROP {kind} IF EXISTS {NAMESPACE}.{table} PURGE"));
     }
     Ok(found)
 }

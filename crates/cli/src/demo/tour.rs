@@ -14,9 +14,20 @@ pub(super) const TABLES: &[&str] = &[
     "live_orders",
     "live_orders_rejects",
     "regulars",
+    "rides",
+    "city_days",
+    "city_weeks",
+    MATERIALIZED_VIEW,
 ];
-/// The pipes that the tour creates and drops, with [`MARK`] as their comment.
-pub(super) const PIPES: &[&str] = &["demo_web_log", "demo_order_updates"];
+pub(super) const MATERIALIZED_VIEW: &str = "by_vehicle";
+/// What the tour creates outside its namespace, with [`MARK`] as the comment: each kind, the system table that
+/// lists it, and the names, in an order in which they can be dropped.
+pub(super) const OTHERS: &[(&str, &str, &[&str])] = &[
+    ("job", "jobs", &["demo_city_weeks", "demo_city_days", "demo_rides"]),
+    ("job group", "job_groups", &["demo_layers"]),
+    ("endpoint", "endpoints", &["demo_top_cities"]),
+    ("pipe", "pipes", &["demo_web_log", "demo_order_updates"]),
+];
 /// The table property without which the demo never drops a table.
 pub(super) const MARK: &str = "vatn.demo";
 
@@ -181,6 +192,57 @@ FROM demo.web_log GROUP BY 1 ORDER BY 1"),
         "CALL system.expire_snapshots(table => 'demo.orders', older_than => current_timestamp(), retain_last => 1)",
     ),
     //
+    Chapter("Build layers with jobs"),
+    Say("The orders are the raw layer. From them a job makes each day's detail: the rides, with their drivers.
+A run is given its window, and replaces just that window's rows."),
+    Run("CREATE JOB GROUP demo_layers WITH ('comment' = 'vatn.demo')"),
+    Run("CREATE TABLE demo.rides (day DATE, order_id STRING, city STRING, vehicle STRING, fare DECIMAL(10,2))
+PARTITIONED BY (day) TBLPROPERTIES ({mark})"),
+    Run("CREATE JOB demo_rides IN GROUP demo_layers SCHEDULE '0 2 * * *' WITH ('comment' = 'vatn.demo') AS
+INSERT INTO demo.rides REPLACE WHERE day = CAST(:window_start AS DATE)
+SELECT CAST(o.event_time AS DATE), o.order_id, d.city, d.vehicle, o.order_amount
+FROM demo.orders o JOIN demo.drivers d ON o.driver_id = d.driver_id
+WHERE o.order_status = 'completed' AND o.event_time >= :window_start AND o.event_time < :window_end"),
+    Say("The summary follows it, day by day."),
+    Run("CREATE TABLE demo.city_days (day DATE, city STRING, rides BIGINT, revenue DECIMAL(20,2))
+TBLPROPERTIES ({mark})"),
+    Run("CREATE JOB demo_city_days IN GROUP demo_layers AFTER demo_rides WITH ('comment' = 'vatn.demo') AS
+INSERT INTO demo.city_days REPLACE WHERE day = CAST(:window_start AS DATE)
+SELECT day, city, count(*), sum(fare) FROM demo.rides
+WHERE day = CAST(:window_start AS DATE) GROUP BY day, city"),
+    Say("The mart is weekly, and waits for its seven days."),
+    Run("CREATE TABLE demo.city_weeks (week DATE, city STRING, rides BIGINT, revenue DECIMAL(30,2), best_day DATE)
+TBLPROPERTIES ({mark})"),
+    Run("CREATE JOB demo_city_weeks IN GROUP demo_layers SCHEDULE '0 3 * * MON' AFTER demo_city_days
+WITH ('comment' = 'vatn.demo') AS
+INSERT INTO demo.city_weeks REPLACE WHERE week = CAST(:window_start AS DATE)
+SELECT CAST(:window_start AS DATE), city, sum(rides), sum(revenue), max_by(day, revenue) FROM demo.city_days
+WHERE day >= CAST(:window_start AS DATE) AND day < CAST(:window_end AS DATE) GROUP BY city"),
+    Say("A server would run them on their schedules, but this company sends no new orders. A pause holds the
+schedules, and a backfill still runs. This one asks for a week of the mart, and for all that it needs."),
+    Run("ALTER JOB GROUP demo_layers PAUSE"),
+    Run("RUN JOB demo_city_weeks FROM '2025-01-06' TO '2025-01-13' WITH UPSTREAM"),
+    Say("A materialized view needs no job. It works out what to refresh from its tables' changes."),
+    Run("CREATE MATERIALIZED VIEW demo.by_vehicle TBLPROPERTIES ({mark})
+AS SELECT vehicle, count(*) AS rides, sum(fare) AS revenue FROM demo.rides GROUP BY vehicle"),
+    //
+    Chapter("Recompute only what late data has outdated"),
+    Say("An order of 8 January turns up. Each run has recorded what it read, so vatn knows which are now stale."),
+    Run("INSERT INTO demo.orders (order_id, city_id, order_status, event_time, order_amount, dt, driver_id, rider_id)
+VALUES ('late-2', 1, 'completed', TIMESTAMP '2025-01-08 17:30:00', 250.00, '2025-01-08', 'd3', 'r17')"),
+    Run("SELECT job, window_start, window_end, cause FROM system.stale_runs
+WHERE job IN (SELECT name FROM system.jobs WHERE job_group = 'demo_layers') ORDER BY window_start DESC, job DESC"),
+    Run("RUN JOB demo_rides STALE WITH DOWNSTREAM"),
+    Run("REFRESH MATERIALIZED VIEW demo.by_vehicle"),
+    Run("SELECT * FROM demo.by_vehicle ORDER BY revenue DESC"),
+    //
+    Chapter("Publish an endpoint"),
+    Say("An endpoint is a query with typed parameters. A program calls it over HTTP, and needs no grant on a table."),
+    Run("CREATE ENDPOINT demo_top_cities (week DATE, min_rides INT DEFAULT 0) COMMENT 'vatn.demo'
+AS SELECT city, rides, revenue, best_day FROM demo.city_weeks
+WHERE week = :week AND rides >= :min_rides ORDER BY revenue DESC"),
+    Run("CALL ENDPOINT demo_top_cities(week => '2025-01-06', min_rides => 2000)"),
+    //
     Chapter("Go on from here"),
     Say("Spark, DuckDB and PyIceberg can open these tables from their metadata files."),
     Run("SELECT name, metadata_location FROM system.tables WHERE lower(namespace) = 'demo' ORDER BY name"),
@@ -189,4 +251,9 @@ FROM demo.web_log GROUP BY 1 ORDER BY 1"),
   {vatn} sql
   {vatn} sql -c 'SELECT order_status, count(*) FROM demo.orders GROUP BY 1'
   {vatn} load my_file.csv --table my.first_table"),
+    Say("Or start a server, and call the endpoint from another terminal:
+
+  {vatn} serve
+  curl -H \"Authorization: Bearer $({vatn} token create admin)\" \\
+    'http://127.0.0.1:8181/api/v1/endpoints/demo_top_cities?week=2025-01-06'"),
 ];

@@ -1,6 +1,7 @@
 //! `vatn demo`.
 
 use crate::sandbox::{Sandbox, files_under, metric};
+use crate::serve::Serving;
 
 const TOTALS: &str = "SELECT count(*), count(DISTINCT order_id), sum(order_amount) FROM demo.orders";
 
@@ -16,8 +17,8 @@ fn the_demo_runs_twice_and_builds_the_same_lake() {
     for shown in [
         "vatn> CREATE TABLE demo.orders".to_owned(),
         format!("{first_week} | 2025-01-07 |"),
-        // One order arrives later in the tour.
-        format!("{} | 2025-01-14 |", counts[0] - 1),
+        // Two orders arrive later in the tour.
+        format!("{} | 2025-01-14 |", counts[0] - 2),
         "| late-1   | completed    | NULL |".to_owned(),
         "error: the check positive on demo.orders refused the commit".to_owned(),
         "| demo.orders  | order_amount  | spent         |".to_owned(),
@@ -36,7 +37,8 @@ fn the_demo_runs_twice_and_builds_the_same_lake() {
         WHERE order_id <> 'late-1'
           AND (r.phone IS NULL OR (d.driver_id IS NULL) <> (order_status = 'no_driver') OR d.city_id <> o.city_id)";
     assert_eq!(sandbox.rows(strays), ["0"]);
-    assert_eq!(sandbox.rows("SELECT operation FROM demo.orders.snapshots"), ["replace"]);
+    let operations = "SELECT operation FROM demo.orders.snapshots ORDER BY committed_at";
+    assert_eq!(sandbox.rows(operations), ["replace", "append"]);
 
     // Each good line of the log is one update, and the bad update leaves its order as it was.
     let piped = "SELECT count(*), count(DISTINCT order_id), max(order_status) FILTER (WHERE order_id = 'n0200'),
@@ -58,6 +60,33 @@ fn the_demo_runs_twice_and_builds_the_same_lake() {
     sandbox.vatn(&["demo"]).succeeded();
     assert_eq!(sandbox.rows(TOTALS), totals);
     assert_eq!(sandbox.rows("SELECT n FROM demo.mine"), ["7"]);
+    the_layers_follow_the_orders_and_the_endpoint_serves_the_mart(&sandbox);
+}
+
+fn the_layers_follow_the_orders_and_the_endpoint_serves_the_mart(sandbox: &Sandbox) {
+    // The late order has cost one more run of each layer.
+    let runs = "SELECT job, state, count(*) FROM system.job_runs GROUP BY 1, 2 ORDER BY 1";
+    let expected = ["demo_city_days,succeeded,8", "demo_city_weeks,succeeded,2", "demo_rides,succeeded,8"];
+    assert_eq!(sandbox.rows(runs), expected);
+    assert_eq!(sandbox.rows("SELECT count(*) FROM system.stale_runs"), ["0"]);
+    assert_eq!(sandbox.rows("SELECT last_refresh_mode FROM system.materialized_views"), ["incremental"]);
+
+    let from_orders = |column: &str| {
+        sandbox.rows(&format!(
+            "SELECT d.{column}, count(*), sum(order_amount) FROM demo.orders JOIN demo.drivers d USING (driver_id)
+             WHERE order_status = 'completed' AND dt BETWEEN '2025-01-06' AND '2025-01-12' GROUP BY 1 ORDER BY 3 DESC"
+        ))
+    };
+    assert_eq!(sandbox.rows("SELECT * FROM demo.by_vehicle ORDER BY revenue DESC"), from_orders("vehicle"));
+    let cities = from_orders("city");
+    assert_eq!(cities.len(), 6);
+
+    std::fs::rename(sandbox.path("lake"), sandbox.path("served")).unwrap();
+    let mut server = Serving::start(sandbox, &[]);
+    let answer = server.get("/api/v1/endpoints/demo_top_cities?week=2025-01-06&_format=csv");
+    let without_best_day = answer.lines().skip(1).map(|line| line.rsplit_once(',').unwrap().0);
+    assert_eq!(Vec::from_iter(without_best_day), cities);
+    server.stop("TERM");
 }
 
 #[test]
@@ -68,5 +97,7 @@ fn the_demo_touches_nothing_if_one_of_its_names_is_a_users_table() {
         CREATE TABLE Demo.Riders AS SELECT 2 AS n";
     sandbox.sql(create).succeeded();
     sandbox.vatn(&["demo"]).failed(&["demo.riders", "hint: ", "--lake"]);
+    sandbox.sql("CREATE JOB Demo_Rides AS SELECT 1").succeeded();
+    sandbox.vatn(&["demo"]).failed(&["the job demo_rides"]);
     assert_eq!(sandbox.rows("SELECT o.n, r.n AS m FROM demo.orders o, demo.riders r"), ["1,2"]);
 }

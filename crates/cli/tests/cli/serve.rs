@@ -62,6 +62,15 @@ impl<'a> Serving<'a> {
         self.vatn(&["sql", "--format", "csv", "-c", sql]).succeeded().stdout
     }
 
+    /// The body of a route's answer, which must be a success.
+    pub fn get(&self, route: &str) -> String {
+        let client = reqwest::Client::builder().no_proxy().tls_built_in_root_certs(false).build().unwrap();
+        let request = client.get(format!("{}{route}", self.printed["http"])).bearer_auth(&self.token);
+        let answer =
+            || async { request.send().await.unwrap().error_for_status().unwrap().text().await.unwrap() };
+        vatn_cli::block_on(answer).unwrap()
+    }
+
     fn until_endless_queries(&self, count: usize) {
         let sql = "SELECT id FROM system.queries WHERE state = 'running' AND sql LIKE '%range(1%' AND sql NOT LIKE '%LIKE%'";
         assert!(eventually(|| self.csv(sql).lines().count() == count + 1));

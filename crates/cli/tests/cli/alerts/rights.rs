@@ -49,7 +49,8 @@ fn a_message_holds_only_what_the_owner_may_see() {
 #[test]
 fn a_user_runs_only_their_own_alerts_and_tests_only_their_channels() {
     with_scene(4, async |it| {
-        it.run("CREATE ALERT theirs TO ops AS SELECT 1; CREATE USER ana; GRANT CREATE ALERT ON LAKE TO ana").await;
+        it.run("CREATE ALERT theirs TO ops AS SELECT 1; CREATE USER ana; GRANT CREATE ALERT ON LAKE TO ana")
+            .await;
         it.run("BEGIN").await;
         it.fails("RUN ALERTS", "cannot run inside a transaction").await;
         it.run("ROLLBACK").await;
