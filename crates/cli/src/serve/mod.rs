@@ -36,7 +36,10 @@ pub(crate) async fn run(lake: &Lake, flags: Options, scaling: Scaling) -> Result
     let cluster = options.scheduler()?;
     let scaling = scaling.settings(lake, cluster.is_some())?;
     let scheduler = match cluster {
-        Some(settings) => Some(Scheduler::start(lake, settings).await?),
+        Some(settings) => {
+            worker::allow_all_open_files();
+            Some(Scheduler::start(lake, settings).await?)
+        }
         None => None,
     };
     let upkeep = vatn_flow::run(lake.clone(), stopping.clone())?;

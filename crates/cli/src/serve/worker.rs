@@ -14,6 +14,8 @@ use crate::exit::Stop;
 use crate::output::print;
 use crate::quantity::{Size, Span};
 
+const MOST_OPEN_FILES: libc::rlim_t = 1 << 20;
+
 #[derive(Debug, Args)]
 pub(crate) struct Flags {
     /// The server's --cluster-listen
@@ -111,9 +113,24 @@ impl Flags {
     }
 }
 
+/// A task that spills has a file open for each part of its output, and a server two sockets for each worker. The
+/// usual soft limit of 1,024 is soon reached.
+#[allow(unsafe_code, reason = "the standard library cannot set a limit")]
+pub(super) fn allow_all_open_files() {
+    let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
+    // SAFETY: each call takes a pointer to a live `rlimit`, and keeps none.
+    unsafe {
+        if libc::getrlimit(libc::RLIMIT_NOFILE, &raw mut limit) == 0 {
+            limit.rlim_cur = limit.rlim_cur.max(limit.rlim_max.min(MOST_OPEN_FILES));
+            libc::setrlimit(libc::RLIMIT_NOFILE, &raw const limit);
+        }
+    }
+}
+
 pub(crate) async fn run(flags: Flags, environment: BTreeMap<String, String>) -> Result<(), Stop> {
     let _log = log::start(flags.log_format.unwrap_or_default(), flags.log_level.unwrap_or_default())?;
     let signals = Signals::listen()?;
+    allow_all_open_files();
     let worker = Worker::start(flags.settings(environment)?).await?;
     let ended = tokio::select! {
         (ended, ()) = futures::future::join(worker.ended(), greet(&worker)) => ended,

@@ -2,6 +2,8 @@
 //!
 //! `Hello` and `Refused` must keep their form from release to release, so that a version is refused by name.
 
+use std::net::IpAddr;
+
 use serde::{Deserialize, Serialize};
 use vatn_base::{Error, ErrorKind, Result};
 use vatn_storage::CacheFigures;
@@ -28,6 +30,11 @@ pub(crate) struct Peer {
 }
 
 impl Peer {
+    pub fn is_loopback(&self) -> bool {
+        self.host.eq_ignore_ascii_case("localhost")
+            || self.host.parse::<IpAddr>().is_ok_and(|ip| ip.is_loopback())
+    }
+
     pub fn address(&self) -> String {
         let Self { host, port, .. } = self;
         if host.contains(':') { format!("[{host}]:{port}") } else { format!("{host}:{port}") }

@@ -11,12 +11,14 @@ use datafusion::physical_expr::Partitioning;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use futures::StreamExt;
+use parking_lot::Mutex;
 use vatn_dialect::{engine_error, external};
 use vatn_engine::ship::{Piece, Plan, Terms};
 
 use super::estimate::is_repeatable;
 use super::node::{Input, Node, Operator, Scan, in_transit, nodes, relabelled};
 use super::{Stage, Stages};
+use crate::scheduler::Expected;
 use crate::{Cluster, Job, Run, TaskReport, TaskState, codec};
 
 pub(super) struct Remote {
@@ -27,6 +29,7 @@ pub(super) struct Remote {
     terms: Terms,
     /// Submitted when its rows are first asked for, which is after the subqueries that it needs have run.
     run: OnceLock<vatn_base::Result<Run>>,
+    expected: Mutex<Option<Expected>>,
     /// How many partitions have yet to be read to their end.
     unread: AtomicUsize,
 }
@@ -49,7 +52,8 @@ fn bytes(scan: &Scan) -> u64 {
 impl Remote {
     pub fn new(number: usize, cluster: Cluster, stages: Stages, terms: Terms) -> Self {
         let unread = stages.all.last().map_or(0, |last| last.tasks).into();
-        Self { number, stages, cluster, terms, run: OnceLock::new(), unread }
+        let expected = Mutex::new(Some(cluster.expect_job()));
+        Self { number, stages, cluster, terms, run: OnceLock::new(), expected, unread }
     }
 
     pub fn tasks(&self) -> Vec<TaskReport> {
@@ -124,6 +128,7 @@ impl Operator for Remote {
     fn rows(node: &Node<Self>, partition: usize, _: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
         let job = node.operator.clone();
         let run = job.run.get_or_init(|| job.cluster.submit(job.job().map_err(engine_error)?));
+        *job.expected.lock() = None;
         let rows = relabelled(run.clone().map_err(external)?.partition(partition), node.schema());
         let end = futures::stream::once(async move {
             if job.unread.fetch_sub(1, Ordering::AcqRel) == 1 {

@@ -74,6 +74,8 @@ impl Door {
     }
 
     pub async fn converse(self: Arc<Self>, Stranger { socket, address, place }: Stranger) {
+        let is_remote = !address.ip().is_loopback()
+            && socket.local_addr().is_ok_and(|own| own.ip().to_canonical() != address.ip());
         let Ok(mut link) = self.identity.accept(socket).await else { return };
         let (outbox, orders) = mpsc::unbounded_channel();
         let joined = async {
@@ -84,6 +86,7 @@ impl Door {
                 user: principal.as_ref().map_or(LOCAL_USER, Principal::name).to_owned(),
                 peer: Peer { host, port: profile.port, fingerprint: profile.fingerprint.clone() },
                 profile,
+                is_remote,
             };
             let admitted = match self.examine(&mut link, address, &applicant).await {
                 Ok(()) => self.cluster.change(|state| state.admit(&applicant, outbox)),
@@ -170,8 +173,7 @@ impl Door {
     ) -> Result<()> {
         let (Applicant { profile, peer, .. }, address) = (applicant, applicant.peer.address());
         crate::worker::check_profile(&profile.name, profile.slots)?;
-        let is_loopback = peer.host.parse().is_ok_and(|host: std::net::IpAddr| host.is_loopback());
-        let reached = if is_loopback && !from.ip().is_loopback() {
+        let reached = if applicant.is_remote && peer.is_loopback() {
             Err(io::Error::other(format!("it calls from {}, and listens on loopback", from.ip())))
         } else {
             tls::connect(&address, Some(&peer.fingerprint)).await.map(drop)

@@ -25,6 +25,7 @@ pub(super) enum Outgoing {
 pub(super) struct Member {
     pub load: WorkerLoad,
     pub peer: Peer,
+    is_remote: bool,
     pub outbox: mpsc::UnboundedSender<Outgoing>,
     /// A task holds its slot until the worker says that it has ended, even if it was cancelled.
     pub busy: HashSet<u64>,
@@ -63,9 +64,25 @@ pub(super) struct Applicant {
     pub user: String,
     pub profile: Profile,
     pub peer: Peer,
+    /// Whether it calls from another machine.
+    pub is_remote: bool,
 }
 
 impl Applicant {
+    /// Refuses if it could not read a member's shuffle files, or the member its.
+    fn check_beside(&self, member: &Member) -> Result<()> {
+        let (near, address, far) = if self.is_remote && member.peer.is_loopback() {
+            (&member.load.name, member.peer.address(), &self.profile.name)
+        } else if member.is_remote && self.peer.is_loopback() {
+            (&self.profile.name, self.peer.address(), &member.load.name)
+        } else {
+            return Ok(());
+        };
+        Err(Error::invalid(format!("the worker {far} cannot reach the worker {near}"))
+            .because(format!("{near} is at {address}, on loopback, and {far} is on another machine"))
+            .with_hint(format!("give {near} --listen HOST:PORT with an address that other machines reach")))
+    }
+
     fn load(&self, name: String, now_ms: i64) -> WorkerLoad {
         WorkerLoad {
             name,
@@ -90,7 +107,7 @@ impl Applicant {
 impl State {
     /// Returns the new member's id.
     pub fn admit(&mut self, applicant: &Applicant, outbox: mpsc::UnboundedSender<Outgoing>) -> Result<u64> {
-        let Applicant { profile, peer, user } = applicant;
+        let Applicant { profile, peer, user, is_remote } = applicant;
         if let Some((&earlier, _)) = self.members.iter().find(|(_, member)| member.peer == *peer) {
             self.remove(earlier, WorkerState::Lost, "it joined again".to_owned());
         }
@@ -100,6 +117,7 @@ impl State {
                 format!("the server has its limit of {MOST_WORKERS} workers"),
             ));
         }
+        self.members.values().try_for_each(|member| applicant.check_beside(member))?;
         let is_free = |name: &String| self.members.values().all(|member| member.load.name != *name);
         let numbered =
             (2..).map(|number| format!("{}-{number}", profile.name)).take_while(|_| profile.may_rename);
@@ -117,6 +135,7 @@ impl State {
         let member = Member {
             load: applicant.load(name.clone(), self.ambient.now_ms()),
             peer: peer.clone(),
+            is_remote: *is_remote,
             outbox,
             busy: HashSet::new(),
             jobs: HashSet::new(),
@@ -164,8 +183,8 @@ impl State {
 
     /// Lets go of each draining member that has no task, and no file that a task has yet to read.
     pub fn release_drained(&mut self) {
-        // With nobody else to do it, they finish the jobs that have begun.
-        if self.active().next().is_none() && !self.jobs.is_empty() {
+        // With nobody else to do it, they finish the statements that have begun.
+        if self.active().next().is_none() && self.jobs.len() + self.expected > 0 {
             return;
         }
         let drained = self.members.iter().filter(|&(&id, member)| {

@@ -132,6 +132,15 @@ impl Drop for Waiting<'_> {
     }
 }
 
+/// A job that has been planned. Until this is dropped, the last workers to drain stay for it.
+pub(crate) struct Expected(Cluster);
+
+impl Drop for Expected {
+    fn drop(&mut self) {
+        self.0.change(|state| state.expected -= 1);
+    }
+}
+
 impl Cluster {
     /// `None` unless this process takes workers for the lake.
     pub fn of(lake: &Lake) -> Option<Self> {
@@ -148,6 +157,11 @@ impl Cluster {
             self.0.changes.send_replace(());
         }
         answer
+    }
+
+    pub(crate) fn expect_job(&self) -> Expected {
+        self.change(|state| state.expected += 1);
+        Expected(self.clone())
     }
 
     /// Starts a job. It runs until its result is on this server, or the [`Run`] and its streams are dropped.

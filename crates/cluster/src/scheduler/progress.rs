@@ -40,8 +40,8 @@ pub(super) struct Output {
 pub(super) struct Attempts {
     pub made: u32,
     pub failed: u32,
-    /// The member on which it last failed.
-    pub shunned: Option<u64>,
+    /// The members on which it has failed.
+    pub shunned: Vec<u64>,
 }
 
 pub(super) struct Progress {
@@ -55,8 +55,8 @@ pub(super) struct Progress {
     pub queue: VecDeque<Piece>,
     pub running: HashMap<Piece, u64>,
     pub attempts: HashMap<Piece, Attempts>,
-    /// How often a live worker's output could not be read.
-    pub misses: u32,
+    /// By member, how often its output could not be read.
+    pub misses: HashMap<u64, u32>,
     pub result_bytes: u64,
     pub results: Results,
     /// Since when there has been no worker at all.
@@ -118,7 +118,7 @@ impl Progress {
             queue: VecDeque::new(),
             running: HashMap::new(),
             attempts: HashMap::new(),
-            misses: 0,
+            misses: HashMap::new(),
             result_bytes: 0,
             results,
             stranded: None,

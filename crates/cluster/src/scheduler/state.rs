@@ -35,6 +35,8 @@ pub(super) struct State {
     pub history: VecDeque<TaskReport>,
     /// Statements that wait for a first worker.
     pub waiting: usize,
+    /// Jobs that a statement has planned, and has yet to submit.
+    pub expected: usize,
     pub totals: Totals,
 }
 
@@ -54,6 +56,7 @@ impl State {
             tasks: BTreeMap::new(),
             history: VecDeque::new(),
             waiting: 0,
+            expected: 0,
             totals: Totals::default(),
         }
     }

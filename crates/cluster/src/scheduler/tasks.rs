@@ -14,8 +14,10 @@ use crate::{TaskReport, TaskState};
 
 /// How often a task may fail for a passing reason, or lose its worker, before its job fails.
 const MOST_FAILURES: u32 = 4;
-/// How often a job computes again what a live worker could not hand over.
-const MOST_MISSES: u32 = 8;
+/// How often a job computes again what one worker could not hand over.
+const MOST_MISSES: u32 = 4;
+/// Past this much of a result, small parts go to disk as large ones do.
+const MEMORY_BYTES: u64 = 16 << 20;
 /// How many ended tasks `system.tasks` keeps, and how much of each one's error.
 const HISTORY: usize = 10_000;
 const ERROR_BYTES: usize = 1_024;
@@ -49,7 +51,8 @@ struct Takers {
 /// is at home nowhere, else, if `steals`, the one that its own worker would have come to last.
 fn choose(job: &Progress, member: u64, name: &str, takers: &Takers, steals: bool) -> Option<usize> {
     let is_shunned = |piece: &Piece| {
-        takers.ids.len() > 1 && job.attempts.get(piece).is_some_and(|tried| tried.shunned == Some(member))
+        let shunned = job.attempts.get(piece).map_or(&[][..], |tried| &tried.shunned[..]);
+        shunned.contains(&member) && takers.ids.iter().any(|other| !shunned.contains(other))
     };
     let allowed = || job.queue.iter().enumerate().filter(|(_, piece)| !is_shunned(piece));
     let found = allowed()
@@ -198,7 +201,7 @@ impl State {
             self.fail(id, error);
         } else if report.output_rows == 0 {
             self.succeed(id, Some(Part::Empty));
-        } else if !payload.is_empty() {
+        } else if !payload.is_empty() && job.result_bytes <= MEMORY_BYTES {
             self.succeed(id, Some(Part::InMemory(payload.into())));
         } else {
             let request =
@@ -252,7 +255,8 @@ impl State {
         let Some(task) = self.close_task(id, state, Some(&error)) else { return };
         let Some(job) = self.jobs.get_mut(&task.job) else { return };
         let attempts = job.attempts.entry(task.piece()).or_default();
-        (attempts.failed, attempts.shunned) = (attempts.failed + 1, Some(task.member));
+        attempts.failed += 1;
+        attempts.shunned.push(task.member);
         if attempts.failed < MOST_FAILURES {
             return job.queue.push_front(task.piece());
         }
@@ -267,8 +271,11 @@ impl State {
         let Some(task) = self.close_task(id, TaskState::Lost, Some(&error)) else { return };
         let Some(job) = self.jobs.get_mut(&task.job) else { return };
         job.queue.push_front(task.piece());
-        job.misses += 1;
-        if job.misses > MOST_MISSES {
+        // The fault may as well be the reader's.
+        job.attempts.entry(task.piece()).or_default().shunned.push(task.member);
+        let misses = job.misses.entry(holder).or_default();
+        *misses += 1;
+        if *misses > MOST_MISSES {
             let hint = "each worker must reach the others at the address in system.workers; see --advertise";
             return self.end(task.job, Err(error.with_hint(hint)));
         }

@@ -34,6 +34,8 @@ pub(super) struct ShuffleFile {
     pub path: PathBuf,
     /// Whether it holds many partitions, with an index beside it.
     pub is_hashed: bool,
+    /// As it was written. A stream that is cut short would otherwise pass for one with fewer rows.
+    pub bytes: u64,
 }
 
 /// Its files are deleted when the server has closed it, and the last of its tasks and readers has ended.
@@ -85,8 +87,7 @@ impl OpenJob {
         let written = self.files.lock().get(&block.task).cloned().ok_or(io::ErrorKind::NotFound)?;
         let mut file = File::open(&written.path)?;
         if !written.is_hashed {
-            let length = file.metadata()?.len();
-            return Ok(file.take(length));
+            return Ok(file.take(written.bytes));
         }
         let index = ShuffleIndex::read_from_file(&get_index_path(&written.path)).map_err(io::Error::other)?;
         if block.partition >= index.partition_count() {

@@ -104,7 +104,7 @@ async fn write(inputs: &Inputs, order: Order, plan: &[u8], cancel: CancellationT
     let path = create_shuffle_path(folder, &job.id, stage, partition, Some(task), is_hashed)
         .map_err(engine_error)?;
     let bytes = std::fs::metadata(&path).map_err(|error| unwritten(folder, error.into()))?.len();
-    job.files.lock().insert(task, ShuffleFile { path, is_hashed });
+    job.files.lock().insert(task, ShuffleFile { path, is_hashed, bytes });
     job.bytes.fetch_add(bytes, Relaxed);
     let mut operators = Vec::new();
     figures(&*body, &mut operators);

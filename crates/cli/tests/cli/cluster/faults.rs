@@ -118,6 +118,48 @@ fn shuffle_files_that_a_live_worker_has_lost_are_computed_again() {
     .unwrap();
 }
 
+#[test]
+fn a_shuffle_file_that_is_cut_short_is_computed_again() {
+    // One side goes whole to each task of the other, in files that have no index.
+    const GATHERED: &str =
+        "SELECT count(*), sum(a.v) FROM t a JOIN (SELECT id FROM t WHERE v < 900) b ON a.v < b.id
+        WHERE a.id < 40";
+    block_on(async || {
+        let mut world = World::new(2, patient()).await;
+        let (expected, stall) = (world.sql(GATHERED).await, world.rig.workers[1].stall().await);
+        let answer = world.begin(GATHERED);
+        world.until_stuck().await;
+        for path in shuffle_files(&world.rig.work_folder()) {
+            let file = std::fs::File::options().write(true).open(path).unwrap();
+            file.set_len(file.metadata().unwrap().len() - 16).unwrap();
+        }
+        drop(stall);
+        assert_eq!(answer.await.unwrap().unwrap(), expected);
+        let noticed = "SELECT count(*) > 0 FROM system.tasks WHERE error LIKE '%cannot read a shuffle file%'";
+        assert_eq!(world.sql(noticed).await, ["true"]);
+    })
+    .unwrap();
+}
+
+#[test]
+fn one_sound_worker_is_enough_among_others_whose_disks_fail() {
+    block_on(async || {
+        let mut world = World::new(2, patient()).await;
+        for folder in Vec::from_iter(std::fs::read_dir(world.rig.work_folder()).unwrap().flatten()) {
+            std::fs::remove_dir_all(folder.path()).unwrap();
+            std::fs::write(folder.path(), "").unwrap();
+        }
+        let error = world.begin(QUERY).await.unwrap().unwrap_err().to_string();
+        assert!(
+            error.contains("a task failed 4 times") && error.contains("cannot write a shuffle file"),
+            "{error}"
+        );
+        world.rig.add(|_| {}).await;
+        assert_eq!(world.begin(QUERY).await.unwrap().unwrap(), world.sql(QUERY).await);
+    })
+    .unwrap();
+}
+
 /// `VATN_TEST_KILLS` gives the number of runs.
 #[test]
 fn killing_workers_at_any_point_changes_no_answer() {
@@ -230,8 +272,10 @@ fn a_draining_worker_stays_until_its_shuffle_files_have_been_read() {
         let left = world.sql("SELECT state, finished_tasks FROM system.workers WHERE name = 'w1'").await;
         assert_eq!(left, [format!("left {}", before.finished_tasks)]);
 
-        // The last worker finishes the statements that have begun.
-        let (stall, answer) = (world.rig.workers[1].stall().await, world.begin(QUERY));
+        // The last worker finishes the statements that have begun, also one with a job still to come.
+        const TWO_JOBS: &str = "SELECT sum(v) FROM t WHERE id > (SELECT avg(v) FROM t)";
+        let expected = world.sql(TWO_JOBS).await;
+        let (stall, answer) = (world.rig.workers[1].stall().await, world.begin(TWO_JOBS));
         until("a task runs", || world.rig.cluster().load().running_tasks == 1).await;
         world.rig.workers[1].worker.drain();
         until("it drains", || world.rig.cluster().slots() == 0).await;
