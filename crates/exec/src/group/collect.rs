@@ -1,7 +1,8 @@
 //! The first step: one thread turns its rows into piles of unfinished groups.
 
-use arrow::array::{ArrayRef, BooleanArray, RecordBatch};
+use arrow::array::{ArrayRef, BooleanArray, RecordBatch, new_null_array};
 use arrow::buffer::BooleanBuffer;
+use arrow::datatypes::Schema;
 use datafusion::common::Result;
 use datafusion::common::cast::as_boolean_array;
 use datafusion::execution::SendableRecordBatchStream;
@@ -40,6 +41,9 @@ pub(super) async fn collect(run: &Run, mut input: SendableRecordBatchStream) -> 
         })
     });
     let mut collector = Collector { run, sets: sets.collect::<Result<_>>()?, reservation: run.reserve(true) };
+    if run.grouping.gives_states {
+        collector.add_totals(&input.schema())?;
+    }
     while let Some(batch) = input.try_next().await? {
         let _timer = run.metrics.elapsed_compute().timer();
         if batch.num_rows() > 0 {
@@ -82,6 +86,23 @@ fn feed<'a>(call: &Call, batch: &'a RecordBatch) -> Result<Feed<'a>> {
 impl Collector<'_> {
     fn size(&self) -> usize {
         self.sets.iter().map(|set| set.table.size() + set.piles.size()).sum()
+    }
+
+    /// Opens the one group of each set without keys, by a row that no function sees. A `ROLLUP` of no rows then has
+    /// its total, in states that mean nothing to whoever merges them.
+    fn add_totals(&mut self, input: &Schema) -> Result<()> {
+        let (grouping, mut feeds) = (&self.run.grouping, Vec::new());
+        for call in &grouping.calls {
+            if matches!(call.input, CallInput::States(_)) {
+                return Ok(());
+            }
+            let nulls = call.arguments().map(|argument| argument.data_type(input).map(|ty| new_null_array(&ty, 1)));
+            feeds.push(Feed::Rows(nulls.collect::<Result<_>>()?, Some(BooleanArray::from(vec![false]))));
+        }
+        for (at, _) in grouping.sets.iter().enumerate().filter(|(_, set)| set.keys.is_empty()) {
+            self.add(at, &[], &feeds, 1)?;
+        }
+        Ok(())
     }
 
     fn add_rows(&mut self, batch: &RecordBatch) -> Result<()> {

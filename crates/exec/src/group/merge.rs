@@ -47,7 +47,7 @@ pub(super) fn jobs(run: &Run, set: usize, threads: Vec<Collected>) -> Result<Vec
         jobs.iter_mut().zip(piles).for_each(|(job, pile)| job.piles.push(pile));
     }
     jobs.retain(|job| job.piles.iter().any(|pile| pile.rows > 0));
-    if jobs.is_empty() && run.grouping.sets[set].keys.is_empty() {
+    if jobs.is_empty() && run.grouping.sets[set].keys.is_empty() && !run.grouping.gives_states {
         jobs.push(Job { set, depth: 0, piles: Vec::new() });
     }
     Ok(jobs)
