@@ -18,11 +18,11 @@ use vatn_exec::group::GroupExec;
 use vatn_exec::{JoinExec, SharedExec};
 
 use super::node::{Node, Scan, nodes};
+use super::selectivity::{KEPT, of_scan};
 
-/// The share of rows that a condition is taken to keep. Only a scan's first two count.
-const KEPT: f64 = 0.4;
 /// The bytes of a value whose type has no fixed width.
 const WIDTH: usize = 32;
+const SLIGHT: u64 = 32;
 
 #[derive(Clone, Copy)]
 struct Size {
@@ -42,11 +42,8 @@ fn size(plan: &Plan) -> Size {
     let own = match inputs[..] {
         [] => {
             let rows = statistics(plan).and_then(|all| all.num_rows.get_value().copied());
-            let tests = FileScan::of(plan).map_or(0, FileScan::tests).min(2);
-            kept(
-                Size { rows: rows.map_or(f64::INFINITY, |rows| rows as f64), share: 1.0 },
-                KEPT.powi(tests as i32),
-            )
+            let all = Size { rows: rows.map_or(f64::INFINITY, |rows| rows as f64), share: 1.0 };
+            kept(all, FileScan::of(plan).map_or(1.0, of_scan))
         }
         [input] if plan.is::<FilterExec>() => kept(input, KEPT),
         [input] => Size { rows: input.rows.min(most_groups(plan).unwrap_or(f64::INFINITY)), ..input },
@@ -110,9 +107,14 @@ fn width(schema: &Schema) -> f64 {
     each.sum::<usize>().max(1) as f64
 }
 
-/// Whether the plan's rows are likely to take less memory than `limit`.
-pub(super) fn is_within(plan: &Plan, limit: u64) -> bool {
-    size(plan).rows * width(&plan.schema()) < limit as f64
+/// The memory that the plan's rows are likely to take.
+pub(super) fn bytes(plan: &Plan) -> f64 {
+    size(plan).rows * width(&plan.schema())
+}
+
+/// Whether its rows are so few, beside `broadcast_limit`, that it matters little where they go.
+pub(super) fn is_slight(plan: &Plan, broadcast_limit: u64) -> bool {
+    bytes(plan) < (broadcast_limit / SLIGHT) as f64
 }
 
 /// Whether workers would do more for a plan than hand on the rows of its files.

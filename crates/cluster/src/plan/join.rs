@@ -9,7 +9,7 @@ use vatn_engine::ship::Plan;
 use vatn_exec::JoinExec;
 
 use super::cut::{Cutter, Fragment, rebuilt};
-use super::estimate::is_within;
+use super::estimate::{bytes, is_slight};
 use super::node::{Reading, partitions};
 
 /// Whether every row that it gives comes of one row of the right side, whatever the other tasks have of that side.
@@ -27,7 +27,10 @@ impl Cutter<'_> {
     pub(super) fn join(&mut self, node: &Plan, join: &JoinExec) -> Result<Fragment> {
         let inputs = node.children();
         let (mut build, mut probe) = (self.fragment(inputs[0])?, self.fragment(inputs[1])?);
-        let is_small = is_within(inputs[0], self.setting.terms.broadcast_limit);
+        let (limit, built) = (self.setting.terms.broadcast_limit, bytes(inputs[0]));
+        // Every task builds a table of its own, which must not cost more than moving the other side would.
+        let pays = built * probe.tasks.saturating_sub(1) as f64 <= bytes(inputs[1]);
+        let is_small = built < limit as f64 && pays || is_slight(inputs[0], limit);
         // One NULL anywhere decides `NOT IN` for every row.
         if join.is_null_aware() || partitions(node) == 1 {
             probe = self.gathered(probe, None);

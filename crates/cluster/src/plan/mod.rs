@@ -10,6 +10,7 @@ mod join;
 pub(crate) mod node;
 mod portions;
 mod run;
+mod selectivity;
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -36,8 +37,6 @@ use run::Remote;
 
 /// The most parts that rows are hashed into. Each task of the next stage reads from each of the one before.
 const MOST_PARTS: usize = 512;
-/// The server merges the tasks' groups itself if they take less than one part in this many of `broadcast_limit`.
-const FEW_GROUPS: u64 = 32;
 /// A reason is cut to so many characters.
 const LONGEST_REASON: usize = 300;
 
@@ -148,7 +147,7 @@ impl<'a> Placer<'a> {
     }
 
     fn has_few_groups(&self, node: &Plan) -> bool {
-        node.is::<GroupExec>() && estimate::is_within(node, self.setting.terms.broadcast_limit / FEW_GROUPS)
+        node.is::<GroupExec>() && estimate::is_slight(node, self.setting.terms.broadcast_limit)
     }
 
     /// Whether a node's rows have all come through one place, so that a stage for it would be one more task.

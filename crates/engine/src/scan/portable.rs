@@ -7,6 +7,7 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, RecordBatch};
 use arrow::datatypes::SchemaRef;
 use arrow::ipc::{reader::StreamReader, writer::StreamWriter};
+use datafusion::common::ColumnStatistics;
 use datafusion::common::tree_node::TreeNode;
 use datafusion::execution::object_store::ObjectStoreUrl;
 use datafusion::physical_expr::expressions::{Column, DynamicFilterPhysicalExpr};
@@ -105,6 +106,11 @@ impl<'a> FileScan<'a> {
     /// The columns that it could give, which its conditions are on.
     pub fn columns(self) -> &'a SchemaRef {
         &self.source.set.schema
+    }
+
+    /// What its files' metadata says of each of [`columns`](Self::columns).
+    pub fn statistics(self) -> Vec<ColumnStatistics> {
+        self.config.statistics().column_statistics
     }
 
     /// Those that hold wherever it runs. Others follow the nodes above it, and are made anew beside those.
