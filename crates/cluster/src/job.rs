@@ -18,6 +18,8 @@ pub struct Job {
     /// The statement's `id` in `system.queries`.
     pub query_id: Option<i64>,
     pub user: String,
+    /// Whether only administrators may see its tasks.
+    pub is_restricted: bool,
     /// The last gives the result. It is a `ShuffleWriterExec`, and the only one that no other stage reads.
     pub stages: Vec<Arc<dyn ShuffleWriter>>,
     /// By stage id, the name of the worker that should run each partition, from [`Homes`](crate::Homes).
@@ -65,6 +67,7 @@ pub struct TaskReport {
     pub id: u64,
     pub query_id: Option<i64>,
     pub user: Arc<str>,
+    pub is_restricted: bool,
     pub stage: usize,
     pub partition: usize,
     /// From 1.

@@ -97,6 +97,7 @@ impl Remote {
         Ok(Job {
             query_id: self.terms.query_id,
             user: self.terms.user.clone(),
+            is_restricted: self.terms.is_restricted,
             stages: writers.collect::<Result<_>>()?,
             homes,
             envelope,

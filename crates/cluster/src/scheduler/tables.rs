@@ -65,6 +65,10 @@ async fn tasks(session: &mut Session) -> Result<RecordBatch> {
         state.history.iter().cloned().chain(state.tasks.values().map(Task::report)).collect()
     });
     keep_visible(session, &mut tasks, |task| &task.user).await?;
+    // Their number and their rows tell which files a condition has matched, hidden rows included.
+    if !session.is_administrator().await? {
+        tasks.retain(|task| !task.is_restricted);
+    }
     tasks.sort_by_key(|task| task.id);
     // An error may quote a value, and an erasure in another process cannot reach this one's memory.
     if let Some(catalog) = session.lake().catalog().await? {

@@ -108,6 +108,7 @@ impl State {
             id,
             query_id: job.job.query_id,
             user: job.job.user.as_str().into(),
+            is_restricted: job.job.is_restricted,
             stage,
             partition,
             attempt,

@@ -65,6 +65,8 @@ pub struct Placed {
 pub struct Terms {
     pub query_id: Option<i64>,
     pub user: String,
+    /// Whether a policy or a mask is in its plan, whose tasks would then tell of hidden values.
+    pub is_restricted: bool,
     pub zone: String,
     pub switches: Switches,
     pub memory_limit: usize,

@@ -196,6 +196,7 @@ impl Session {
             let terms = Terms {
                 query_id: self.query_id(),
                 user: self.principal.clone(),
+                is_restricted: self.transaction.learnt.is_restricted,
                 zone: self.zone().to_owned(),
                 switches: self.settings.switches,
                 memory_limit: self.settings.memory_limit,
