@@ -207,14 +207,16 @@ impl Job {
         threads: usize,
     ) -> Result<Rewritten> {
         let written = Uncommitted::new(session, &self.start);
+        // Workers may have left since it began, and under `auto` the server then does the rest.
+        let is_on_workers = self.is_on_workers && session.capacity_for(u64::MAX).await?.is_some();
         let write = Write {
             lineage: open.table.metadata.format_version >= 3,
             properties: self.properties.clone(),
-            execution: Some(if self.is_on_workers { Execution::Cluster } else { Execution::Local }),
+            execution: Some(if is_on_workers { Execution::Cluster } else { Execution::Local }),
             new_files: Some(written.files.clone()),
             ..Write::default()
         };
-        let (files, taken) = match (self.packs(&tasks), self.is_on_workers) {
+        let (files, taken) = match (self.packs(&tasks), is_on_workers) {
             (true, true) => pack::pack_on_worker(session, open, &tasks, write).await?,
             (true, false) => {
                 pack::pack(session, open, &tasks, &self.properties, written.files.clone(), threads).await?
