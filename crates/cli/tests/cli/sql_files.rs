@@ -2,6 +2,8 @@
 //!
 //! - `SLT_FILTER=text` runs only the files whose path contains the text.
 //! - `SLT_UPDATE=1` rewrites their expected output. Read the diff before you keep it.
+//! - A file whose first line is `# On workers too.` runs a second time, on three workers and in the smallest
+//!   tasks, and one with `# On workers only.` just so. With `SLT_WORKERS=all`, every file does.
 //! - `${SCRATCH}` is an empty folder, in SQL, in `system ok` commands, in results and in errors.
 //! - The statement `\user NAME` gives its connection a new session, as that user.
 //! - A value is shown as in the table format, with `NULL`, `(empty)`, and `\n` for a line break.
@@ -23,9 +25,13 @@ use vatn_base::{Error, Result};
 use vatn_cli::{ADMIN, assemble, block_on, collect_text};
 use vatn_engine::{Outcome, Session};
 
+use crate::cluster::rig::Rig;
 use crate::sandbox::{crate_folder, files_under};
 
 const SCRATCH: &str = "${SCRATCH}";
+const WORKERS_TOO: &str = "# On workers too.";
+const WORKERS_ONLY: &str = "# On workers only.";
+const ON_WORKERS: [&str; 2] = ["SET execution = 'cluster'", "SET task_size = 1"];
 
 thread_local! {
     /// The scratch folder of the file on this thread: `run_command` is given no connection to ask.
@@ -34,6 +40,19 @@ thread_local! {
 
 #[test]
 fn sql_files_give_their_expected_results() {
+    run_files(false);
+}
+
+#[test]
+fn sql_files_give_the_same_results_on_workers() {
+    run_files(true);
+}
+
+fn first_line(file: &Path) -> String {
+    std::fs::read_to_string(file).unwrap().lines().next().unwrap_or_default().to_owned()
+}
+
+fn run_files(on_workers: bool) {
     let filter = env::var("SLT_FILTER").unwrap_or_default();
     let update = env::var("SLT_UPDATE").is_ok_and(|value| value == "1");
     let root = crate_folder().join("tests/sql");
@@ -41,14 +60,20 @@ fn sql_files_give_their_expected_results() {
         let name = file.to_string_lossy();
         name.ends_with(".slt") && name[crate_folder().as_os_str().len()..].contains(&filter)
     };
-    let files: Vec<_> = files_under(&root).into_iter().filter(selected).collect();
+    let mut files: Vec<_> = files_under(&root).into_iter().filter(selected).collect();
     assert!(!files.is_empty(), "no .slt file under {} matches {filter:?}", root.display());
+    files.retain(|file| match first_line(file).as_str() {
+        WORKERS_ONLY => on_workers,
+        // Its expected output comes from one machine.
+        WORKERS_TOO => !on_workers || !update,
+        _ => !on_workers || !update && env::var("SLT_WORKERS").is_ok_and(|value| value == "all"),
+    });
 
     let next = AtomicUsize::new(0);
     let work = || {
         let mut failures = Vec::new();
         while let Some(file) = files.get(next.fetch_add(1, Ordering::Relaxed)) {
-            let ended = block_on(|| run_file(file, update)).flatten();
+            let ended = block_on(|| run_file(file, update, on_workers)).flatten();
             failures.extend(ended.unwrap_or_else(|error| vec![format!("{error}\nat {}\n", file.display())]));
         }
         failures
@@ -68,7 +93,7 @@ fn sql_files_give_their_expected_results() {
 }
 
 /// Runs every record, also after one has failed, and returns the failures.
-async fn run_file(file: &Path, update: bool) -> Result<Vec<String>> {
+async fn run_file(file: &Path, update: bool, on_workers: bool) -> Result<Vec<String>> {
     let folder = tempfile::tempdir().unwrap();
     let root = folder.path().canonicalize().unwrap();
     let scratch = root.join("scratch").to_str().unwrap().to_owned();
@@ -78,10 +103,10 @@ async fn run_file(file: &Path, update: bool) -> Result<Vec<String>> {
     let mut options = crate::embedded::options(&root.join("lake")).await;
     options.environment.insert("AWS_EC2_METADATA_DISABLED".into(), "true".into());
     let lake = assemble(options).await?;
+    let rig = if on_workers { Some(Rig::start(&lake, 3).await) } else { None };
     let mut runner = Runner::new(|| {
-        std::future::ready(
-            lake.session(ADMIN).map(|session| Connection { session, scratch: scratch.clone() }),
-        )
+        let connection = |session| Connection { session, scratch: scratch.clone(), on_workers, is_new: true };
+        std::future::ready(lake.session(ADMIN).map(connection))
     });
     // For files that turn on `control substitution`, to use the values of `let` records.
     runner.set_var("SCRATCH".into(), scratch.clone());
@@ -105,6 +130,12 @@ async fn run_file(file: &Path, update: bool) -> Result<Vec<String>> {
         }
     }
     drop(runner);
+    if let Some(rig) = rig
+        && [WORKERS_TOO, WORKERS_ONLY].contains(&first_line(file).as_str())
+        && rig.cluster().load().workers.iter().all(|worker| worker.finished_tasks == 0)
+    {
+        failures.push(format!("no task ran on a worker\nat {}\n", file.display()));
+    }
     lake.close().await;
     Ok(failures)
 }
@@ -112,13 +143,21 @@ async fn run_file(file: &Path, update: bool) -> Result<Vec<String>> {
 struct Connection {
     session: Session,
     scratch: String,
+    on_workers: bool,
+    /// Whether the session has run nothing yet.
+    is_new: bool,
 }
 
 impl Connection {
     async fn execute(&mut self, sql: &str) -> Result<DBOutput<DefaultColumnType>> {
         if let Some(user) = sql.strip_prefix("\\user ") {
-            self.session = self.session.lake().session(user)?;
+            (self.session, self.is_new) = (self.session.lake().session(user)?, true);
             return Ok(DBOutput::StatementComplete(0));
+        }
+        if std::mem::take(&mut self.is_new) && self.on_workers {
+            for setting in ON_WORKERS {
+                self.session.execute(setting).await?;
+            }
         }
         let rows = match self.session.execute(&sql.replace(SCRATCH, &self.scratch)).await? {
             Outcome::Done { rows, .. } => return Ok(DBOutput::StatementComplete(rows.unwrap_or(0))),

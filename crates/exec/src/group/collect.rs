@@ -96,7 +96,8 @@ impl Collector<'_> {
             if matches!(call.input, CallInput::States(_)) {
                 return Ok(());
             }
-            let nulls = call.arguments().map(|argument| argument.data_type(input).map(|ty| new_null_array(&ty, 1)));
+            let nulls =
+                call.arguments().map(|argument| argument.data_type(input).map(|ty| new_null_array(&ty, 1)));
             feeds.push(Feed::Rows(nulls.collect::<Result<_>>()?, Some(BooleanArray::from(vec![false]))));
         }
         for (at, _) in grouping.sets.iter().enumerate().filter(|(_, set)| set.keys.is_empty()) {
