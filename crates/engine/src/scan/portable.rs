@@ -243,8 +243,9 @@ impl ScanForm {
         share: Share,
     ) -> Result<Plan> {
         let (storage, footers) = (workplace.io(&self.reach)?.storage, workplace.footers.clone());
-        let deletes =
-            |metadata: &Arc<TableMetadata>| DeleteReader::new(storage.clone(), footers.clone(), metadata.clone());
+        let deletes = |metadata: &Arc<TableMetadata>| {
+            DeleteReader::new(storage.clone(), footers.clone(), metadata.clone())
+        };
         let table = self.metadata.map(|metadata| (metadata.clone(), deletes(&metadata)));
         let output = |(at, alias): (usize, String)| {
             ProjectionExpr::new(Arc::new(Column::new(columns.field(at).name(), at)), alias)
