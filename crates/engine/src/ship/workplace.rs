@@ -139,11 +139,6 @@ impl Workplace {
         &self.extensions.function_codecs
     }
 
-    /// Forgets all that it has read of files.
-    pub fn clear_caches(&self) {
-        self.footers.clear();
-    }
-
     /// On the server: how a worker reaches files that `storage` does. A worker knows nothing of what a table may
     /// and may not read, so every path is asked for here.
     pub(crate) async fn reach(&self, storage: &Storage, files: Vec<&Location>) -> Result<Reach> {
