@@ -20,6 +20,7 @@ type ListKey = (Location, SnapshotId);
 /// Something parsed, and the version of its file. That is empty for a file that is never replaced.
 pub type Versioned<T> = (T, Arc<str>);
 
+type Versions = HashMap<Location, Arc<str>>;
 type ListCache = Cache<ListKey, Versioned<Arc<[ManifestFile]>>>;
 
 /// What every table of a process shares: the store, the clock, and caches of parsed manifests.
@@ -30,7 +31,7 @@ pub struct TableIo {
     pub(crate) manifests: Arc<ManifestCache>,
     lists: Arc<ListCache>,
     /// The versions that one piece of work has found, which it need not ask for again.
-    seen: Option<Arc<Mutex<HashMap<Location, Arc<str>>>>>,
+    seen: Option<Arc<Mutex<Versions>>>,
 }
 
 impl TableIo {

@@ -6,11 +6,12 @@
 use std::collections::HashMap;
 use std::sync::{Arc, LazyLock};
 
+use arrow::array::RecordBatch;
 use arrow::compute::SortOptions;
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion::common::{Result, ScalarValue};
 use datafusion::execution::{SessionState, SessionStateDefaults, TaskContext};
-use datafusion::logical_expr::{AggregateUDF, ScalarUDF, WindowUDF};
+use datafusion::logical_expr::{AggregateUDF, ColumnarValue, ScalarUDF, WindowUDF};
 use datafusion::physical_expr::aggregate::{AggregateExprBuilder, AggregateFunctionExpr};
 use datafusion::physical_expr::expressions::lit;
 use datafusion::physical_expr::scalar_subquery::ScalarSubqueryExpr;
@@ -125,10 +126,11 @@ impl Codec<'_> {
 
     pub(super) fn encode_expr(&self, expr: &PhysicalExprRef) -> Result<PhysicalExprNode> {
         if let Some(subquery) = expr.downcast_ref::<ScalarSubqueryExpr>() {
-            let value = match subquery.results().get(subquery.index()) {
-                Some(value) => value,
-                None if self.has_answers => return Err(garbled("a subquery has not run")),
-                None => ScalarValue::try_new_null(subquery.data_type())?,
+            let nothing = RecordBatch::new_empty(Arc::new(Schema::empty()));
+            let value = match subquery.evaluate(&nothing) {
+                Ok(ColumnarValue::Scalar(value)) => value,
+                _ if self.has_answers => return Err(garbled("a subquery has not run")),
+                _ => ScalarValue::try_new_null(subquery.return_field(&nothing.schema())?.data_type())?,
             };
             return self.encode_expr(&lit(value));
         }

@@ -259,4 +259,3 @@ impl CachePeers for Cluster {
         self.load().workers.into_iter().map(|worker| (worker.name, worker.cache)).collect()
     }
 }
-use crate::codec::Stub;

@@ -14,6 +14,8 @@ use crate::session::Session;
 use crate::syntax::Running;
 use crate::transaction::{OpenTable, is_temporary};
 
+type Edit = Box<dyn Fn(&Table) -> Result<Vec<Update>> + Send + Sync>;
+
 /// A table that the principal may alter and read raw. While this lives, clean-up spares the files that the table
 /// had when it was opened, and those written since.
 pub struct TableEditor {
@@ -96,11 +98,7 @@ impl TableEditor {
     }
 
     /// Stages a change of metadata. The commit calls `edit` again, on the table as it is by then.
-    pub fn edit<'a>(
-        &'a self,
-        session: &'a mut Session,
-        edit: Box<dyn Fn(&Table) -> Result<Vec<Update>> + Send + Sync>,
-    ) -> Running<'a, ()> {
+    pub fn edit<'a>(&'a self, session: &'a mut Session, edit: Edit) -> Running<'a, ()> {
         Box::pin(async move { session.transaction.edit(&self.open, edit).await.map(drop) })
     }
 

@@ -98,7 +98,9 @@ impl Terms {
 
 /// A lake's runner, if it has one.
 #[derive(Default)]
-pub(crate) struct Attached(parking_lot::Mutex<Option<(Arc<dyn Runner>, Arc<Workplace>)>>);
+pub(crate) struct Attached(parking_lot::Mutex<Option<Link>>);
+
+type Link = (Arc<dyn Runner>, Arc<Workplace>);
 
 impl std::fmt::Debug for Attached {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {

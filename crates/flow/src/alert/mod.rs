@@ -30,7 +30,6 @@ pub use serve::watch_alerts_once;
 
 const SECOND_MS: i64 = 1_000;
 const MINUTE_MS: i64 = 60 * SECOND_MS;
-const DAY_MS: i64 = 24 * 60 * MINUTE_MS;
 /// The properties that alerts and channels both have.
 const COMMENT: &str = "comment";
 const CREATED: &str = "created-ms";

@@ -1,5 +1,6 @@
 //! The stale windows of jobs: those whose input has changed, and those that will follow from them.
 
+use std::collections::hash_map::Entry;
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
@@ -232,9 +233,8 @@ impl Survey {
         let (mut views, at) = (HashMap::new(), self.at);
         for read in reads.iter().filter(|read| read.role == role::VIEW && read.commit <= at) {
             let version = (&read.source, &read.detail);
-            if !views.contains_key(&version) {
-                let cause = self.view_cause(read).await?;
-                views.insert(version, cause);
+            if let Entry::Vacant(unknown) = views.entry(version) {
+                unknown.insert(self.view_cause(read).await?);
             }
             views[&version].into_iter().for_each(|cause| blame(read, cause.to_owned()));
         }

@@ -145,8 +145,9 @@ async fn check(session: &mut Session, spec: &Spec) -> Result<()> {
             }
             "INSERT OVERWRITE" => {
                 let clause = words.0.iter().skip(after).take_while(|token| **token != Token::RParen);
-                !is_dynamic
-                    && !(words.is(after, "PARTITION") && clause.clone().any(|token| *token == Token::Eq))
+                let is_static =
+                    words.is(after, "PARTITION") && clause.clone().any(|token| *token == Token::Eq);
+                !is_dynamic && !is_static
             }
             "INSERT INTO" => {
                 (0..words.0.len()).any(|at| words.is(at, "REPLACE") && words.is(at + 1, "WHERE"))

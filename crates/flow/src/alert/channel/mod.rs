@@ -52,7 +52,7 @@ impl From<Error> for Undelivered {
 }
 
 enum Channel {
-    Webhook(Webhook),
+    Webhook(Box<Webhook>),
     Email(Box<Email>),
 }
 
@@ -60,7 +60,7 @@ impl Channel {
     fn of(lake: &Lake, object: &Object) -> Result<Self> {
         let options = Options::of(lake, object)?;
         match options.choice("type", &["webhook", "email"], None)? {
-            "webhook" => Webhook::new(&options).map(Self::Webhook),
+            "webhook" => Webhook::new(&options).map(Box::new).map(Self::Webhook),
             _ => Email::new(&options).map(|email| Self::Email(Box::new(email))),
         }
     }
