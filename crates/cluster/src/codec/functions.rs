@@ -50,7 +50,7 @@ enum Function {
     /// With the types of the request's arguments and of the result, and the arguments that are constants.
     Dialect(Method, Packed, Vec<Option<Packed>>),
     /// With the types of its arguments and of its result, and its formula with that one's schema.
-    Engine(String, Step, Packed, Option<(Packed, Packed)>),
+    Engine(String, Box<Step>, Packed, Option<(Packed, Packed)>),
     /// A codec's name, and its text.
     Added(String, String),
 }
@@ -184,7 +184,12 @@ impl Codec<'_> {
                 Some((expr, schema)) => Some((self.pack_expr(expr)?, pack_schema(schema)?)),
                 None => None,
             };
-            Ok(Function::Engine(name.clone(), step.clone(), pack_types(takes.iter(), returns)?, formula))
+            Ok(Function::Engine(
+                name.clone(),
+                Box::new(step.clone()),
+                pack_types(takes.iter(), returns)?,
+                formula,
+            ))
         } else if is_it(state.scalar_functions().get(name)) {
             Ok(Function::Registered(name.to_owned()))
         } else if is_it(SHADOWED.get(name)) {
@@ -213,6 +218,7 @@ impl Codec<'_> {
                 recipe.make(bound_in.as_deref().unwrap_or(state)).map_err(external)
             }
             Function::Engine(name, step, types, formula) => {
+                let step = *step;
                 let (takes, returns) = unpack_types(&types)?;
                 let formula = formula.map(|(expr, schema)| {
                     let schema = unpack_schema(&schema)?;
