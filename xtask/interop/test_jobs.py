@@ -95,7 +95,8 @@ def test_a_move_of_the_catalog_carries_jobs_and_all_that_they_have_done(new_lake
         before = source.sql(*looks)
         done = source.run("move-catalog", to)
         assert done.returncode == 0, done.stderr
-        assert all(before) and target.sql(*looks) == before
+        assert all(before)
+        assert target.sql(*looks) == before
         # It would be skipped if its parent's day were forgotten.
         [[run]] = target.sql(f"RUN JOB follower FROM '2025-01-0{day}' TO '2025-01-0{day + 1}'")
         assert run["state"] == "succeeded"
