@@ -28,8 +28,9 @@ CREATE JOB audit AFTER transfer AS
 CREATE JOB follower ON CHANGE OF audits AS INSERT INTO changes VALUES (:run_id)
 """
 CHECK = """
-SELECT count(*), count_if(first = coalesce(before, first)), (SELECT count(*) FROM credits),
-    (SELECT count(*) FROM audits WHERE seen <> 1), (SELECT count(*) - count(DISTINCT first) FROM audits)
+SELECT count(*) AS windows, count_if(first = coalesce(before, first)) AS joined,
+    (SELECT count(*) FROM credits) AS credited, (SELECT count(*) FROM audits WHERE seen <> 1) AS early,
+    (SELECT count(*) - count(DISTINCT first) FROM audits) AS repeated
 FROM (SELECT first, lag(until) OVER (ORDER BY first) AS before FROM debits)
 """
 

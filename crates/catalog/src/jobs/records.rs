@@ -180,12 +180,16 @@ impl Record {
             row_count = $4, error = NULL, reason = NULL, expires_ms = NULL WHERE id = $1";
         let make_good = "UPDATE job_runs SET is_pending = 0 WHERE job_id = $1 AND is_pending = 1 \
             AND state IN ('failed', 'cancelled') AND (is_fixed = 0 OR end_ms > $2 AND start_ms < $3)";
+        // One that was held has yet to wait for the runs that have become due since.
+        let release =
+            "UPDATE job_runs SET due_ms = $2 WHERE waits_for = $1 AND state = 'held' AND is_fixed = 0";
         let over = |window: Window| vec![id(run.job), window.start_ms.into(), window.end_ms.into()];
         let mut records = vec![
             Self::new(fence, vec![run.id.into(), run.attempt.into(), RunState::Running.as_str().into()])
                 .refusing("the run has been cancelled, or taken over"),
             Self::new(end, vec![run.id.into(), Cell::CommitTime, Cell::CommitNumber, rows.into()]),
             Self::new(make_good, over(run.reach())),
+            Self::new(release, vec![id(run.job), Cell::CommitTime]),
             Self::of_waking(run.job, run.reach()),
         ];
         let Some(window) = run.window else { return records };

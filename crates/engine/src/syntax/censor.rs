@@ -116,7 +116,17 @@ pub(crate) fn censor(sql: &str) -> Option<Censored> {
             && (KEYS.iter().any(|secret| key.contains(secret)) || has_login || is_token(&own[1..]))
     };
     let (mut censored, mut done) = (Censored { text: String::new(), secrets: Vec::new() }, 0);
-    for range in (0..lexemes.len()).filter(|at| is_secret(*at)).map(|at| lexemes[at].clone()) {
+    for (at, range) in lexemes.iter().cloned().enumerate() {
+        if !is_secret(at) {
+            // The body of a job or a function is code too.
+            if let Some(inside) = sql[range.clone()].strip_prefix("$$").and_then(censor) {
+                censored.text += &sql[done..range.start + 2];
+                censored.text += &inside.text;
+                censored.secrets.extend(inside.secrets);
+                done = range.end;
+            }
+            continue;
+        }
         censored.text += &sql[done..range.start];
         let (secret, last) = (&sql[range.clone()], range.len() - 1);
         let keep = |at: usize, c: char| c == '\n' || [0, last].contains(&at) && "'\"`;".contains(c);

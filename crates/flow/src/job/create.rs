@@ -64,9 +64,11 @@ impl Heading {
                 let action = if self.kind == Kind::Job { Action::Own } else { Action::Alter };
                 session.authorize(action, Resource::Object(&old)).await.map(|()| Place::Replacing(old))
             }
-            Some(_) => Err(Error::already_exists(format!("the {noun} {name} exists already")).with_hint(
-                format!("CREATE OR REPLACE {} keeps its history and grants", noun.to_uppercase()),
-            )),
+            Some(old) => {
+                Err(Error::already_exists(format!("the {noun} {} exists already", old.name)).with_hint(
+                    format!("CREATE OR REPLACE {} keeps its history and grants", noun.to_uppercase()),
+                ))
+            }
         }
     }
 }
@@ -226,7 +228,7 @@ impl Create {
         let (spec, links) = self.resolve(session, &object, old.is_none()).await?;
         let json =
             serde_json::to_string(&spec).map_err(|e| Error::internal("cannot store the job").because(e))?;
-        // The body may be one quoted text, in which the censor does not look.
+        // The body may be in single quotes, in which the censor does not look.
         let definition = self.heading.definition.replacen(&spec.body, &for_the_record(&spec.body), 1);
         let definition = for_the_record(&definition).into_owned();
         object

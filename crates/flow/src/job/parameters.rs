@@ -1,5 +1,7 @@
 //! SQL with `:name` parameters, whose values are bound as constants and never pass through its text.
 
+use std::ops::Range;
+
 use sqlparser::tokenizer::{Location, Token, TokenWithSpan};
 use vatn_base::{Error, Result, same_name};
 use vatn_engine::Parameter;
@@ -10,6 +12,8 @@ pub struct NamedSql {
     text: String,
     /// For each of those, its place among the known names.
     used: Vec<usize>,
+    /// Where in the text each mark is, with that same place.
+    marks: Vec<(Range<usize>, usize)>,
 }
 
 /// Finds places in a text, from its start to its end.
@@ -51,7 +55,7 @@ fn follows_a_name(before: &[TokenWithSpan]) -> bool {
 impl NamedSql {
     pub fn parse(sql: &str, known: &[&str]) -> Result<Self> {
         let tokens = vatn_dialect::tokenize(sql)?;
-        let (mut named, mut done) = (Self { text: String::new(), used: Vec::new() }, 0);
+        let (mut named, mut done) = (Self { text: String::new(), used: Vec::new(), marks: Vec::new() }, 0);
         let mut places = Places { rest: sql.char_indices(), at: Location::new(1, 1) };
         let hint = match known {
             [] => "there are none".to_owned(),
@@ -86,7 +90,10 @@ impl NamedSql {
             // A word must not run into the number's mark.
             let gap = if sql[..from].ends_with(char::is_alphanumeric) { " " } else { "" };
             let width = name.chars().count();
-            named.text += &format!("{}{gap}${:<width$}", &sql[done..from], number + 1);
+            named.text += &format!("{}{gap}", &sql[done..from]);
+            let mark = named.text.len();
+            named.text += &format!("${:<width$}", number + 1);
+            named.marks.push((mark..named.text.len(), index));
             done = to;
         }
         named.text += &sql[done..];
@@ -95,6 +102,15 @@ impl NamedSql {
 
     pub fn text(&self) -> &str {
         &self.text
+    }
+
+    /// The text with a literal for each of the known names. These must be vatn's own, and never a user's.
+    pub(super) fn with_literals(&self, literals: &[String]) -> String {
+        let mut text = self.text.clone();
+        for (mark, index) in self.marks.iter().rev() {
+            text.replace_range(mark.clone(), &literals[*index]);
+        }
+        text
     }
 
     /// Whether it has the parameter at this place among the known ones.

@@ -11,6 +11,7 @@ use vatn_engine::{Outcome, Parameter, Piece, ScalarValue, Session, counted, spli
 use vatn_table::Removal;
 
 use super::{Attempt, Language, NamedSql, Spec};
+use crate::schedule::Window;
 
 pub(super) const SQL: Language = Language {
     name: "sql",
@@ -36,6 +37,20 @@ fn statements(body: &str) -> Result<Vec<NamedSql>> {
 
 pub(super) fn uses_window(body: &str) -> Result<bool> {
     Ok(statements(body)?.iter().any(|statement| statement.uses(0) || statement.uses(1)))
+}
+
+/// A statement's text, and the values of [`PARAMETERS`] to run it with.
+fn bind(statement: &NamedSql, window: Window, zone: &str, run: i64) -> Result<(String, Vec<Parameter>)> {
+    let (words, ends) = (Words::of(statement.text())?, [window.start_ms, window.end_ms]);
+    // A view keeps its text, and so can have no parameters. A temporary one ends with the run, as they do.
+    if (1..4).any(|at| (words.is(at, "TEMP") || words.is(at, "TEMPORARY")) && words.is(at + 1, "VIEW")) {
+        let [start, end] = ends.map(|ms| format!("timestamp_millis({ms})"));
+        return Ok((statement.with_literals(&[start, end, format!("CAST({run} AS BIGINT)")]), Vec::new()));
+    }
+    let zone: Arc<str> = zone.into();
+    let [start, end] =
+        ends.map(|ms| ScalarValue::TimestampMicrosecond(ms.checked_mul(1_000), Some(zone.clone())));
+    Ok((statement.text().to_owned(), statement.bind(&[start, end, run.into()].map(Parameter::Value))))
 }
 
 /// A statement's tokens, without blanks.
@@ -129,7 +144,14 @@ async fn check(session: &mut Session, spec: &Spec) -> Result<()> {
     }
     let (mut is_dynamic, mut own_tables) = (false, Vec::new());
     for statement in &statements {
-        let (operation, words) = (session.operation_of(statement.text())?, Words::of(statement.text())?);
+        let (text, _) = bind(statement, Window { start_ms: 0, end_ms: 0 }, "UTC", 0)?;
+        let (operation, words) = (session.operation_of(&text)?, Words::of(&text)?);
+        let inserts =
+            |at: usize| words.is(at, "INSERT") && (words.is(at + 1, "INTO") || words.is(at + 1, "OVERWRITE"));
+        if words.is(0, "WITH") && (1..words.0.len()).any(inserts) {
+            return Err(Error::unsupported("WITH before INSERT is not supported")
+                .with_hint("write INSERT INTO … WITH … SELECT"));
+        }
         let ((name, after), verb) =
             (words.target(operation), operation.split(' ').next().unwrap_or_default());
         refuse_what_commits_alone(session, operation, &words, "SQL").await?;
@@ -186,11 +208,8 @@ impl CommitGuard for OverwriteGuard {
 }
 
 impl Attempt {
-    /// The values of [`PARAMETERS`].
-    fn parameters(&self) -> [Parameter; 3] {
-        let zone: Arc<str> = self.zone.name().into();
-        let time = |ms: i64| ScalarValue::TimestampMicrosecond(ms.checked_mul(1_000), Some(zone.clone()));
-        [time(self.window.start_ms), time(self.window.end_ms), self.run.id.into()].map(Parameter::Value)
+    fn bind(&self, statement: &NamedSql) -> Result<(String, Vec<Parameter>)> {
+        bind(statement, self.window, self.zone.name(), self.run.id)
     }
 
     pub(crate) fn guard_overwrites(&self, session: &mut Session) {
@@ -207,11 +226,11 @@ impl Attempt {
         values: &'a [Parameter],
     ) -> Running<'a, Outcome> {
         Box::pin(async move {
-            let named = values.is_empty().then(|| NamedSql::parse(sql, &PARAMETERS)).transpose()?;
-            let (sql, values) = match &named {
-                Some(named) => (named.text(), named.bind(&self.parameters())),
-                None => (sql, values.to_vec()),
+            let (text, values) = match values {
+                [] => self.bind(&NamedSql::parse(sql, &PARAMETERS)?)?,
+                _ => (sql.to_owned(), values.to_vec()),
             };
+            let sql = text.as_str();
             let operation = session.operation_of(sql)?;
             if !["SHOW", "DESC", "CALL ENDPOINT"].iter().any(|reading| operation.starts_with(reading)) {
                 refuse_what_commits_alone(session, operation, &Words::of(sql)?, "JavaScript").await?;
@@ -224,13 +243,14 @@ impl Attempt {
 }
 
 async fn run(attempt: &Attempt, session: &mut Session) -> Result<Option<u64>> {
-    let (values, mut written) = (attempt.parameters(), None);
+    let mut written = None;
     attempt.guard_overwrites(session);
     for statement in statements(&attempt.job.spec.body)? {
         if attempt.stop.is_cancelled() {
             return Err(Error::cancelled());
         }
-        match session.execute_with(statement.text(), &statement.bind(&values)).await? {
+        let (text, values) = attempt.bind(&statement)?;
+        match session.execute_with(&text, &values).await? {
             Outcome::Done { message, rows } => {
                 attempt.log.info(message);
                 written = rows.map(|rows| rows + written.unwrap_or(0)).or(written);

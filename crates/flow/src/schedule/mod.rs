@@ -4,12 +4,12 @@
 //! for each time: the first time that clocks show it, or as they jump over it. One for every hour follows real
 //! time, and so fires in both of a repeated hour.
 
+mod cron;
 mod zone;
 
 use std::sync::Arc;
 
 use chrono::{Datelike, Days, Months, NaiveDate, NaiveTime};
-use croner::parser::{CronParser, Year};
 use croner::{Cron, CronComponent};
 use vatn_base::{Error, Result};
 pub use vatn_catalog::Window;
@@ -72,10 +72,7 @@ impl Schedule {
                 "write minute, hour, day, month and weekday, as in '0 2 * * *', or @hourly, @daily, @weekly or @monthly",
             )
         };
-        // Cron's own fires on Sunday, six days after the week that it would compute has ended.
-        let fields = if cron.trim().eq_ignore_ascii_case("@weekly") { "0 0 * * MON" } else { cron };
-        let parsed =
-            CronParser::builder().year(Year::Disallowed).build().parse(fields).map_err(|e| wrong(&e))?;
+        let parsed = cron::parse(cron).map_err(|cause| wrong(&cause))?;
         let mut schedule = Self {
             text: cron.trim().into(),
             is_every_hour: parsed.pattern.hours.values().len() == 24,
