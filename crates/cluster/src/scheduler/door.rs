@@ -265,10 +265,6 @@ impl Door {
     ) -> io::Result<()> {
         let (pulse, mut emptied_ms) = (pulse(self.cluster.0.settings.worker_timeout), 0);
         loop {
-            let at_ms = self.lake.cache().last_erasure();
-            if std::mem::replace(&mut emptied_ms, at_ms) != at_ms {
-                frame::send(output, &FromServer::Emptied { at_ms }, &[]).await?;
-            }
             let next = tokio::time::timeout(pulse, orders.recv()).await;
             match next.unwrap_or(Some(Outgoing::Plain(FromServer::Beat))) {
                 None => return Ok(()),
@@ -286,6 +282,11 @@ impl Door {
                         }
                     }
                 }
+            }
+            // After the first message, which must be the welcome.
+            let at_ms = self.lake.cache().last_erasure();
+            if std::mem::replace(&mut emptied_ms, at_ms) != at_ms {
+                frame::send(output, &FromServer::Emptied { at_ms }, &[]).await?;
             }
         }
     }
