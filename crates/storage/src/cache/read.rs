@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use bytes::Bytes;
 use futures::{FutureExt, StreamExt, TryStreamExt};
@@ -31,6 +31,8 @@ struct Source {
     file: Digest,
     /// Of an entry that says when these keys last reached the file. Blocks are shared, and this is not.
     proof: Key,
+    /// Whether this very read has reached it, which holds even if there is no room for that entry.
+    has_reached: AtomicBool,
     /// Of the memory and of the disk, when the read began.
     epochs: (u64, u64),
 }
@@ -82,7 +84,8 @@ impl DataCache {
         let file = digest([&place[..], location.key().as_bytes(), version.as_bytes(), &times.to_le_bytes()]);
         let proof = Key { file: digest([&file[..], &bucket.reader()]), number: u64::MAX };
         let (location, version) = (Arc::new(location.clone()), version.to_owned());
-        Source { cache: self.clone(), bucket, location, version, file, proof, epochs }
+        let has_reached = AtomicBool::new(false);
+        Source { cache: self.clone(), bucket, location, version, file, proof, has_reached, epochs }
     }
 
     /// The blocks that hold `ranges`, as far as the file goes.
@@ -133,7 +136,7 @@ impl DataCache {
             }
             wanted.retain(|number, _| !found.contains_key(number));
         }
-        if !found.is_empty() && !source.is_proven().await {
+        if !found.is_empty() && !source.has_reached.load(Relaxed) && !source.is_proven().await {
             check_version(location, version, &source.bucket.version(location).await?)?;
             source.prove().await;
         }
@@ -208,7 +211,7 @@ impl Source {
 
     /// Notes that the store has just let these keys read the file.
     async fn prove(&self) {
-        if !self.is_proven().await {
+        if !self.has_reached.swap(true, Relaxed) && !self.is_proven().await {
             let now = self.cache.0.ambient.now_ms().to_le_bytes();
             self.keep(vec![(self.proof, Bytes::copy_from_slice(&now))]).await;
         }

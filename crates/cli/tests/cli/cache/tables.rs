@@ -162,7 +162,7 @@ fn another_engines_metadata_deletes_and_footers_are_not_cached_past_their_files(
                 )
                 .await;
             }
-            assert_eq!(rows(&mut admin, "FROM r WHERE a % 10 < 9").await.join(","), expected);
+            assert_eq!(rows(&mut admin, "SELECT a FROM r WHERE a % 10 < 9").await.join(","), expected);
         }
     })
     .unwrap();
