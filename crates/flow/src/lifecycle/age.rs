@@ -3,8 +3,9 @@
 //! Every answer errs towards young: it is an instant that all of the file's rows are from before.
 
 use std::sync::Arc;
+use std::time::Duration;
 
-use chrono::{DateTime, Days, Months, NaiveDate, NaiveDateTime, TimeDelta, TimeZone};
+use chrono::{DateTime, Datelike, Days, Months, NaiveDate, NaiveDateTime, TimeDelta, TimeZone};
 use chrono_tz::Tz;
 use vatn_base::{Error, Result, same_name};
 use vatn_engine::extend::parse_name;
@@ -24,6 +25,41 @@ const FORMS: [&str; 8] = [
     "yyyy-mm-dd hh",
     "yyyymmddhh",
 ];
+
+/// How old rows must be for a rule.
+#[derive(Debug, Clone, Copy)]
+pub(super) enum Age {
+    Milliseconds(i64),
+    /// Of the calendar.
+    Months(u32),
+}
+
+impl Age {
+    /// It needs its unit, since `30` would otherwise drop all but half a minute of rows.
+    pub(super) fn parse(what: &str, text: &str) -> Result<Self> {
+        let read = || {
+            let text = text.trim();
+            let (number, unit) = text.split_at(text.find(char::is_alphabetic)?);
+            let months_each: u32 = match unit.to_ascii_lowercase().as_str() {
+                "month" | "months" => 1,
+                "year" | "years" => 12,
+                // `120m` may be meant as months.
+                "m" => return None,
+                _ => {
+                    let span =
+                        vatn_base::parse_span(text).filter(|span| *span >= Duration::from_secs(3600))?;
+                    return Some(Self::Milliseconds(span.as_millis() as i64));
+                }
+            };
+            let months = number.trim().parse::<u32>().ok()?.checked_mul(months_each)?;
+            (1..=1200).contains(&months).then_some(Self::Months(months))
+        };
+        read().ok_or_else(|| {
+            Error::invalid(format!("'{text}' cannot be {what}"))
+                .with_hint("give an hour to 100 years, in hours, days, weeks, or whole months or years, such as '30 days'")
+        })
+    }
+}
 
 /// The column that gives a table's rows their age.
 #[derive(Debug, Clone)]
@@ -153,6 +189,26 @@ impl Clock {
         match self.ty {
             Type::Timestamp { zoned: true, .. } => Some(end.and_utc().timestamp_millis()),
             _ => self.instant(end),
+        }
+    }
+
+    /// When all rows from before `end_ms` are `age` old.
+    pub(super) fn after(&self, end_ms: i64, age: Age) -> i64 {
+        let after_months = |months: u32| {
+            let end = DateTime::from_timestamp_millis(end_ms)?.with_timezone(&self.zone).naive_local();
+            let due = end.checked_add_months(Months::new(months))?;
+            // A month that lacks the day must be over.
+            self.instant(if due.day() == end.day() {
+                due
+            } else {
+                due.date().succ_opt()?.and_hms_opt(0, 0, 0)?
+            })
+        };
+        match age {
+            Age::Milliseconds(ms) => end_ms.saturating_add(ms),
+            // chrono cannot show the very ends of its range in a zone.
+            Age::Months(_) if end_ms.unsigned_abs() > 1 << 52 => i64::MAX,
+            Age::Months(months) => after_months(months).unwrap_or(i64::MAX),
         }
     }
 

@@ -11,24 +11,24 @@ use vatn_engine::{Outcome, Session};
 use vatn_table::lifecycle::{DROPS_ROWS, EXPIRED_BEFORE, TIME_COLUMN, TIME_TO_LIVE};
 use vatn_table::{Change, FileKey, Operation, Removal, ScanTask, Table, TableMetadata, Update};
 
-use super::age::Clock;
+use super::age::{Age, Clock};
 use super::rule::Tiering;
-use super::{Selection, by_partition, parse_age};
+use super::{Selection, by_partition};
 
 pub(crate) struct TimeToLive {
     clock: Clock,
-    age_ms: i64,
+    age: Age,
 }
 
 impl TimeToLive {
     pub(crate) fn of(metadata: &Arc<TableMetadata>) -> Result<Option<Self>> {
         let Some(text) = metadata.properties.get(TIME_TO_LIVE) else { return Ok(None) };
-        let age_ms = parse_age(&format!("the table property {TIME_TO_LIVE}"), text)?;
-        Ok(Some(Self { age_ms, clock: Clock::of(metadata)? }))
+        let age = Age::parse(&format!("the table property {TIME_TO_LIVE}"), text)?;
+        Ok(Some(Self { age, clock: Clock::of(metadata)? }))
     }
 
     pub(crate) fn select(&self, files: &[ScanTask], now_ms: i64) -> Selection {
-        Selection::of(files, &self.clock, self.age_ms, now_ms)
+        Selection::of(files, &self.clock, self.age, now_ms)
     }
 }
 

@@ -11,9 +11,8 @@ mod uploads;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::Duration;
 
-use vatn_base::{Error, Result};
+use vatn_base::Result;
 use vatn_engine::extend::{Columns, Procedure};
 use vatn_engine::{Extensions, Outcome};
 use vatn_table::{ScanTask, Table};
@@ -48,17 +47,6 @@ pub(crate) fn plug(extensions: &mut Extensions) {
     extensions.commit_guards.push(Arc::new(expire::Guard));
 }
 
-/// An age in milliseconds. It needs its unit, since `30` would otherwise drop all but half a minute of rows.
-fn parse_age(what: &str, text: &str) -> Result<i64> {
-    let span = vatn_base::parse_span(text.trim()).filter(|_| text.contains(char::is_alphabetic));
-    span.filter(|span| *span >= Duration::from_secs(3600)).map(|span| span.as_millis() as i64).ok_or_else(
-        || {
-            Error::invalid(format!("'{text}' cannot be {what}"))
-                .with_hint("give an hour or more in hours, days or weeks, such as '30 days'")
-        },
-    )
-}
-
 /// The files that a rule applies to now.
 #[derive(Debug, Default)]
 pub(crate) struct Selection {
@@ -72,16 +60,16 @@ pub(crate) struct Selection {
 }
 
 impl Selection {
-    /// Those of `files` whose rows are all at least `age_ms` old.
+    /// Those of `files` whose rows are all at least `age` old.
     fn of<'a>(
         files: impl IntoIterator<Item = &'a ScanTask>,
         clock: &age::Clock,
-        age_ms: i64,
+        age: age::Age,
         now_ms: i64,
     ) -> Self {
         let mut selection = Self::default();
         for task in files {
-            match clock.end_of(&task.entry.file).map(|end_ms| (end_ms, end_ms.saturating_add(age_ms))) {
+            match clock.end_of(&task.entry.file).map(|end_ms| (end_ms, clock.after(end_ms, age))) {
                 Some((end_ms, due_ms)) if due_ms <= now_ms => {
                     selection.files.push(task.clone());
                     selection.end_ms = selection.end_ms.max(Some(end_ms));

@@ -11,8 +11,8 @@ use vatn_storage::Location;
 use vatn_table::lifecycle::tier_folder;
 use vatn_table::{ScanTask, Table};
 
-use super::age::Clock;
-use super::{Selection, parse_age};
+use super::Selection;
+use super::age::{Age, Clock};
 
 const TIERING: &str = "vatn.tiering";
 
@@ -59,9 +59,9 @@ impl Tiering {
         let may_move = |task: &&ScanTask| {
             !task.location.is_within(&self.folder) && table.paths.inside(&task.location).is_some()
         };
-        let (clock, age_ms) =
-            (Clock::of(&table.metadata)?, parse_age("the age of a tiering rule", &self.after)?);
-        Ok(Selection::of(files.iter().filter(may_move), &clock, age_ms, now_ms))
+        let (clock, age) =
+            (Clock::of(&table.metadata)?, Age::parse("the age of a tiering rule", &self.after)?);
+        Ok(Selection::of(files.iter().filter(may_move), &clock, age, now_ms))
     }
 }
 
@@ -77,7 +77,7 @@ fn parse(syntax: &mut Syntax) -> Result<Box<dyn Statement>> {
     syntax.expect("SET TIERING")?;
     syntax.expect("AFTER")?;
     let after = syntax.text()?;
-    parse_age("the age of a tiering rule", &after)?;
+    Age::parse("the age of a tiering rule", &after)?;
     let location = syntax.eat("LOCATION").then(|| syntax.text()).transpose()?;
     let class = syntax.eat("STORAGE CLASS").then(|| syntax.text()).transpose()?;
     if location.is_none() && class.is_none() {

@@ -41,9 +41,11 @@ impl Row {
         let cold = files.iter().filter(|task| metadata.tier_of(&task.location).is_some());
         self.figures[0] = Some(cold.clone().count() as i64);
         self.figures[1] = Some(cold.map(|task| task.entry.file.bytes).sum());
-        self.figures[2] = TimeToLive::of(metadata)?.map(|rule| rule.select(&files, now).files.len() as i64);
+        let expiring = TimeToLive::of(metadata)?.map(|rule| rule.select(&files, now));
+        self.figures[2] = expiring.as_ref().map(|due| due.files.len() as i64);
         let moving = self.tiering.as_ref().map(|rule| rule.select(&table, &files, now)).transpose()?;
-        self.figures[3] = moving.map(|due| due.files.len() as i64);
+        self.figures[3] = moving.as_ref().map(|due| due.files.len() as i64);
+        self.problem = expiring.iter().chain(&moving).find_map(|due| due.warning());
         Ok(true)
     }
 }
@@ -55,7 +57,8 @@ async fn lifecycle(session: &mut Session) -> Result<RecordBatch> {
         // One table that cannot be read must not hide the others.
         let filled = row.fill(&lake, &table).await;
         if filled != Ok(false) {
-            rows.push((namespace, table.name, Row { problem: filled.err().map(|e| e.to_string()), ..row }));
+            row.problem = filled.err().map(|e| e.to_string()).or(row.problem);
+            rows.push((namespace, table.name, row));
         }
     }
     let mut columns = Columns::of(&rows)

@@ -65,6 +65,33 @@ fn no_row_younger_than_the_limit_is_dropped_and_none_outlives_it_by_more_than_it
 }
 
 #[test]
+fn months_and_years_are_those_of_the_calendar_in_the_tables_zone() {
+    // A day, a time to live, and the day at whose start all its rows are that old.
+    let cases = [
+        ("2026-02-28", "1 month", "2026-04-01"),
+        ("2026-01-30", "1 MONTH", "2026-03-01"),
+        ("2028-02-28", "2 years", "2030-03-01"),
+        ("2029-12-14", "13 months", "2031-01-15"),
+    ];
+    block_on(|| async {
+        let folder = tempfile::tempdir().unwrap();
+        let (lake, mut admin) = open(folder.path(), 1, None).await;
+        rows(&mut admin, "SET TIME ZONE 'Asia/Shanghai'").await;
+        for (number, (day, age, due)) in cases.into_iter().enumerate() {
+            let rules = format!("'vatn.ttl' = '{age}', 'vatn.lifecycle.time-zone' = 'Asia/Shanghai'");
+            rows(&mut admin, &format!("CREATE TABLE t{number} PARTITIONED BY (dt) TBLPROPERTIES ({rules}) AS SELECT '{day}' AS dt")).await;
+            let due_ms = rows(&mut admin, &format!("SELECT unix_millis(TIMESTAMP '{due} 00:00:00')")).await.concat();
+            for (early_ms, partitions) in [(60_000, 0), (0, 1)] {
+                lake.ambient().set_time(due_ms.parse::<i64>().unwrap() - early_ms);
+                let found = rows(&mut admin, &format!("CALL system.expire_partitions('t{number}', true)")).await;
+                assert_eq!(found.len(), partitions, "{age} after {day}");
+            }
+        }
+    })
+    .unwrap();
+}
+
+#[test]
 fn maintenance_drops_and_moves_partitions_as_they_come_of_age_unless_the_clock_is_wrong() {
     block_on(|| async {
         let (folder, cold) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
@@ -74,7 +101,7 @@ fn maintenance_drops_and_moves_partitions_as_they_come_of_age_unless_the_clock_i
         rows(&mut admin, &format!("INSERT INTO t SELECT age, timestamp_millis({now} - age * 86400000L) FROM VALUES (0), (20), (40) v(age)")).await;
         rows(&mut admin, &format!("ALTER TABLE t SET TIERING AFTER '10 days' LOCATION '{}'", cold.path().display())).await;
         let runs = "SELECT action, state, split_part(coalesce(result, error), ',', 1) FROM system.maintenance_runs WHERE action LIKE '%partitions'";
-        for time in [now, now + 10_000] {
+        for time in [now, now + 10_000, now + 20_000, now + 30_000] {
             lake.ambient().set_time(time);
             upkeep.round().await.unwrap();
         }
