@@ -15,6 +15,7 @@ from pyiceberg.table import StaticTable
 from interop.harness import environment
 from interop.harness.catalog import configured
 from interop.harness.cli import PATIENCE_SECONDS, Lake
+from interop.harness.databases import USER, Postgres
 from interop.harness.served import Served, served
 
 pytestmark = pytest.mark.full
@@ -35,7 +36,7 @@ CHANGES = """
     INSERT INTO raw.orders VALUES (4, 2, 'open', 40, '2025-01-03', '2025-01-03 10:00:00');
     DELETE FROM raw.orders WHERE order_id = 1
 """
-PURGING = "{% macro postgres__drop_table(relation) %}drop table if exists {{ relation }} purge{% endmacro %}"
+MANUAL = Path(__file__).parents[2] / "docs/dbt.md"
 HARBOUR = "St. John's, \\ harbour"
 
 
@@ -45,14 +46,9 @@ class Shop:
     project: Path
     token: str
 
-    def dbt(self, *words: str, status: int = 0) -> dict[str, str]:
-        """Runs dbt, and gives how each node ended."""
-        variables = {
-            "SHOP_PORT": str(self.server.pg_port),
-            "DBT_ENV_SECRET_TOKEN": self.token,
-            "DO_NOT_TRACK": "1",
-            "DBT_VERSION_CHECK": "false",
-        }
+    def run(self, *words: str, status: int = 0, **profile: str) -> str:
+        variables = {"SHOP_PORT": str(self.server.pg_port), "DBT_ENV_SECRET_TOKEN": self.token, "DO_NOT_TRACK": "1"}
+        variables |= profile
         done = subprocess.run(
             [environment.tool("dbt") / "bin/dbt", *words],
             cwd=self.project,
@@ -63,6 +59,15 @@ class Shop:
             check=False,
         )
         assert done.returncode == status, done.stdout + done.stderr
+        return done.stdout
+
+    def add_the_manuals_macros(self) -> None:
+        (self.project / "macros").mkdir()
+        (self.project / "macros/vatn.sql").write_text(MANUAL.read_text().split("```jinja")[1].split("```")[0])
+
+    def dbt(self, *words: str, status: int = 0) -> dict[str, str]:
+        """Runs dbt, and gives how each node ended."""
+        self.run(*words, status=status)
         results = json.loads((self.project / "target/run_results.json").read_text())["results"]
         return {result["unique_id"].split(".")[2]: result["status"] for result in results}
 
@@ -107,6 +112,8 @@ def test_a_project_builds_twice_and_follows_its_source(shop: Shop) -> None:
     # Order 1 has left the source, so a model that still has it was not simply built again.
     log = [(1, "paid"), (2, "paid"), (3, "open"), (3, "paid"), (4, "open")]
     assert shop.rows("order_log", "order_id, status") == log
+    assert shop.rows("status_totals", "status, changes") == [("open", 2), ("paid", 3)]
+    assert query("SELECT name, last_refresh_mode FROM system.materialized_views") == [("status_totals", "incremental")]
     assert shop.rows("orders_merged", "order_id, amount") == [(1, 10), (2, 20), (3, 35), (4, 40)]
     assert shop.rows("city_days", "city_id, amount") == [(1, 10), (1, 35), (2, 20), (2, 40)]
 
@@ -143,10 +150,18 @@ def test_models_change_their_columns_and_refresh_in_full(shop: Shop) -> None:
     reshaped = [(1, "1", None, None), (2, "2", None, None), (3, "1", Decimal(70), "PAID"), (4, "2", 80, "OPEN")]
     assert shop.rows("orders_merged", "order_id, city_id, doubled, shouted") == reshaped
 
-    # With the macro from the manual, the table that is replaced gives up its files.
-    (shop.project / "macros").mkdir()
-    (shop.project / "macros/vatn.sql").write_text(PURGING)
+    # With the macros from the manual, the table that is replaced gives up its files.
+    shop.add_the_manuals_macros()
     [(folder,)] = shop.server.query("SELECT location FROM system.tables WHERE name = 'orders_merged'")
     shop.build("--select", "orders_merged", "--full-refresh")
     assert shop.rows("orders_merged", "order_id, status") == [(2, "paid"), (3, "paid"), (4, "open")]
     assert not list(Path(folder.removeprefix("file://")).rglob("*.parquet"))
+
+
+def test_dbts_portable_macros_give_what_they_give_on_postgresql(shop: Shop, postgres: Postgres) -> None:
+    show = ("show", "--select", "portable", "--output", "json", "--limit", "-1", "--quiet")
+    other = {"SHOP_PORT": str(postgres.port), "SHOP_USER": USER, "SHOP_DATABASE": postgres.name}
+    theirs = json.loads(shop.run(*show, **other, DBT_ENV_SECRET_TOKEN=postgres.password))["show"]
+    shop.add_the_manuals_macros()
+    assert len(theirs) == 3
+    assert json.loads(shop.run(*show))["show"] == theirs

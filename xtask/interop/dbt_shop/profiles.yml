@@ -5,8 +5,8 @@ shop:
       type: postgres
       host: 127.0.0.1
       port: "{{ env_var('SHOP_PORT') | int }}"
-      user: modeller
+      user: "{{ env_var('SHOP_USER', 'modeller') }}"
       password: "{{ env_var('DBT_ENV_SECRET_TOKEN') }}"
-      dbname: lake
+      dbname: "{{ env_var('SHOP_DATABASE', 'lake') }}"
       schema: analytics
       threads: 4

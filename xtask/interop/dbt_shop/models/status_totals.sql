@@ -1,0 +1,3 @@
+{{ config(materialized='materialized_view') }}
+
+select status, count(*) as changes from {{ ref('order_log') }} group by status
