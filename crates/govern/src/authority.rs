@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use vatn_base::{Error, Result};
-use vatn_catalog::{CommitNumber, Family, Kind, Object};
+use vatn_catalog::{Catalog, CommitNumber, Family, Kind, Object};
 use vatn_engine::extend::{Authority, Proof, Rights, Running};
 use vatn_engine::{Lake, Principal};
 
@@ -33,12 +33,17 @@ impl Latest {
         if let Some(directory) = kept.as_ref().filter(|directory| *directory.admin() == admin) {
             return Ok(directory.clone());
         }
-        let mut objects = Vec::new();
-        for family in FAMILIES {
-            objects.extend(catalog.of_family(admin.version, family).await?);
-        }
-        Ok(kept.insert(Arc::new(Directory::new(objects))).clone())
+        let directory = read_at(catalog, admin.version).await?;
+        Ok(kept.insert(Arc::new(directory)).clone())
     }
+}
+
+pub(crate) async fn read_at(catalog: &Catalog, at: CommitNumber) -> Result<Directory> {
+    let mut objects = Vec::new();
+    for family in FAMILIES {
+        objects.extend(catalog.of_family(at, family).await?);
+    }
+    Ok(Directory::new(objects))
 }
 
 /// Whether the proof is the user's password, or the one that this very sign-in has replaced.

@@ -31,6 +31,8 @@ pub(crate) mod stored {
     pub(crate) const PASSWORD_SET_BY: &str = "password-set-by";
     pub(crate) const HAD_CREDENTIAL: &str = "had-credential";
     pub(crate) const STAMP: &str = "stamp";
+    /// It changes with the stamp, but not for a change that concerns only a few objects.
+    pub(crate) const BROAD_STAMP: &str = "broad-stamp";
     pub(crate) const LAKE_KEY: &str = "lake-key";
     pub(crate) const USER: &str = "user";
     pub(crate) const HASH: &str = "sha256";

@@ -44,6 +44,7 @@ pub fn plug(extensions: &mut Extensions) {
     audit::plug(extensions);
     erase::plug(extensions);
     requests::plug(extensions);
+    extensions.commit_guards.push(Arc::new(sql::stamp::Stamper));
     extensions.masks = Some(mask::Mask::of_text);
     extensions.authority = Some(Arc::new(authority::Latest::default()));
 }

@@ -17,6 +17,7 @@ mod databases;
 mod demo;
 mod docs;
 mod doctor;
+mod dormant_grants;
 mod embedded;
 mod erase;
 mod federation;

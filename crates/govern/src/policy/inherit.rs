@@ -14,7 +14,8 @@ use super::label::Origin;
 use super::{Label, Level, Protection};
 use crate::directory::Directory;
 use crate::mask::Mask;
-use crate::sql::{read, read_to_change};
+use crate::sql::read;
+use crate::sql::stamp::change_only;
 
 /// One column's values going into another.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -128,7 +129,7 @@ pub(super) async fn stage(session: &mut Session, derivations: &[Derivation]) -> 
     }
     tables.retain(|_, table| !table.changed.is_empty());
     if !tables.is_empty() {
-        read_to_change(session).await?;
+        change_only(session, &directory, wanted).await?;
     }
     for (id, table) in tables {
         let mut protection = Protection::of(&directory, id);

@@ -3,22 +3,20 @@
 use std::collections::HashSet;
 
 use vatn_base::{Error, Result};
-use vatn_catalog::{Family, Kind, Object, ObjectId};
+use vatn_catalog::{Kind, Object};
 use vatn_engine::extend::{
     Action, ForeignTarget, Privilege, Resource, Rule, Running, Statement, Syntax, Token, boxed,
 };
 use vatn_engine::{Outcome, Session};
 use vatn_table::FieldId;
 
+use super::stamp::change_only;
 use super::target::{Found, Target};
-use super::{create, created_now, read_to_change};
-use crate::directory::{ADMIN_ID, Directory, Grant, PRIVILEGES, PUBLIC_ID, catalog_of, stored};
+use super::{create, created_now, read, read_to_change};
+use crate::directory::{ADMIN_ID, Directory, Grant, PRIVILEGES, PUBLIC_ID, stored};
 
 pub(super) const GRAMMAR: &[Rule] =
     &[("GRANT", |syntax| Change::parse(syntax, true)), ("REVOKE", |syntax| Change::parse(syntax, false))];
-
-/// Grants on dropped objects wait for `RESTORE` to bring those back, until they and the lapsed ones are more than this.
-const MOST_DORMANT: usize = 1000;
 
 pub(crate) enum What {
     Roles(Vec<String>),
@@ -245,54 +243,13 @@ impl Change {
     }
 }
 
-async fn forget_dormant(
-    session: &mut Session,
-    directory: &Directory,
-    renewed: &HashSet<Grant>,
-) -> Result<()> {
-    if directory.grants.len() <= MOST_DORMANT {
-        return Ok(());
-    }
-    let now_ms = session.lake().ambient().now_ms();
-    let mut living = HashSet::from([ObjectId::ROOT, Object::default_namespace().id]);
-    for family in [
-        Family::Namespace,
-        Family::Relation,
-        Family::Storage,
-        Family::Catalog,
-        Family::Pipe,
-        Family::Volume,
-        Family::Job,
-        Family::JobGroup,
-        Family::Function,
-        Family::Endpoint,
-        Family::Alert,
-        Family::AlertChannel,
-        Family::ScalingRule,
-    ] {
-        living.extend(session.objects_of(family).await?.iter().map(|object| object.id));
-    }
-    let is_dormant = |grant: &Grant, record: &Object| {
-        let on = catalog_of(record).unwrap_or(grant.on);
-        !renewed.contains(grant)
-            && (grant.privilege.is_some() && !living.contains(&on) || !directory.holds(grant, now_ms))
-    };
-    let mut dormant: Vec<_> = directory
-        .grants
-        .iter()
-        .filter(|(grant, record)| is_dormant(grant, record))
-        .map(|(_, object)| object)
-        .collect();
-    dormant.sort_by_key(|object| std::cmp::Reverse(object.version));
-    dormant.into_iter().skip(MOST_DORMANT).for_each(|object| session.stage_drop(object));
-    Ok(())
-}
-
 impl Statement for Change {
     fn run<'a>(&'a self, session: &'a mut Session) -> Running<'a, Outcome> {
         Box::pin(async move {
-            let directory = read_to_change(session).await?;
+            let is_of_roles = matches!(self.what, What::Roles(_));
+            let directory = if is_of_roles { read_to_change(session).await? } else { read(session).await? };
             let (meant, what, foreign) = self.meant(session, &directory).await?;
+            change_only(session, &directory, meant.iter().map(|grant| grant.on).collect()).await?;
             let whom = listed(self.grantees.iter().map(|(_, name)| name.as_str()));
             if !self.grants {
                 let held: Vec<_> = meant.iter().filter_map(|grant| directory.grants.get(grant)).collect();
@@ -308,7 +265,6 @@ impl Statement for Change {
             for grant in meant.into_iter().filter(|grant| seen.insert(*grant)) {
                 stage_on(session, &directory, grant, None, foreign.as_ref());
             }
-            forget_dormant(session, &directory, &seen).await?;
             Ok(Outcome::done(format!("Granted {what} to {whom}")))
         })
     }

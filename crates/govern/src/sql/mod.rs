@@ -2,6 +2,7 @@
 
 pub(crate) mod grants;
 mod owners;
+pub(crate) mod stamp;
 pub(crate) mod tables;
 pub(crate) mod target;
 mod tokens;
@@ -48,7 +49,9 @@ pub(crate) async fn read_to_change(session: &mut Session) -> Result<Directory> {
         session.stage_create(&admin);
     }
     let mut stamped = admin.properties.clone();
-    stamped.insert(stored::STAMP.to_owned(), secret::new_id()?);
+    for name in [stored::STAMP, stored::BROAD_STAMP] {
+        stamped.insert(name.to_owned(), secret::new_id()?);
+    }
     session.stage_properties(&admin, stamped.clone());
     directory.principals.insert(ADMIN_ID, Object { properties: stamped, ..admin });
     Ok(directory)
