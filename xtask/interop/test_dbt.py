@@ -47,12 +47,17 @@ class Shop:
     token: str
 
     def run(self, *words: str, status: int = 0, **profile: str) -> str:
-        variables = {"SHOP_PORT": str(self.server.pg_port), "DBT_ENV_SECRET_TOKEN": self.token, "DO_NOT_TRACK": "1"}
+        variables = {
+            "SHOP_PORT": str(self.server.pg_port),
+            "DBT_ENV_SECRET_TOKEN": self.token,
+            "DO_NOT_TRACK": "1",
+        }
         variables |= profile
         done = subprocess.run(
             [environment.tool("dbt") / "bin/dbt", *words],
             cwd=self.project,
-            env={name: value for name, value in os.environ.items() if not name.startswith("DBT_")} | variables,
+            env={name: value for name, value in os.environ.items() if not name.startswith("DBT_")}
+            | variables,
             capture_output=True,
             text=True,
             timeout=PATIENCE_SECONDS,
@@ -78,7 +83,9 @@ class Shop:
     def rows(self, table: str, columns: str) -> list[tuple[object, ...]]:
         """A table's rows, on which vatn and PyIceberg must agree."""
         own = sorted(self.server.query(f"SELECT {columns} FROM analytics.{table}"))
-        [(location,)] = self.server.query(f"SELECT metadata_location FROM system.tables WHERE name = '{table}'")
+        [(location,)] = self.server.query(
+            f"SELECT metadata_location FROM system.tables WHERE name = '{table}'"
+        )
         theirs = StaticTable.from_metadata(location).scan().to_arrow().select(columns.split(", ")).to_pylist()
         assert sorted(tuple(row.values()) for row in theirs) == own
         return own
@@ -113,7 +120,9 @@ def test_a_project_builds_twice_and_follows_its_source(shop: Shop) -> None:
     log = [(1, "paid"), (2, "paid"), (3, "open"), (3, "paid"), (4, "open")]
     assert shop.rows("order_log", "order_id, status") == log
     assert shop.rows("status_totals", "status, changes") == [("open", 2), ("paid", 3)]
-    assert query("SELECT name, last_refresh_mode FROM system.materialized_views") == [("status_totals", "incremental")]
+    assert query("SELECT name, last_refresh_mode FROM system.materialized_views") == [
+        ("status_totals", "incremental")
+    ]
     assert shop.rows("orders_merged", "order_id, amount") == [(1, 10), (2, 20), (3, 35), (4, 40)]
     assert shop.rows("city_days", "city_id, amount") == [(1, 10), (1, 35), (2, 20), (2, 40)]
 
@@ -130,7 +139,10 @@ def test_a_project_builds_twice_and_follows_its_source(shop: Shop) -> None:
     view, table = nodes["model.shop.stg_orders"], nodes["model.shop.city_totals"]
     assert (view["metadata"]["type"], view["metadata"]["comment"]) == ("VIEW", "Orders, as they've arrived")
     assert view["columns"]["order_id"]["comment"] == "The shop's own number"
-    assert (table["columns"]["amount"]["type"], table["columns"]["city"]["comment"]) == ("numeric(12,2)", "Its name")
+    assert (table["columns"]["amount"]["type"], table["columns"]["city"]["comment"]) == (
+        "numeric(12,2)",
+        "Its name",
+    )
     shop.dbt("source", "freshness")
 
 
@@ -147,7 +159,12 @@ def test_models_change_their_columns_and_refresh_in_full(shop: Shop) -> None:
     shop.build("--select", "+orders_merged", "cities")
     shop.server.sql(CHANGES)
     shop.build("--select", "orders_merged", "--vars", "reshaped: true")
-    reshaped = [(1, "1", None, None), (2, "2", None, None), (3, "1", Decimal(70), "PAID"), (4, "2", 80, "OPEN")]
+    reshaped = [
+        (1, "1", None, None),
+        (2, "2", None, None),
+        (3, "1", Decimal(70), "PAID"),
+        (4, "2", 80, "OPEN"),
+    ]
     assert shop.rows("orders_merged", "order_id, city_id, doubled, shouted") == reshaped
 
     # With the macros from the manual, the table that is replaced gives up its files.

@@ -208,9 +208,10 @@ fn failed_checks(wanted: &str, since_ms: i64) -> String {
     format!(
         "SELECT table_name, check_name, outcome, rows_checked, rows_failed, detail, checked_at
          FROM (SELECT *, row_number() OVER (PARTITION BY table_name, check_name
-                 ORDER BY outcome <> 'passed' AND unix_millis(checked_at) >= {since_ms} DESC,
-                   checked_at DESC, outcome = 'passed') AS place
-               FROM system.check_results WHERE {wanted})
+                 ORDER BY is_news DESC, checked_at DESC, has_passed) AS place
+               FROM (SELECT *, outcome = 'passed' AS has_passed,
+                       outcome <> 'passed' AND unix_millis(checked_at) >= {since_ms} AS is_news
+                     FROM system.check_results WHERE {wanted}))
          LEFT SEMI JOIN system.checks USING (table_name, check_name)
          WHERE place = 1 ORDER BY table_name, check_name"
     )

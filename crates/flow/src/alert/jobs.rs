@@ -5,8 +5,8 @@ use std::collections::HashMap;
 use serde_json::{Value, json};
 use vatn_base::{Result, same_name};
 use vatn_catalog::{Cause, JobRun, ObjectId, RunState, Window};
-use vatn_engine::Session;
 use vatn_engine::extend::{Action, Resource};
+use vatn_engine::{Lake, Session};
 
 use super::finding::{Detail, Finding, Findings};
 use super::line;
@@ -88,20 +88,37 @@ pub(super) async fn failed(
     add_recoveries(&jobs, "has succeeded", findings)
 }
 
+/// The first window that the schedule has not come to and `RUN JOB` has not computed, and when it is due, if the
+/// schedule is behind by then. No server may be there to follow it.
+async fn first_untouched(lake: &Lake, it: &Overview, then_ms: i64) -> Result<Option<(Window, i64)>> {
+    let (Some(schedule), Some((mut window, _))) = (&it.schedule, it.next.filter(|next| next.1 < then_ms))
+    else {
+        return Ok(None);
+    };
+    for done in lake.create_catalog().await?.job_spans(it.job.id()).await? {
+        if done.start_ms <= window.start_ms && window.end_ms <= done.end_ms {
+            let Some(later) = schedule.window_at(done.end_ms) else { return Ok(None) };
+            window = later;
+        }
+    }
+    Ok(Some((window, schedule.due_ms(window))))
+}
+
 pub(super) async fn late(
     session: &mut Session,
     names: &[String],
     by_ms: Option<i64>,
     findings: &mut Findings,
 ) -> Result<()> {
-    let (mut jobs, now_ms) = (watched(session, names).await?, session.lake().ambient().now_ms());
+    let (mut jobs, lake) = (watched(session, names).await?, session.lake().clone());
+    let now_ms = lake.ambient().now_ms();
     jobs.retain(|it| !it.is_paused);
     for it in &jobs {
         let Some(by_ms) = by_ms.or(it.job.spec.policy.late_after_ms) else { continue };
+        let next = first_untouched(&lake, it, now_ms.saturating_sub(by_ms)).await?;
         let runs = it.unsettled.iter().filter(|run| run.cause != Cause::Request);
         let runs = runs.map(|run| (window_of(run), run.due_ms, run.state.as_str()));
-        // No server may be there to give the next window a run.
-        let next = it.next.map(|(window, due_ms)| (Some(window), due_ms, "not started"));
+        let next = next.map(|(window, due_ms)| (Some(window), due_ms, "not started"));
         for (window, due_ms, state) in
             runs.chain(next).filter(|(_, due_ms, _)| due_ms.saturating_add(by_ms) < now_ms)
         {

@@ -29,7 +29,7 @@ pub struct Overview {
     pub unsettled: Vec<JobRun>,
     pub late_since_ms: Option<i64>,
     group: Option<String>,
-    schedule: Option<Schedule>,
+    pub schedule: Option<Schedule>,
     pub zone: Zone,
     /// The first window that has no run yet, and when it is due.
     pub next: Option<(Window, i64)>,

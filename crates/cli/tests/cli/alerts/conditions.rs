@@ -81,7 +81,7 @@ fn a_failed_job_is_told_of_for_each_window() {
         drop(try_rows(&mut it.session, "RUN JOB daily FROM '2025-06-01' TO '2025-06-02'").await);
         it.hears_nothing(1).await;
         it.run("UPDATE divisor SET n = 1; RUN JOB daily FROM '2025-06-01' TO '2025-06-02'").await;
-        it.hears(1, &["resolved: jobs\n", "from 2025-06-01"]).await;
+        it.hears(1, &["resolved: jobs\n", "for 2025-06-01 to 2025-06-02"]).await;
         // The other window has not recovered by being dropped.
         it.run("DROP JOB daily").await;
         it.hears_nothing(1).await;
@@ -103,6 +103,7 @@ fn a_job_is_late_even_if_nothing_has_tried_to_run_it() {
         it.hears_nothing(5).await;
         it.run("RUN JOB nightly FROM '2025-06-14' TO '2025-06-15'").await;
         it.hears(1, &["resolved", "nightly"]).await;
+        it.hears(24 * 60, &["firing", "for 2025-06-15 to 2025-06-16"]).await;
         it.run("ALTER JOB nightly PAUSE").await;
         it.hears_nothing(3 * 24 * 60).await;
     });

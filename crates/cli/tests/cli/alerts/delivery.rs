@@ -79,6 +79,7 @@ fn messages_wait_in_order_and_ever_longer_until_they_are_given_up() {
         // A channel that has been mended is tried at once.
         it.posts();
         it.channel("ops", "").await;
+        it.pass(1_000);
         let texts = it.after(0).await;
         assert!(
             texts.len() == 2 && texts[0].contains("firing") && texts[1].contains("resolved"),
