@@ -22,7 +22,7 @@ use datafusion::physical_plan::union::UnionExec;
 use datafusion::physical_plan::{ChildrenPropertiesMode, ExecutionPlanProperties, ReplaceChildrenOptions};
 use vatn_engine::ship::{FileScan, Plan, ScanForm, Terms, WriteForm, Writing};
 use vatn_exec::group::{CallInput, GroupExec, Grouping};
-use vatn_exec::{JoinExec, SharedExec, SubstituteExec};
+use vatn_exec::{JoinExec, SharedExec, SharedRows, SubstituteExec};
 
 use super::node::{Branch, Forget, Input, Node, Reading, Scan, partitions};
 use super::{address, portions, stays};
@@ -56,6 +56,8 @@ pub(crate) struct Stages {
     pub all: Vec<Stage>,
     /// The columns that each aggregate's arguments are over. One that merges states no longer sees them.
     pub origins: Vec<(Arc<AggregateFunctionExpr>, SchemaRef)>,
+    /// The shared plans that they compute.
+    pub shared: Vec<Arc<SharedRows>>,
 }
 
 /// The top of a stage that is still growing.
@@ -272,6 +274,7 @@ impl<'a> Cutter<'a> {
             Some(stage) => *stage,
             None => {
                 let rows = self.fragment(&shared.plan)?;
+                self.stages.shared.push(shared.clone());
                 self.cut(rows, None)
             }
         };

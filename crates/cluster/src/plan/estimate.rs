@@ -144,7 +144,7 @@ fn calls_a_function(node: &Plan) -> bool {
 fn is_exact(function: &AggregateFunctionExpr) -> bool {
     let rounds = matches!(function.field().data_type(), DataType::Float32 | DataType::Float64);
     let names =
-        ["bit_and", "bit_or", "bit_xor", "bool_and", "bool_or", "count", "long_sum", "max", "min", "sum"];
+        ["avg", "bit_and", "bit_or", "bit_xor", "bool_and", "bool_or", "count", "long_sum", "max", "min", "sum"];
     names.contains(&function.fun().name()) && !rounds
 }
 

@@ -12,7 +12,7 @@ mod portions;
 mod run;
 mod selectivity;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -26,13 +26,13 @@ use vatn_base::{Error, ErrorKind};
 use vatn_dialect::{engine_error, external};
 use vatn_engine::extend::Running;
 use vatn_engine::ship::{FileScan, Placed, Plan, Runner, Terms, WriteForm, Writing, bytes_to_read};
-use vatn_exec::SharedExec;
 use vatn_exec::group::GroupExec;
+use vatn_exec::{SharedExec, SharedRows};
 
 use crate::{Cluster, codec};
 use cut::{Cutter, Setting};
 pub(crate) use cut::{Stage, Stages};
-use node::{Node, nodes, partitions};
+use node::{Node, partitions};
 use run::Remote;
 
 /// The most parts that rows are hashed into. Each task of the next stage reads from each of the one before.
@@ -49,12 +49,22 @@ fn address(node: &Plan) -> usize {
     Arc::as_ptr(node).cast::<()>() as usize
 }
 
-fn scans(plan: &Plan) -> Vec<Plan> {
-    let of_node = |node: &Plan| match node.downcast_ref::<SharedExec>() {
-        Some(reader) => scans(&reader.rows().plan),
-        None => Vec::from_iter(FileScan::of(node).map(|_| node.clone())),
-    };
-    nodes(plan).flat_map(of_node).collect()
+/// A plan's nodes, with those of the plans that it shares.
+fn all_nodes(plan: &Plan) -> Vec<&Plan> {
+    let (mut all, mut pending, mut seen) = (Vec::new(), vec![plan], HashSet::new());
+    while let Some(node) = pending.pop() {
+        all.push(node);
+        pending.extend(node.children());
+        let shared = node.downcast_ref::<SharedExec>().map(SharedExec::rows);
+        pending.extend(shared.filter(|rows| seen.insert(rows.number)).map(|rows| &rows.plan));
+    }
+    all
+}
+
+/// The numbers of the shared plans that a plan reads.
+fn shared_by(plan: &Plan) -> HashSet<usize> {
+    let readers = all_nodes(plan).into_iter().filter_map(|node| node.downcast_ref::<SharedExec>());
+    readers.map(|reader| reader.rows().number).collect()
 }
 
 impl Runner for Cluster {
@@ -70,26 +80,42 @@ impl Runner for Cluster {
     fn place(&self, plan: Plan, writing: Option<Writing>, terms: Terms) -> Running<'_, Placed> {
         Box::pin(async move {
             let mut forms = HashMap::new();
-            for node in scans(&plan) {
-                if let Some(scan) = FileScan::of(&node).filter(|_| !forms.contains_key(&address(&node))) {
-                    forms.insert(address(&node), scan.form(&terms.workplace).await);
+            for node in all_nodes(&plan) {
+                if let Some(scan) = FileScan::of(node).filter(|_| !forms.contains_key(&address(node))) {
+                    forms.insert(address(node), scan.form(&terms.workplace).await);
                 }
             }
             let setting = Setting { terms, homes: self.homes(), slots: self.slots(), forms };
-            let mut placer = Placer { cluster: self, setting: &setting, jobs: 0, reasons: Vec::new() };
-            let written = writing.map(|writing| placer.write(&plan, &writing)).transpose();
-            let written = written.map_err(engine_error)?.flatten();
-            let writes = written.is_some();
-            let plan = written.map_or_else(|| placer.place(&plan, true), Ok).map_err(engine_error)?;
-            if placer.jobs == 0 && placer.reasons.is_empty() {
-                placer.reasons.push("no part of it has enough for workers to do".to_owned());
-            }
-            Ok(Placed { plan, writes, reasons: placer.reasons })
+            placed(self, &setting, &plan, writing.as_ref()).map_err(engine_error)
         })
     }
 
     fn describe(&self, plan: &Plan, metrics: Option<&dyn Fn(&str) -> bool>) -> String {
-        nodes(plan).filter_map(Node::<Remote>::of).map(|job| describe::job(job, metrics)).collect()
+        let mut jobs: Vec<_> = all_nodes(plan).into_iter().filter_map(Node::<Remote>::of).collect();
+        jobs.sort_by_key(|job| job.number);
+        jobs.into_iter().map(|job| describe::job(job, metrics)).collect()
+    }
+}
+
+/// A shared plan that sums floats has other last digits each time, and `total = (SELECT max(total) …)` would then
+/// find no row. So if several jobs would compute such a plan, it gets a job of its own, and the server keeps its rows.
+fn placed(cluster: &Cluster, setting: &Setting, plan: &Plan, writing: Option<&Writing>) -> Result<Placed> {
+    let mut kept = HashSet::new();
+    loop {
+        let (reasons, sent, on_server) = (Vec::new(), Vec::new(), HashMap::new());
+        let mut placer = Placer { cluster, setting, jobs: 0, reasons, kept: kept.clone(), sent, on_server };
+        let written = writing.map(|writing| placer.write(plan, writing)).transpose()?.flatten();
+        let writes = written.is_some();
+        let plan = written.map_or_else(|| placer.place(plan, true), Ok)?;
+        let (mut computed, before) = (shared_by(&plan), kept.len());
+        let again = placer.sent.iter().filter(|rows| !computed.insert(rows.number));
+        kept.extend(again.filter(|rows| !estimate::is_repeatable(&rows.plan)).map(|rows| rows.number));
+        if kept.len() == before {
+            if placer.jobs == 0 && placer.reasons.is_empty() {
+                placer.reasons.push("no part of it has enough for workers to do".to_owned());
+            }
+            return Ok(Placed { plan, writes, reasons: placer.reasons });
+        }
     }
 }
 
@@ -98,11 +124,24 @@ struct Placer<'a> {
     setting: &'a Setting,
     jobs: usize,
     reasons: Vec<String>,
+    /// The shared plans whose readers must all be on the server.
+    kept: HashSet<usize>,
+    /// The shared plans that jobs compute, once for each job.
+    sent: Vec<Arc<SharedRows>>,
+    /// By number, those that the server reads, with their own parts placed.
+    on_server: HashMap<usize, Arc<SharedRows>>,
 }
 
 impl<'a> Placer<'a> {
-    fn cutter(&self) -> Cutter<'a> {
-        Cutter::new(self.setting, self.setting.slots.clamp(2, MOST_PARTS))
+    /// It divides rows into a part for each slot, unless `plan` reads too little for so many.
+    fn cutter(&self, plan: &Plan) -> Cutter<'a> {
+        let worth = bytes_to_read(plan).unwrap_or(0) / self.setting.terms.task_size;
+        let parts = self.setting.slots.min(usize::try_from(worth).unwrap_or(usize::MAX));
+        Cutter::new(self.setting, parts.clamp(2, MOST_PARTS))
+    }
+
+    fn reads_kept(&self, plan: &Plan) -> bool {
+        !self.kept.is_empty() && !self.kept.is_disjoint(&shared_by(plan))
     }
 
     /// `None`, and a reason, in place of an error.
@@ -123,6 +162,7 @@ impl<'a> Placer<'a> {
     fn job(&mut self, stages: Stages, known: EquivalenceProperties, parts: Partitioning) -> Result<Plan> {
         codec::rehearse(&stages, &self.setting.terms)?;
         self.jobs += 1;
+        self.sent.extend(stages.shared.iter().cloned());
         let job = Remote::new(self.jobs, self.cluster.clone(), stages, self.setting.terms.clone());
         Ok(Node::plan(job, Vec::new(), known, parts))
     }
@@ -130,8 +170,12 @@ impl<'a> Placer<'a> {
     /// The plan that gives the descriptions of a write's files, unless the server must write them.
     fn write(&mut self, plan: &Plan, writing: &Writing) -> Result<Option<Plan>> {
         let subqueries = plan.downcast_ref::<ScalarSubqueryExec>();
-        let mut cutter = self.cutter();
-        let job = cutter.rows_to_write(subqueries.map_or(plan, ScalarSubqueryExec::input), writing);
+        let input = subqueries.map_or(plan, ScalarSubqueryExec::input);
+        if self.reads_kept(input) {
+            return Ok(None);
+        }
+        let mut cutter = self.cutter(input);
+        let job = cutter.rows_to_write(input, writing);
         let job = job.and_then(|rows| {
             let (known, tasks) = (EquivalenceProperties::new(WriteForm::schema()), rows.tasks);
             let stages = cutter.finish(rows, Some(writing.form.clone()));
@@ -178,7 +222,7 @@ impl<'a> Placer<'a> {
         let moves_rows =
             matches!(node.name(), "CoalescePartitionsExec" | "RepartitionExec" | "SortPreservingMergeExec");
         let sent = match node.downcast_ref::<GroupExec>() {
-            _ if moves_rows || node.is::<ScalarSubqueryExec>() => None,
+            _ if moves_rows || node.is::<ScalarSubqueryExec>() || self.reads_kept(node) => None,
             Some(group) if self.has_few_groups(node) && partitions(node.children()[0]) > 1 => {
                 Some(self.send_first_half(node, group))
             }
@@ -188,6 +232,9 @@ impl<'a> Placer<'a> {
         if let Some(sent) = sent.and_then(|sent| self.noting(sent)) {
             return Ok(sent);
         }
+        if let Some(reader) = node.downcast_ref::<SharedExec>() {
+            return self.read_here(reader);
+        }
         let mixes = moves_rows
             || matches!(node.name(), "GroupExec" | "JoinExec")
             || is_mixed && matches!(node.name(), "ProjectionExec" | "ScalarSubqueryExec");
@@ -195,12 +242,24 @@ impl<'a> Placer<'a> {
         replace_children_if_necessary(node.clone(), inputs.collect::<Result<_>>()?)
     }
 
+    fn read_here(&mut self, reader: &SharedExec) -> Result<Plan> {
+        let SharedRows { number, plan, .. } = reader.rows().as_ref();
+        let rows = match self.on_server.get(number).cloned() {
+            Some(rows) => rows,
+            None => Arc::new(SharedRows::new(*number, self.place(plan, true)?)),
+        };
+        self.on_server.insert(*number, rows.clone());
+        let schema = rows.plan.schema();
+        let columns = (0..schema.fields().len()).collect();
+        reader.reading(Arc::new(SharedExec::new(rows, None, columns, schema, 0)))
+    }
+
     fn send(&mut self, node: &Plan, is_mixed: bool) -> Result<Plan> {
         // Ballista hashes rows as DataFusion does, so the parts are the partitions if there are as many.
         let hashed =
             Some(node.output_partitioning()).filter(|by| !is_mixed && matches!(by, Partitioning::Hash(..)));
         let mut cutter =
-            hashed.map_or_else(|| self.cutter(), |by| Cutter::new(self.setting, by.partition_count()));
+            hashed.map_or_else(|| self.cutter(node), |by| Cutter::new(self.setting, by.partition_count()));
         let rows = cutter.fragment(node)?;
         let parts = hashed.cloned().unwrap_or(Partitioning::UnknownPartitioning(rows.tasks));
         if parts.partition_count() != rows.tasks {
@@ -211,7 +270,7 @@ impl<'a> Placer<'a> {
 
     /// Workers group their own rows, and the server merges the groups.
     fn send_first_half(&mut self, node: &Plan, group: &GroupExec) -> Result<Plan> {
-        let ((first, last), mut cutter) = (group.grouping().halves()?, self.cutter());
+        let ((first, last), mut cutter) = (group.grouping().halves()?, self.cutter(node));
         let rows = cutter.fragment(node.children()[0])?;
         let groups = cutter.grouped(rows, Arc::new(first));
         let known = EquivalenceProperties::new(groups.plan.schema());
