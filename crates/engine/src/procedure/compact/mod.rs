@@ -31,7 +31,7 @@ use crate::session::{Outcome, Session};
 use crate::ship::Execution;
 use crate::syntax::{Fragment, Running, Statement, Syntax, boxed, parse_text};
 use crate::transaction::OpenTable;
-use crate::write::Write;
+use crate::write::{DISTRIBUTION, Write};
 use groups::Limits;
 use sort::{Order, Strategy};
 
@@ -307,7 +307,11 @@ async fn compact(session: &mut Session, request: &Request, mut options: Options)
         sequence_number: head.map_or(0, |head| head.sequence_number),
         pin: session.transaction.pin_for_rows(),
         strategy,
-        properties: [(properties::TARGET_FILE_BYTES.name.to_owned(), limits.target.to_string())].into(),
+        properties: [
+            (properties::TARGET_FILE_BYTES.name.to_owned(), limits.target.to_string()),
+            (DISTRIBUTION.to_owned(), "hash".to_owned()),
+        ]
+        .into(),
         concurrency: match capacity {
             Some(slots) => concurrency.unwrap_or(slots.max(2)),
             None => concurrency.unwrap_or(5).min(session.settings.threads.max(2)),

@@ -138,15 +138,20 @@ pub(super) async fn pack_on_worker(
     let flag = place.map(|_| lit(true).alias("__vatn_writes"));
     let plan = rows.project(columns.iter().map(|at| all[*at].clone()).chain(flag));
     let plan = plan.and_then(LogicalPlanBuilder::build).lift()?;
-    let mut state = session.state.clone();
-    state.config_mut().set_extension(Arc::new(InOrder));
-    state.config_mut().options_mut().optimizer.enable_round_robin_repartition = false;
-    let (marks, order) = (place.map(|_| Twice::Allowed), Some(Vec::new()));
+    let (marks, order, state) = (place.map(|_| Twice::Allowed), Some(Vec::new()), in_order(session));
     let mut written = session.write(open, plan, Write { marks, order, state: Some(state), ..write }).await?;
     let taken = tasks.iter().map(|task| written.marked.remove(&task.entry.file.path).unwrap_or_default());
     let taken = taken.collect();
     let traced = place.is_some() && is_one_partition(&written.files);
     Ok((written.files, traced.then_some(taken)))
+}
+
+/// The state in which a plan reads its files one after another, in one task.
+pub(super) fn in_order(session: &Session) -> SessionState {
+    let mut state = session.state.clone();
+    state.config_mut().set_extension(Arc::new(InOrder));
+    state.config_mut().options_mut().optimizer.enable_round_robin_repartition = false;
+    state
 }
 
 /// A writer keeps the order of rows only while they are all of one partition.

@@ -12,6 +12,7 @@ use super::{pack, zorder};
 use crate::Lift;
 use crate::scan::{FileWork, TableScan};
 use crate::session::Session;
+use crate::ship::Execution;
 use crate::syntax::{Syntax, parse_text};
 use crate::transaction::OpenTable;
 use crate::write::Write;
@@ -117,7 +118,7 @@ pub(super) async fn write(
     open: &OpenTable,
     tasks: &[ScanTask],
     strategy: &Strategy,
-    write: Write,
+    mut write: Write,
 ) -> Result<Vec<DataFile>> {
     let scan = TableScan::of(session, open)?.only(tasks.iter().cloned().map(FileWork::new).collect());
     let (schema, columns) = pack::stored_columns(&scan, open)?;
@@ -125,6 +126,10 @@ pub(super) async fn write(
     let mut plan = rows.and_then(LogicalPlanBuilder::build).lift()?;
     let mut order = Vec::new();
     match strategy {
+        // Each task would write a small file of its own.
+        Strategy::Pack if write.execution == Some(Execution::Cluster) && open.table.metadata.spec().is_unpartitioned() => {
+            write.state = Some(pack::in_order(session));
+        }
         Strategy::Pack => {}
         Strategy::Sort(fields) => order.clone_from(fields),
         Strategy::Z(ids) => {
