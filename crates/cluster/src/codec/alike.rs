@@ -15,8 +15,8 @@ use super::functions::unsendable;
 use crate::plan::node::{Node, Scan, partitions};
 use crate::plan::stays;
 
-/// What the protobuf of a window function has no field for. Nothing but its `Debug` text tells of them.
-const WINDOW_OPTIONS: [&str; 3] = ["is_reversed: true", "ignore_nulls: true", "filter: Some("];
+/// What DataFusion leaves out of the protobuf of a window function. Nothing but its `Debug` text tells of them.
+const WINDOW_OPTIONS: [&str; 3] = ["ignore_nulls: true", "is_reversed: true", "filter: Some("];
 
 fn expressions(node: &Plan) -> Result<Vec<PhysicalExprRef>> {
     if let Some(scan) = FileScan::of(node) {
@@ -38,6 +38,11 @@ fn window_options(node: &Plan) -> Vec<([usize; 3], String)> {
         (WINDOW_OPTIONS.map(|option| text.matches(option).count()), window.get_window_frame().to_string())
     });
     options.collect()
+}
+
+/// For each of a node's window functions.
+pub(super) fn ignores_nulls(node: &Plan) -> Vec<bool> {
+    window_options(node).into_iter().map(|([ignoring, ..], _)| ignoring > 0).collect()
 }
 
 fn has_its_order(node: &Plan) -> bool {

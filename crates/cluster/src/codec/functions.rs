@@ -8,12 +8,12 @@ use std::sync::{Arc, LazyLock};
 
 use arrow::array::RecordBatch;
 use arrow::compute::SortOptions;
-use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use arrow::datatypes::{DataType, Field, FieldRef, Schema, SchemaRef};
 use datafusion::common::{Result, ScalarValue};
 use datafusion::execution::{SessionState, SessionStateDefaults, TaskContext};
 use datafusion::logical_expr::{AggregateUDF, ColumnarValue, ScalarUDF, WindowUDF};
 use datafusion::physical_expr::aggregate::{AggregateExprBuilder, AggregateFunctionExpr};
-use datafusion::physical_expr::expressions::lit;
+use datafusion::physical_expr::expressions::{CastExpr, lit};
 use datafusion::physical_expr::scalar_subquery::ScalarSubqueryExpr;
 use datafusion::physical_expr::{PhysicalExpr, PhysicalExprRef, PhysicalSortExpr, ScalarFunctionExpr};
 use datafusion_proto::physical_plan::to_proto::serialize_physical_expr_with_converter;
@@ -33,6 +33,13 @@ static SHADOWED: LazyLock<HashMap<String, Arc<ScalarUDF>>> = LazyLock::new(|| {
     let all = SessionStateDefaults::default_scalar_functions();
     all.into_iter().map(|function| (function.name().to_owned(), function)).collect()
 });
+
+#[derive(Serialize, Deserialize)]
+enum OwnExpr {
+    Call(Box<CallForm>),
+    /// To the one field of this schema. DataFusion's form has only its type, and a union needs all of it.
+    Cast(Packed),
+}
 
 #[derive(Serialize, Deserialize)]
 struct CallForm {
@@ -73,6 +80,10 @@ pub(super) fn pack_schema(schema: &Schema) -> Result<Packed> {
 
 pub(super) fn unpack_schema(packed: &Packed) -> Result<SchemaRef> {
     Schema::try_from(&unpack::<protobuf::Schema>(packed)?).map(Arc::new).map_err(garbled)
+}
+
+fn unpack_field(packed: &Packed) -> Result<FieldRef> {
+    unpack_schema(packed)?.fields().first().cloned().ok_or_else(|| garbled("an expression has no type"))
 }
 
 pub(super) fn pack_value(value: &ScalarValue) -> Result<Packed> {
@@ -134,6 +145,10 @@ impl Codec<'_> {
             };
             return self.encode_expr(&lit(value));
         }
+        if let Some(cast) = expr.downcast_ref::<CastExpr>().filter(|cast| cast.has_explicit_nullability()) {
+            let field = pack_schema(&Schema::new([cast.target_field().clone()]))?;
+            return self.own_expr(&OwnExpr::Cast(field), std::slice::from_ref(cast.expr()));
+        }
         let Some(call) = expr.downcast_ref::<ScalarFunctionExpr>() else {
             return serialize_physical_expr_with_converter(expr, &self.aggregates, self);
         };
@@ -144,10 +159,12 @@ impl Codec<'_> {
             function: self.function_form(call.fun(), &*self.state_in(&zone)?)?,
             zone,
         };
-        let inputs =
-            call.args().iter().map(|argument| self.physical_expr_to_proto(argument, &self.aggregates));
-        let node =
-            PhysicalExtensionExprNode { expr: to_json(&form)?, inputs: inputs.collect::<Result<_>>()? };
+        self.own_expr(&OwnExpr::Call(Box::new(form)), call.args())
+    }
+
+    fn own_expr(&self, form: &OwnExpr, inputs: &[PhysicalExprRef]) -> Result<PhysicalExprNode> {
+        let inputs = inputs.iter().map(|input| self.physical_expr_to_proto(input, &self.aggregates));
+        let node = PhysicalExtensionExprNode { expr: to_json(form)?, inputs: inputs.collect::<Result<_>>()? };
         Ok(PhysicalExprNode { expr_id: None, expr_type: Some(ExprType::Extension(node)) })
     }
 
@@ -155,12 +172,17 @@ impl Codec<'_> {
         let Some(ExprType::Extension(call)) = &proto.expr_type else {
             return self.default_proto_to_physical_expr(proto, schema, &self.decoding());
         };
-        let CallForm { name, zone, gives, function } = from_json(&call.expr)?;
-        let (state, gives) = (self.state_in(&zone)?, unpack_schema(&gives)?.fields().first().cloned());
+        let arguments = call.inputs.iter().map(|input| self.proto_to_physical_expr(input, schema, &self.decoding()));
+        let mut arguments = arguments.collect::<Result<Vec<_>>>()?;
+        let CallForm { name, zone, gives, function } = match from_json::<OwnExpr>(&call.expr)? {
+            OwnExpr::Call(form) => *form,
+            OwnExpr::Cast(field) => {
+                let input = arguments.pop().ok_or_else(|| garbled("a cast has no input"))?;
+                return Ok(Arc::new(CastExpr::new_with_target_field(input, unpack_field(&field)?, None)));
+            }
+        };
+        let (state, gives) = (self.state_in(&zone)?, unpack_field(&gives)?);
         let function = self.function(function, &state).map_err(|_| unsendable(&name))?;
-        let arguments =
-            call.inputs.iter().map(|input| self.proto_to_physical_expr(input, schema, &self.decoding()));
-        let (arguments, gives) = (arguments.collect::<Result<_>>()?, gives.ok_or_else(|| unsendable(&name))?);
         Ok(Arc::new(ScalarFunctionExpr::new(
             &name,
             function,

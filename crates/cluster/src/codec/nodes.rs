@@ -23,6 +23,7 @@ use vatn_engine::ship::{FileScan, Packed, Plan, ScanForm, Share, Workplace};
 use vatn_exec::group::{Call, CallInput, GroupExec, Grouping, GroupingSet, Source};
 use vatn_exec::{JoinExec, Switches};
 
+use super::alike::ignores_nulls;
 use super::functions::{AggregateForm, Aggregates, pack_schema, pack_value, unpack_schema, unpack_value};
 use super::{from_json, garbled, pack, to_json, unpack};
 use crate::plan::node::{Branch, Forget, Input, Node, Reading, Scan, partitions};
@@ -256,11 +257,18 @@ impl PhysicalProtoConverterExtension for Codec<'_> {
         codec: &dyn PhysicalExtensionCodec,
     ) -> Result<PhysicalPlanNode> {
         let Some(own) = self.own_form(plan)? else {
-            let plan = match plan.downcast_ref::<JoinExec>() {
+            let plan: Plan = match plan.downcast_ref::<JoinExec>() {
                 Some(join) => Arc::new(as_hash_join(join)?),
                 None => plan.clone(),
             };
-            return PhysicalPlanNode::try_from_physical_plan_with_converter(plan, codec, self);
+            let ignoring = ignores_nulls(&plan);
+            let mut node = PhysicalPlanNode::try_from_physical_plan_with_converter(plan, codec, self)?;
+            if let Some(PhysicalPlanType::Window(windows)) = &mut node.physical_plan_type {
+                for (window, ignores) in windows.window_expr.iter_mut().zip(ignoring) {
+                    window.ignore_nulls |= ignores;
+                }
+            }
+            return Ok(node);
         };
         let inputs = plan.children().into_iter().map(|input| self.execution_plan_to_proto(input, codec));
         let node = PhysicalExtensionNode { node: to_json(&own)?, inputs: inputs.collect::<Result<_>>()? };

@@ -25,7 +25,7 @@ use vatn_exec::group::{CallInput, GroupExec, Grouping};
 use vatn_exec::{JoinExec, SharedExec, SharedRows, SubstituteExec};
 
 use super::node::{Branch, Forget, Input, Node, Reading, Scan, partitions};
-use super::{address, portions, stays};
+use super::{RECURSION, address, portions, stays};
 use crate::Homes;
 
 /// Rows that the server holds, such as those of `VALUES`, are sent with the plan up to this size.
@@ -92,6 +92,7 @@ pub(super) struct Cutter<'a> {
     pub setting: &'a Setting,
     /// Into how many parts rows are hashed.
     width: usize,
+    task_size: u64,
     stages: Stages,
     /// The stage of each shared plan, by its number.
     shared: HashMap<usize, usize>,
@@ -123,8 +124,8 @@ pub(super) fn rebuilt(node: &Plan, mut inputs: Vec<Plan>) -> Result<Plan> {
 }
 
 impl<'a> Cutter<'a> {
-    pub fn new(setting: &'a Setting, width: usize) -> Self {
-        Self { setting, width, stages: Stages::default(), shared: HashMap::new() }
+    pub fn new(setting: &'a Setting, width: usize, task_size: u64) -> Self {
+        Self { setting, width, task_size, stages: Stages::default(), shared: HashMap::new() }
     }
 
     pub fn finish(mut self, last: Fragment, write: Option<WriteForm>) -> Stages {
@@ -199,6 +200,7 @@ impl<'a> Cutter<'a> {
             | "LocalLimitExec"
             | "ProjectionExec"
             | "SortExec"
+            | "SortExec(TopK)"
             | "UnnestExec"
             | "WindowAggExec" => {
                 let rows = self.fragment(inputs[0])?;
@@ -217,6 +219,7 @@ impl<'a> Cutter<'a> {
             "RepartitionExec" => self.repartition(node, inputs[0]),
             "InterleaveExec" | "UnionExec" => self.union(node),
             "CrossJoinExec" | "NestedLoopJoinExec" => self.loop_join(node),
+            "RecursiveQueryExec" => Err(stays(RECURSION)),
             "EmptyExec" => alone(Arc::new(EmptyExec::new(node.schema()))),
             "LazyMemoryExec" | "PlaceholderRowExec" => alone(node.clone()),
             _ => match held_bytes(node) {
@@ -230,11 +233,11 @@ impl<'a> Cutter<'a> {
     }
 
     fn scan(&self, node: &Plan, scan: FileScan) -> Result<Fragment> {
-        let Setting { terms, homes, slots, forms } = self.setting;
+        let Setting { homes, slots, forms, .. } = self.setting;
         let form =
             forms.get(&address(node)).ok_or_else(|| stays(format!("{} was not examined", scan.name())))?;
         let form = form.clone().map_err(vatn_dialect::external)?;
-        let portions = portions::portions(scan, homes, *slots, terms.task_size);
+        let portions = portions::portions(scan, homes, *slots, self.task_size);
         let (tasks, known) = (portions.len(), node.equivalence_properties().clone());
         let scan = Scan { original: node.clone(), form, portions };
         Ok(Fragment {

@@ -37,6 +37,9 @@ use run::Remote;
 
 /// The most parts that rows are hashed into. Each task of the next stage reads from each of the one before.
 const MOST_PARTS: usize = 512;
+/// A task that writes files of its own reads so many times `task_size`, since small files slow every later scan.
+const WRITING_TASK: u64 = 8;
+const RECURSION: &str = "workers cannot run a recursive query";
 /// A reason is cut to so many characters.
 const LONGEST_REASON: usize = 300;
 
@@ -134,10 +137,11 @@ struct Placer<'a> {
 
 impl<'a> Placer<'a> {
     /// It divides rows into a part for each slot, unless `plan` reads too little for so many.
-    fn cutter(&self, plan: &Plan) -> Cutter<'a> {
-        let worth = bytes_to_read(plan).unwrap_or(0) / self.setting.terms.task_size;
+    fn cutter(&self, plan: &Plan, growth: u64) -> Cutter<'a> {
+        let task_size = self.setting.terms.task_size.saturating_mul(growth);
+        let worth = bytes_to_read(plan).unwrap_or(0) / task_size;
         let parts = self.setting.slots.min(usize::try_from(worth).unwrap_or(usize::MAX));
-        Cutter::new(self.setting, parts.clamp(2, MOST_PARTS))
+        Cutter::new(self.setting, parts.clamp(2, MOST_PARTS), task_size)
     }
 
     fn reads_kept(&self, plan: &Plan) -> bool {
@@ -174,7 +178,7 @@ impl<'a> Placer<'a> {
         if self.reads_kept(input) {
             return Ok(None);
         }
-        let mut cutter = self.cutter(input);
+        let mut cutter = self.cutter(input, if writing.keys.is_empty() { WRITING_TASK } else { 1 });
         let job = cutter.rows_to_write(input, writing);
         let job = job.and_then(|rows| {
             let (known, tasks) = (EquivalenceProperties::new(WriteForm::schema()), rows.tasks);
@@ -216,7 +220,7 @@ impl<'a> Placer<'a> {
         }
         // Its inputs run again and again, and a job once.
         if node.is::<RecursiveQueryExec>() {
-            self.noting::<()>(Err(stays("workers cannot run a recursive query")));
+            self.noting::<()>(Err(stays(RECURSION)));
             return Ok(node.clone());
         }
         let moves_rows =
@@ -258,8 +262,10 @@ impl<'a> Placer<'a> {
         // Ballista hashes rows as DataFusion does, so the parts are the partitions if there are as many.
         let hashed =
             Some(node.output_partitioning()).filter(|by| !is_mixed && matches!(by, Partitioning::Hash(..)));
-        let mut cutter =
-            hashed.map_or_else(|| self.cutter(node), |by| Cutter::new(self.setting, by.partition_count()));
+        let mut cutter = match hashed {
+            Some(by) => Cutter::new(self.setting, by.partition_count(), self.setting.terms.task_size),
+            None => self.cutter(node, 1),
+        };
         let rows = cutter.fragment(node)?;
         let parts = hashed.cloned().unwrap_or(Partitioning::UnknownPartitioning(rows.tasks));
         if parts.partition_count() != rows.tasks {
@@ -270,7 +276,7 @@ impl<'a> Placer<'a> {
 
     /// Workers group their own rows, and the server merges the groups.
     fn send_first_half(&mut self, node: &Plan, group: &GroupExec) -> Result<Plan> {
-        let ((first, last), mut cutter) = (group.grouping().halves()?, self.cutter(node));
+        let ((first, last), mut cutter) = (group.grouping().halves()?, self.cutter(node, 1));
         let rows = cutter.fragment(node.children()[0])?;
         let groups = cutter.grouped(rows, Arc::new(first));
         let known = EquivalenceProperties::new(groups.plan.schema());
