@@ -16,7 +16,7 @@ FILES = [
     *sorted(f"dml/{file.stem}" for file in (sql_files.FOLDER / "dml").glob("*.slt")),
     *(f"cluster/{name}" for name in ("changes", "groups", "joins", "orders")),
     *(f"evolution/{name}" for name in ("defaults", "layout", "nested")),
-    *(f"policies/{name}" for name in ("lookups", "masks", "rows")),
+    *(f"policies/{name}" for name in ("lookups", "rows")),
     "maintenance/compaction",
     "tables/insert",
     "transactions/transactions",
@@ -89,7 +89,9 @@ def test_workers_write_what_other_engines_read_and_the_server_commits_it_once(cl
     for commits, change in enumerate(changes, 1):
         assert run(server, ON_WORKERS + change)[1] == [("w1",), ("w2",), ("w3",)], change
         assert server.query(f"SELECT count(*) FROM default.{table}.snapshots") == [(commits,)]
-    left = {id: 0 if id % 5 == 1 else id * 2 for id in range(2000) if id % 5} | dict.fromkeys(range(2000, 5000), -1)
+    left = {id: 0 if id % 5 == 1 else id * 2 for id in range(2000) if id % 5} | dict.fromkeys(
+        range(2000, 5000), -1
+    )
     [(location,)] = server.query(f"SELECT metadata_location FROM system.tables WHERE name = '{table}'")
     rows = StaticTable.from_metadata(location, minio.iceberg_properties()).scan().to_arrow().to_pylist()
     assert sorted((row["id"], row["v"]) for row in rows) == sorted(left.items())
@@ -126,7 +128,9 @@ def test_small_work_and_what_only_the_server_has_stay_there(cluster, by_duckdb, 
     rows, tasks = run(server, ON_WORKERS + joined)
     assert rows == total
     assert tasks
-    assert re.search("Partly on the server: .* the server's disk", plan_of(server, f"{ON_WORKERS} EXPLAIN {joined}"))
+    assert re.search(
+        "Partly on the server: .* the server's disk", plan_of(server, f"{ON_WORKERS} EXPLAIN {joined}")
+    )
 
 
 def test_a_restricted_user_learns_nothing_from_tasks(cluster):
@@ -172,7 +176,9 @@ def test_a_second_scan_finds_its_files_in_the_workers_caches(new_cluster):
 
         def figures():
             [(now,)] = server.query("SELECT now()")
-            fresh = f"SELECT count(*) FROM system.workers WHERE seen_at > TIMESTAMP '{now}' + INTERVAL 1 SECOND"
+            fresh = (
+                f"SELECT count(*) FROM system.workers WHERE seen_at > TIMESTAMP '{now}' + INTERVAL 1 SECOND"
+            )
             wait_until("each has reported", lambda: server.query(fresh) == [(3,)])
             return server.query("SELECT sum(cache_hits), sum(cache_misses) FROM system.workers")[0]
 

@@ -40,20 +40,24 @@ def _rows(csv: str) -> list[list[str]]:
 class _Session:
     def __init__(self, server: Served, token: str, stack: contextlib.ExitStack) -> None:
         self.url, self.headers = f"{server.url}/api/v1", {"Authorization": f"Bearer {token}"}
-        held = requests.post(f"{self.url}/sessions", headers=self.headers, stream=True, timeout=PATIENCE_SECONDS)
+        held = requests.post(
+            f"{self.url}/sessions", headers=self.headers, stream=True, timeout=PATIENCE_SECONDS
+        )
         # Dropping the iterator would close the response, and so end the session.
         self.lines = stack.enter_context(held).iter_lines(chunk_size=None)
         self.headers |= {"Vatn-Session": json.loads(next(self.lines))["session"], "Accept": "text/csv"}
 
     def run(self, sql: str) -> _Answer:
-        answer = requests.post(f"{self.url}/sql", json={"sql": sql}, headers=self.headers, timeout=PATIENCE_SECONDS)
+        answer = requests.post(
+            f"{self.url}/sql", json={"sql": sql}, headers=self.headers, timeout=PATIENCE_SECONDS
+        )
         if not answer.ok:
             error = answer.json()["error"]
             causes, hint = [f"  cause: {cause}" for cause in error["causes"]], error["hint"]
             lines = [error["message"], *causes, error["excerpt"], hint and f"  hint: {hint}"]
             return _Answer(error="\n".join(filter(None, lines)))
         rows = _rows(answer.content.decode())
-        return _Answer(rows, json.loads(answer.headers["Vatn-Result"])["rows_affected"] or len(rows))
+        return _Answer(rows, json.loads(answer.headers["Vatn-Result"]).get("rows_affected") or len(rows))
 
 
 def _records(file: Path) -> Iterator[tuple[str, list[str], str, list[str]]]:
@@ -75,7 +79,10 @@ def _is_right(words: list[str], expected: list[str], answer: _Answer) -> bool:
     if words[0] == "statement":
         return words[1] == "ok" or answer.count == int(words[2])
     rows = sorted(answer.rows) if "rowsort" in words else answer.rows
-    return [" ".join(row).split() for row in rows] == [line.split() for line in expected]
+    got, right = (
+        "\n".join(" ".join(line.split()) for line in lines) for lines in (map(" ".join, rows), expected)
+    )
+    return bool(re.fullmatch(".*".join(map(re.escape, right.split("<slt:ignore>"))), got))
 
 
 def failures(server: Served, file: Path, settings: str) -> list[str]:

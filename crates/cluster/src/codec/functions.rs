@@ -172,7 +172,8 @@ impl Codec<'_> {
         let Some(ExprType::Extension(call)) = &proto.expr_type else {
             return self.default_proto_to_physical_expr(proto, schema, &self.decoding());
         };
-        let arguments = call.inputs.iter().map(|input| self.proto_to_physical_expr(input, schema, &self.decoding()));
+        let arguments =
+            call.inputs.iter().map(|input| self.proto_to_physical_expr(input, schema, &self.decoding()));
         let mut arguments = arguments.collect::<Result<Vec<_>>>()?;
         let CallForm { name, zone, gives, function } = match from_json::<OwnExpr>(&call.expr)? {
             OwnExpr::Call(form) => *form,

@@ -143,8 +143,10 @@ fn calls_a_function(node: &Plan) -> bool {
 /// Whether its result is the same in whatever order it meets its rows.
 fn is_exact(function: &AggregateFunctionExpr) -> bool {
     let rounds = matches!(function.field().data_type(), DataType::Float32 | DataType::Float64);
-    let names =
-        ["avg", "bit_and", "bit_or", "bit_xor", "bool_and", "bool_or", "count", "long_sum", "max", "min", "sum"];
+    let names = [
+        "avg", "bit_and", "bit_or", "bit_xor", "bool_and", "bool_or", "count", "long_sum", "max", "min",
+        "sum",
+    ];
     names.contains(&function.fun().name()) && !rounds
 }
 

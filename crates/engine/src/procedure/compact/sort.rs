@@ -127,7 +127,10 @@ pub(super) async fn write(
     let mut order = Vec::new();
     match strategy {
         // Each task would write a small file of its own.
-        Strategy::Pack if write.execution == Some(Execution::Cluster) && open.table.metadata.spec().is_unpartitioned() => {
+        Strategy::Pack
+            if write.execution == Some(Execution::Cluster)
+                && open.table.metadata.spec().is_unpartitioned() =>
+        {
             write.state = Some(pack::in_order(session));
         }
         Strategy::Pack => {}
