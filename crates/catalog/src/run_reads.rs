@@ -65,9 +65,10 @@ impl RunRead {
     }
 
     /// Forgets a job's oldest windows.
+    // With `DISTINCT`, SQLite gives a scalar subquery the last row that its `OFFSET` passed over, and not NULL.
     pub fn trim(job: ObjectId) -> Record {
-        let trim = "DELETE FROM run_reads WHERE job = $1 AND window_start_ms <= (SELECT DISTINCT window_start_ms \
-            FROM run_reads WHERE job = $1 ORDER BY window_start_ms DESC LIMIT 1 OFFSET $2)";
+        let trim = "DELETE FROM run_reads WHERE job = $1 AND window_start_ms <= (SELECT window_start_ms \
+            FROM run_reads WHERE job = $1 AND role = 'ran' ORDER BY window_start_ms DESC LIMIT 1 OFFSET $2)";
         Record::new(trim, vec![id_cell(job), WINDOWS_KEPT.into()])
     }
 

@@ -1,5 +1,6 @@
 //! `RUN JOB` and `RUN STALE JOBS`: their grammar, and what they report.
 
+use std::collections::hash_map::{Entry, HashMap};
 use std::sync::Arc;
 
 use vatn_base::{Error, Result};
@@ -183,6 +184,13 @@ impl Run {
             }
             session.warn(format!("{said}: {why}"));
         }
+        // A count of rows comes from the owner's rights.
+        let mut owns = HashMap::new();
+        for line in lines {
+            if let Entry::Vacant(unknown) = owns.entry(line.job.id()) {
+                unknown.insert(session.may(Action::Own, Resource::Object(&line.job.object)).await?);
+            }
+        }
         let zone = session.zone();
         let window = |line: &Line| line.window.or(line.run.as_ref().and_then(|run| run.window));
         Columns::of(lines)
@@ -190,7 +198,7 @@ impl Run {
             .time("window_start", zone, |line| Some(window(line)?.start_ms))
             .time("window_end", zone, |line| Some(window(line)?.end_ms))
             .text("state", |line| Some(line.state))
-            .long("rows", |line| line.run.as_ref()?.rows)
+            .long("rows", |line| line.run.as_ref()?.rows.filter(|_| owns[&line.job.id()]))
             .text("reason", |line| line.reason.as_ref())
             .finish()
             .map(Outcome::batch)

@@ -3,6 +3,7 @@
 mod flights;
 mod model;
 
+use vatn_catalog::RunRead;
 use vatn_cli::block_on;
 use vatn_engine::{Session, split_statements};
 use vatn_flow::job::Scheduler;
@@ -47,6 +48,26 @@ fn a_job_that_is_made_anew_and_catches_up_wipes_no_summary_of_expired_rows() {
             script(&mut admin, runs).await,
             ["11 skipped true", "12 skipped true", "13 succeeded NULL", "14 succeeded NULL"]
         );
+    })
+    .unwrap();
+}
+
+#[test]
+fn only_the_windows_before_the_latest_ten_thousand_are_forgotten() {
+    block_on(|| async {
+        let folder = tempfile::tempdir().unwrap();
+        let (lake, mut admin) = open(folder.path(), 1, None).await;
+        script(&mut admin, "CREATE JOB j SCHEDULE '@daily' AS SELECT :window_start; RUN JOB j").await;
+        let catalog = lake.create_catalog().await.unwrap();
+        let job = catalog.jobs_that_used(None).await.unwrap()[0];
+        let latest = catalog.run_reads(job).await.unwrap().remove(0);
+        for (more, oldest, kept) in [(0..2, 0, 3), (2..10_002, 3, 10_000)] {
+            let earlier = more.map(|window_start_ms| RunRead { window_start_ms, ..latest.clone() }.store());
+            let records = Vec::from_iter(earlier.chain([RunRead::trim(job)]));
+            catalog.write_records(&records, 0).await.unwrap();
+            let left = catalog.run_reads(job).await.unwrap();
+            assert_eq!((left[0].window_start_ms, left.len()), (oldest, kept));
+        }
     })
     .unwrap();
 }

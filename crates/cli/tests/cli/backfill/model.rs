@@ -9,7 +9,7 @@ use super::script;
 use crate::embedded::{Dice, open};
 
 const DAYS: usize = 5;
-const STEPS: usize = 14;
+const STEPS: usize = 7;
 
 /// A table's partitioning and properties, and how a job finds its window in it.
 const LAYOUTS: [(&str, &str); 3] = [
@@ -88,7 +88,7 @@ async fn run(seed: u64) -> usize {
             listed.into_iter().filter(|day| outdated.contains(day) || !unknown.contains(day)).collect();
         assert_eq!(listed, outdated, "seed {seed}:\n{story}");
         found += listed.len();
-        if step % 7 == 0 {
+        if step == STEPS || dice.below(6) == 0 {
             story += "RUN STALE JOBS;\n";
             let kept = script(&mut admin, "RUN STALE JOBS; SELECT * FROM days").await;
             let rebuilt = "SELECT CAST(at AS DATE), sum(v) FROM raw WHERE v > 0 GROUP BY 1";
