@@ -64,7 +64,7 @@ fn every_kind_of_definition_is_created_changed_and_dropped() {
         let mut command = sandbox.command(&[&["apply", "defs", "--yes", "--format", "csv"], flags].concat());
         command.env("COLD", sandbox.path("cold"));
         let (run, again) = (Run::of(&mut command).succeeded(), Run::of(&mut command).succeeded());
-        assert!(plan(&again).iter().all(|line| line.starts_with("unchanged,")), "{}", again.stdout);
+        assert!(again.stderr.contains("Nothing to change"), "{}", again.stdout);
         let kinds = plan(&run).into_iter().filter_map(|line| line.strip_prefix(action)?.split(',').nth(1));
         Vec::from_iter(BTreeSet::from_iter(kinds)).join(", ")
     };
@@ -91,7 +91,11 @@ fn every_kind_of_definition_is_created_changed_and_dropped() {
 
     copy(&|_| String::new());
     sandbox.write("defs/last.sql", "CREATE TABLE last (a INT)");
-    assert_eq!(kinds("drop", &["--prune", "--allow-data-loss"]), all);
+    // The namespaces hold the tables that the pipes made for their rejects.
+    let flags = ["--prune", "--allow-data-loss"];
+    assert_eq!(kinds("drop", &flags), all.replace("namespace, ", ""));
+    sandbox.sql("DROP TABLE ods.orders_rejects; DROP TABLE IF EXISTS mart.ids_rejects").succeeded();
+    assert_eq!(kinds("drop", &flags), "namespace");
     assert_eq!(sandbox.rows("SELECT name FROM system.applied"), ["default.last"]);
 }
 
@@ -111,9 +115,9 @@ fn data_is_dropped_only_when_the_flags_say_so() {
         apply(&sandbox, &["--yes", flag]).succeeded();
         assert_eq!(sandbox.rows("SELECT * FROM shop.orders"), ["1"]);
     }
-    sandbox.sql("SELECT * FROM shop.ids").failed(&["does not exist"]);
+    sandbox.sql("SELECT * FROM shop.ids").failed(&["there is no table"]);
     apply(&sandbox, &["--yes", "--prune", "--allow-data-loss"]).succeeded();
-    sandbox.sql("SELECT * FROM shop.orders").failed(&["does not exist"]);
+    sandbox.sql("SELECT * FROM shop.orders").failed(&["there is no table"]);
 }
 
 #[test]

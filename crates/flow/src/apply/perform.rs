@@ -186,11 +186,21 @@ async fn attempt(session: &mut Session, all: &mut [Work<'_>], at: usize) -> Resu
     }
 }
 
+/// Lets namespaces that were to be dropped stay, and tells whether there were any.
+fn keep_namespaces(all: &mut [Work<'_>], occupied: &[usize]) -> bool {
+    for at in occupied {
+        let Work { step, state, .. } = &mut all[*at];
+        (step.action, *state) = (Action::NoLongerDefined, State::Done);
+        step.notes = vec!["it stays, as it holds what the project did not define".to_owned()];
+    }
+    !occupied.is_empty()
+}
+
 /// What fails is tried again as long as anything else gets on, in case it needed that.
 async fn stage_all(session: &mut Session, request: &Request, all: &mut [Work<'_>]) -> Result<Vec<usize>> {
     let mut later = Vec::new();
     loop {
-        let (mut faults, mut gets_on) = (Vec::new(), false);
+        let (mut faults, mut occupied, mut gets_on) = (Vec::new(), Vec::new(), false);
         for at in 0..all.len() {
             if all[at].state != State::Waiting {
                 continue;
@@ -200,8 +210,15 @@ async fn stage_all(session: &mut Session, request: &Request, all: &mut [Work<'_>
                     (all[at].state, gets_on) = (state, true);
                     later.extend((state == State::Later).then_some(at));
                 }
-                Err(error) => faults.push(all[at].fault(error, request)),
+                Err(error) => {
+                    let is_left = all[at].own.is_none() && all[at].step.kind == "namespace";
+                    occupied.extend((is_left && error.kind() == ErrorKind::Invalid).then_some(at));
+                    faults.push(all[at].fault(error, request));
+                }
             }
+        }
+        if !faults.is_empty() && !gets_on && keep_namespaces(all, &occupied) {
+            continue;
         }
         if faults.is_empty() || !gets_on {
             return first_of(faults).map(|()| later);
@@ -271,6 +288,31 @@ fn in_plan<'w, 'a>(all: &'w [Work<'a>]) -> impl Iterator<Item = &'w Work<'a>> {
     shown(true).chain(shown(false))
 }
 
+/// Runs what follows the commit. One that fails does not keep the others from running.
+async fn follow(
+    session: &mut Session,
+    request: &Request,
+    all: &mut [Work<'_>],
+    later: &[usize],
+) -> Result<()> {
+    // A pipe that starts anew is another object, which has no grants yet.
+    let is_again = |at: &usize| {
+        let work = &all[*at];
+        work.step.kind == form::GRANT
+            && work.state == State::Done
+            && work.needs.iter().any(|need| later.contains(need))
+    };
+    let again = Vec::from_iter((0..all.len()).filter(is_again));
+    let mut faults = Vec::new();
+    for at in later.iter().chain(&again) {
+        match Box::pin(all[*at].execute(session)).await {
+            Ok(()) => all[*at].state = State::Done,
+            Err(error) => faults.push(all[*at].fault(error, request)),
+        }
+    }
+    first_of(faults).map_err(|error| error.because("all else was applied"))
+}
+
 pub(super) async fn run(
     session: &mut Session,
     request: &Request,
@@ -298,22 +340,9 @@ pub(super) async fn run(
     }
     session.take_warnings();
     session.execute("COMMIT").await?;
-    let mut failure = None;
-    for (position, at) in later.iter().enumerate() {
-        if let Err(error) = Box::pin(all[*at].execute(session)).await {
-            let undone = later[position..]
-                .iter()
-                .map(|at| format!("the {} {}", all[*at].step.kind, all[*at].step.name));
-            let error = all[*at].fault(error, request);
-            failure = Some(
-                error.because(format!("all else was applied, but for {}", Vec::from_iter(undone).join(", "))),
-            );
-            break;
-        }
-        all[*at].state = State::Done;
-    }
+    let followed = Box::pin(follow(session, request, &mut all, &later)).await;
     warnings.extend(session.take_warnings());
     session.set_namespace(vec!["default".to_owned()]);
     Box::pin(remember(session, request, &all, &owner)).await?;
-    failure.map_or(Ok(steps), Err)
+    followed.map(|()| steps)
 }

@@ -209,7 +209,22 @@ impl Planner<'_> {
     ) -> Result<()> {
         let Shape::Object { form, rest, path, .. } = &own.shape else { return Ok(()) };
         let mut wanted = parse_text(rest, options)?;
-        step.fix(LOCATION, wanted.remove(LOCATION).as_deref(), earlier)?;
+        let mut take = |names: &[&str]| {
+            let is_named = |key: &&String| names.iter().any(|name| same_name(name, &key.replace('_', "-")));
+            let key = wanted.keys().find(is_named)?.clone();
+            wanted.remove(&key)
+        };
+        let location = take(if form.noun == "storage" {
+            &[LOCATION, "url", "uri", "path"][..]
+        } else {
+            &[LOCATION][..]
+        });
+        step.fix(LOCATION, location.as_deref(), earlier)?;
+        if form.means == Means::Options {
+            for name in ["type", "catalog-type"] {
+                step.fix(name, take(&[name]).as_deref(), earlier)?;
+            }
+        }
         let (declared, start) =
             (earlier.map(|memo| memo.declared.clone()), format!("ALTER {} {}", form.words[0], own.name));
         let declared = declared.unwrap_or_default();
@@ -219,7 +234,6 @@ impl Planner<'_> {
             }
             // Secrets cannot be read back, so all are given again.
             _ => {
-                step.fix("type", wanted.remove("type").as_deref(), earlier)?;
                 let keys = declared
                     .keys()
                     .filter_map(|key| Some((key.split_once(' ')?.1.to_owned(), quote_text(key))));

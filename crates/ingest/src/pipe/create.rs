@@ -70,8 +70,7 @@ pub(super) fn transform(syntax: &mut Syntax) -> Result<String> {
 }
 
 /// Whether a table is there, and other sessions see it as this one does, which in a rehearsal they may not.
-async fn is_as_committed(session: &mut Session, table: &[String]) -> Result<bool> {
-    let found = session.find_table(table, Action::Describe).await?;
+async fn is_as_committed(session: &mut Session, found: Option<Object>) -> Result<bool> {
     let Some(object) = found.filter(|object| object.pointer.is_some()) else { return Ok(false) };
     let committed = session.lake().load_table(&object).await?;
     Ok(session.table_of(&object).await?.metadata == committed.metadata)
@@ -100,7 +99,17 @@ pub(super) fn check<'a>(
         let (_, mut feed) = Landing::prepare(&lake, pipe.clone()).await?;
         let (owner, table) = (feed.session(), &pipe.destination.table);
         owner.start_work()?;
-        let is_seen = !session.in_transaction() || is_as_committed(session, table).await?;
+        let (mut is_seen, mut can_check) = (true, true);
+        if session.in_transaction() {
+            let found = session.find_table(table, Action::Describe).await?;
+            is_seen = is_as_committed(session, found).await?;
+            let source =
+                options::value(object, table::SOURCE_ID).and_then(|id| id.parse().ok()).map(ObjectId);
+            if let Some(id) = source {
+                let found = session.object_by_id(id).await?;
+                can_check = is_seen && is_as_committed(session, found).await?;
+            }
+        }
         if is_seen && pipe.publishes() {
             owner.open_object(Family::Relation, table, Action::Read).await?;
         } else if is_seen && pipe.fills_table() {
@@ -111,7 +120,9 @@ pub(super) fn check<'a>(
             }
         }
         owner.undo_work().await;
-        pipe.connector.check(&mut feed).await?;
+        if can_check {
+            pipe.connector.check(&mut feed).await?;
+        }
         std::mem::take(&mut feed.shared.lock().warnings)
             .into_iter()
             .for_each(|warning| session.warn(warning));
