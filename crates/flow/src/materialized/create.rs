@@ -2,7 +2,7 @@
 
 use vatn_base::{Error, ErrorKind, Result};
 use vatn_catalog::Family;
-use vatn_engine::extend::{Action, Kept, Resource, Running, Statement, Syntax, Token, boxed, counted, spell};
+use vatn_engine::extend::{Action, Kept, Resource, Running, Statement, Syntax, Token, boxed, counted, parse_text, spell};
 use vatn_engine::{Outcome, Session, owner_name};
 use vatn_table::lifecycle::TIME_TO_LIVE;
 use vatn_table::properties::COMMENT;
@@ -47,6 +47,24 @@ fn clause(syntax: &mut Syntax, definition: &mut Definition) -> Result<bool> {
     Ok(true)
 }
 
+/// What stands before a last `WITH [NO] DATA`, and whether it asks for data. A query's parser would take those
+/// words for a part of `GROUP BY`.
+fn before_ending(text: &str) -> Result<Option<(&str, bool)>> {
+    let mut tokens = vatn_dialect::tokenize(text)?;
+    tokens.retain(|one| !matches!(one.token, Token::Whitespace(_) | Token::SemiColon | Token::EOF));
+    for words in [&["WITH", "DATA"][..], &["WITH", "NO", "DATA"][..]] {
+        let Some(first) = tokens.len().checked_sub(words.len()) else { continue };
+        let mut pairs = tokens[first..].iter().zip(words);
+        if pairs.all(|(one, word)| one.token.to_string().eq_ignore_ascii_case(word)) {
+            let (line, column) = (tokens[first].span.start.line as usize, tokens[first].span.start.column as usize);
+            let above: usize = text.split_inclusive('\n').take(line - 1).map(str::len).sum();
+            let before: usize = text[above..].chars().take(column - 1).map(char::len_utf8).sum();
+            return Ok(Some((text[..above + before].trim_end(), words.len() == 2)));
+        }
+    }
+    Ok(None)
+}
+
 pub(super) fn parse(syntax: &mut Syntax, or_replace: bool) -> Result<Box<dyn Statement>> {
     if or_replace && syntax.sees("IF NOT EXISTS") {
         return Err(syntax.error("IF NOT EXISTS cannot go with REPLACE".to_owned()));
@@ -58,13 +76,15 @@ pub(super) fn parse(syntax: &mut Syntax, or_replace: bool) -> Result<Box<dyn Sta
     }
     while clause(syntax, &mut definition)? {}
     syntax.expect("AS")?;
-    definition.query = syntax.remaining_text();
-    syntax.query()?;
-    if syntax.sees("WITH") {
-        let end = definition.query.len().saturating_sub(syntax.remaining_text().len());
-        definition.query = definition.query[..end].trim_end().to_owned();
+    let (rest, mut is_filled) = (syntax.remaining_text(), true);
+    if let Some((query, has_data)) = before_ending(&rest)? {
+        parse_text(query, |own| own.query())?;
+        syntax.take_rest();
+        (definition.query, is_filled) = (query.to_owned(), has_data);
+    } else {
+        syntax.query()?;
+        definition.query = rest;
     }
-    let is_filled = syntax.eat_any(&["WITH NO DATA", "WITH DATA"]) != Some("WITH NO DATA");
     if or_replace && !is_filled {
         return Err(
             Error::unsupported("WITH NO DATA cannot go with REPLACE").with_hint("drop the view first")
