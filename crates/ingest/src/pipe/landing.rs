@@ -261,6 +261,8 @@ impl Landing {
             self.meter.measure(&self.lake, began_ms, landed.rows);
             let may_have_grown = pipe.destination.add_columns || pipe.destination.widen_types;
             if has_delivered && (may_have_grown || self.shared.lock().columns.is_none()) {
+                // New work clears the session's warnings.
+                self.shared.lock().warnings.extend(self.session.take_warnings());
                 // The commit stands. If this fails, the next one finds that the columns have changed.
                 let _ = self.share_columns().await;
             }

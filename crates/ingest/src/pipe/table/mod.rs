@@ -3,9 +3,10 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use arrow::array::{AsArray, RecordBatch};
+use arrow::array::{AsArray, BooleanArray, RecordBatch};
 use arrow::buffer::BooleanBuffer;
 use arrow::datatypes::{DataType, Field, Schema};
+use arrow::error::ArrowError;
 use futures::TryStreamExt;
 use vatn_base::{Error, Result, quote_name, quote_text, same_name};
 use vatn_catalog::{CommitNumber, Dataset, Family, Kind, Object, ObjectId};
@@ -31,8 +32,19 @@ const WITHOUT_KEY: &str = "name a key with the option key, or keep every version
 
 pub(crate) struct FromTable;
 
-fn arrow_error(error: arrow::error::ArrowError) -> Error {
+fn arrow_error(error: ArrowError) -> Error {
     vatn_dialect::engine_error(error.into())
+}
+
+/// The batch with NULL in the named columns of some rows.
+fn without(batch: &RecordBatch, names: &[String], rows: &BooleanBuffer) -> Result<RecordBatch, ArrowError> {
+    let (rows, mut columns) = (BooleanArray::new(rows.clone(), None), Vec::new());
+    for (field, own) in batch.schema_ref().fields().iter().zip(batch.columns()) {
+        let is_named = names.contains(field.name());
+        let values = if is_named { arrow::compute::nullif(own, &rows)? } else { own.clone() };
+        columns.push((field.name(), values, is_named || field.is_nullable()));
+    }
+    RecordBatch::try_from_iter_with_nullable(columns)
 }
 
 /// The source, as the pipe's owner finds it now.
@@ -79,6 +91,8 @@ struct Plan {
     pairs_by: Vec<String>,
     /// Why a delete could not find the row that its insert once gave.
     variation: Option<&'static str>,
+    /// The source's columns that deletes leave out, so that no condition on them holds one back.
+    withheld: Vec<String>,
 }
 
 impl Plan {
@@ -123,11 +137,19 @@ impl Plan {
         };
         let pairs_by =
             if named_key.is_empty() { &key } else { &named_key }.iter().map(original).collect::<Option<_>>();
-        let (pairs_by, mut variation) = (pairs_by.unwrap_or_default(), None);
-        if !only_adds && key.is_empty() && named_key.is_empty() {
-            variation = intake.variation(feed.session(), columns).await?;
+        let pairs_by: Vec<String> = pairs_by.unwrap_or_default();
+        let varies = if only_adds { None } else { intake.variation(feed.session(), columns).await? };
+        let variation = varies.filter(|_| key.is_empty() && named_key.is_empty());
+        // Only the source's own key is sure to be no other row's.
+        let others = || schema.fields.iter().filter(|own| !pairs_by.contains(&quote_name(&own.name)));
+        let mut withheld = Vec::new();
+        if varies.is_some()
+            && !key.is_empty()
+            && others().all(|own| !schema.identifier_field_ids.contains(&own.id))
+        {
+            withheld.extend(others().map(|own| own.name.clone()));
         }
-        Ok(Self { start, keeps_expired, reads, only_adds, key, pairs_by, variation })
+        Ok(Self { start, keeps_expired, reads, only_adds, key, pairs_by, variation, withheld })
     }
 
     /// The query for what a snapshot has changed, or for all the rows if there is no `from`.
@@ -167,16 +189,17 @@ impl Plan {
         arrival.key.clone_from(&self.key);
         if !self.only_adds {
             let rows = 0..changes.num_rows();
-            arrival.deletes = Some(BooleanBuffer::from_iter(
-                rows.clone().map(|row| is(row, "DELETE") || is(row, "UPDATE_BEFORE")),
-            ));
-            if let Some(why) = self.variation
-                && arrival.deletes.as_ref().is_some_and(|deletes| deletes.count_set_bits() > 0)
-            {
-                return Err(Error::invalid("cannot find the rows that a delete or an update takes out")
-                    .because(format!("there is no key, and the query {why}"))
-                    .with_hint(WITHOUT_KEY));
+            let deletes =
+                BooleanBuffer::from_iter(rows.clone().map(|row| is(row, "DELETE") || is(row, "UPDATE_BEFORE")));
+            if deletes.count_set_bits() > 0 {
+                if let Some(why) = self.variation {
+                    return Err(Error::invalid("cannot find the rows that a delete or an update takes out")
+                        .because(format!("there is no key, and the query {why}"))
+                        .with_hint(WITHOUT_KEY));
+                }
+                arrival.rows = without(&arrival.rows, &self.withheld, &deletes).map_err(arrow_error)?;
             }
+            arrival.deletes = Some(deletes);
             let is_move = |row: &usize| {
                 !self.pairs_by.is_empty() && is(*row, "UPDATE_BEFORE") && is(row + 1, "UPDATE_AFTER")
             };
