@@ -8,7 +8,7 @@ from bench.measure import BenchError, Options
 from bench.report import at_least, print_row
 from interop.harness.cli import Lake
 
-ROWS, STORES, PRODUCTS, DAYS = 30_000_000, 200, 20_000, 365
+ROWS, STORES, PRODUCTS, DAYS = 50_000_000, 200, 20_000, 365
 LEAST_TIMES_AS_FAST = 10.0
 
 # Each view's query, and one that sums it up for comparison.

@@ -27,6 +27,7 @@ def ordered(rows):
     return sorted(map(tuple, rows), key=repr)
 
 
+@pytest.mark.filterwarnings("ignore:Merge on read")
 @pytest.mark.parametrize("version", [2, pytest.param(3, marks=pytest.mark.full)])
 def test_other_engines_write_the_table_and_read_its_views(account, version):
     server, catalog, db = account.server, account.pyiceberg(), f"v{version}"

@@ -2,7 +2,9 @@
 
 use vatn_base::{Error, ErrorKind, Result};
 use vatn_catalog::Family;
-use vatn_engine::extend::{Action, Kept, Resource, Running, Statement, Syntax, Token, boxed, counted, parse_text, spell};
+use vatn_engine::extend::{
+    Action, Kept, Resource, Running, Statement, Syntax, Token, boxed, counted, parse_text, spell,
+};
 use vatn_engine::{Outcome, Session, owner_name};
 use vatn_table::lifecycle::TIME_TO_LIVE;
 use vatn_table::properties::COMMENT;
@@ -56,7 +58,8 @@ fn before_ending(text: &str) -> Result<Option<(&str, bool)>> {
         let Some(first) = tokens.len().checked_sub(words.len()) else { continue };
         let mut pairs = tokens[first..].iter().zip(words);
         if pairs.all(|(one, word)| one.token.to_string().eq_ignore_ascii_case(word)) {
-            let (line, column) = (tokens[first].span.start.line as usize, tokens[first].span.start.column as usize);
+            let (line, column) =
+                (tokens[first].span.start.line as usize, tokens[first].span.start.column as usize);
             let above: usize = text.split_inclusive('\n').take(line - 1).map(str::len).sum();
             let before: usize = text[above..].chars().take(column - 1).map(char::len_utf8).sum();
             return Ok(Some((text[..above + before].trim_end(), words.len() == 2)));

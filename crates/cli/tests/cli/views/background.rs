@@ -27,9 +27,10 @@ fn a_change_is_in_within_the_target_lag_and_an_idle_view_commits_nothing() {
         it.rows("CREATE TABLE t AS SELECT 1 AS n").await;
         it.rows("CREATE MATERIALIZED VIEW v TARGET LAG '1 minute' AS SELECT sum(n) AS s FROM t").await;
         let mut server = Refresher::new(it.lake.clone());
+        it.pass(1_000);
         it.rows("INSERT INTO t VALUES (2)").await;
-        it.round_after(&mut server, 29).await;
-        assert_eq!(it.rows(STATE).await, ["stale 29"]);
+        it.round_after(&mut server, 28).await;
+        assert_eq!(it.rows(STATE).await, ["stale 28"]);
         it.round_after(&mut server, 1).await;
         assert_eq!(it.rows(SUM).await, ["3"]);
         assert_eq!(it.rows(STATE).await, ["fresh 0"]);

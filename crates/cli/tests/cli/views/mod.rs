@@ -20,7 +20,7 @@ use crate::embedded::{Asking, open};
 fn seeds(usual: Range<u64>, rounds: usize) -> (Range<u64>, usize) {
     let Ok(seeds) = std::env::var("VATN_TEST_SEEDS") else { return (usual, rounds) };
     let (first, end) = seeds.split_once("..").expect("VATN_TEST_SEEDS is a range, such as 10..20");
-    (first.parse().unwrap()..end.parse().unwrap(), rounds * 3)
+    (first.parse().unwrap()..end.parse().unwrap(), rounds * 4)
 }
 
 struct Bench {

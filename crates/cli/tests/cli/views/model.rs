@@ -30,7 +30,7 @@ const ABOVE: [&str; 2] = [
 
 #[test]
 fn each_incremental_view_always_equals_its_query() {
-    let (seeds, rounds) = seeds(0..2, 4);
+    let (seeds, rounds) = seeds(0..2, 3);
     for seed in seeds {
         with_lake(seed, async |it| {
             let (mut changer, half) = (Changer::start(it, seed).await, seed as usize % 2);

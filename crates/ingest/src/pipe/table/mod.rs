@@ -189,8 +189,9 @@ impl Plan {
         arrival.key.clone_from(&self.key);
         if !self.only_adds {
             let rows = 0..changes.num_rows();
-            let deletes =
-                BooleanBuffer::from_iter(rows.clone().map(|row| is(row, "DELETE") || is(row, "UPDATE_BEFORE")));
+            let deletes = BooleanBuffer::from_iter(
+                rows.clone().map(|row| is(row, "DELETE") || is(row, "UPDATE_BEFORE")),
+            );
             if deletes.count_set_bits() > 0 {
                 if let Some(why) = self.variation {
                     return Err(Error::invalid("cannot find the rows that a delete or an update takes out")
