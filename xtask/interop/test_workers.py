@@ -1,7 +1,9 @@
 """Worker processes that join, are refused, die, freeze and drain, on MinIO and PostgreSQL."""
 
 import contextlib
+import itertools
 import json
+import random
 import signal
 import socket
 import ssl
@@ -9,13 +11,12 @@ import struct
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
-from decimal import Decimal
 
 import pytest
 import requests
 from pyiceberg.table import StaticTable
 
-from interop.harness import duck, namespaces
+from interop.harness import namespaces, tpch
 from interop.harness.catalog import wait_until
 from interop.harness.certificates import self_signed
 from interop.harness.cli import PATIENCE_SECONDS, VatnError, text
@@ -27,8 +28,10 @@ QUERY = """SELECT a.id % 7 AS k, count(*) AS n, sum(b.v) AS total
            FROM t a JOIN t b ON a.v = b.id GROUP BY 1 ORDER BY 1"""
 MERGE = f"""MERGE INTO t USING (SELECT id + {ROWS // 2} AS id, -id AS v FROM t) s ON t.id = s.id
             WHEN MATCHED THEN UPDATE SET v = s.v WHEN NOT MATCHED THEN INSERT *"""
+INSERT = f"INSERT INTO t SELECT id + {ROWS}, v FROM t"
 COMPACT = "CALL system.rewrite_data_files(table => 'default.t', options => map('rewrite-all', 'true'))"
 LOADED = {id: id * 31 % ROWS for id in range(ROWS)}
+DOUBLED = LOADED | {id + ROWS: v for id, v in LOADED.items()}
 MERGED = LOADED | {id + ROWS // 2: -id for id in range(ROWS)}
 
 
@@ -46,6 +49,22 @@ def as_pyiceberg_reads(server, minio):
 
 def state_of(server, name):
     return server.sql(f"SELECT state, reason FROM system.workers WHERE name = {text(name)}")[0]
+
+
+def done_again(server, name):
+    """How those of a worker's tasks had ended that later succeeded on another."""
+    rows = server.query(f"""
+        SELECT first.state FROM system.tasks first JOIN system.tasks again USING (query_id, stage, `partition`)
+        WHERE first.worker = {text(name)} AND again.worker <> first.worker
+          AND again.attempt > first.attempt AND again.state = 'succeeded'""")
+    return {state for (state,) in rows}
+
+
+def wait_until_idle(cluster):
+    busy = "SELECT name FROM system.workers WHERE state = 'active' AND running_tasks + shuffle_bytes > 0"
+    wait_until("every slot is free", lambda: not cluster.server.query(busy))
+    alive = [worker.work_folder for worker in cluster.workers if worker.process.poll() is None]
+    wait_until("the shuffle files are gone", lambda: not any(list(at.glob("*/*/")) for at in alive))
 
 
 @dataclass
@@ -90,8 +109,8 @@ def cluster(new_cluster):
 
 @pytest.mark.parametrize(
     ("method", "sql", "left"),
-    [("GET", QUERY, LOADED), ("PUT", MERGE, MERGED), ("PUT", COMPACT, LOADED)],
-    ids=["query", "merge", "compaction"],
+    [("GET", QUERY, LOADED), ("PUT", MERGE, MERGED), ("PUT", COMPACT, LOADED), ("PUT", INSERT, DOUBLED)],
+    ids=["query", "merge", "compaction", "insert"],
 )
 def test_killing_a_worker_in_mid_task_changes_no_result(cluster, minio, method, sql, left):
     server = cluster.server
@@ -109,10 +128,8 @@ def test_killing_a_worker_in_mid_task_changes_no_result(cluster, minio, method, 
         assert sql != COMPACT or len(files) == 6
     assert as_pyiceberg_reads(server, minio) == sorted(left.items())
     assert state_of(server, victim.name)["state"] == "lost"
-    assert server.query(f"""
-        SELECT again.id FROM system.tasks lost JOIN system.tasks again USING (query_id, stage, `partition`)
-        WHERE lost.worker = {text(victim.name)} AND lost.state = 'lost'
-          AND again.attempt > lost.attempt AND again.state = 'succeeded'""")
+    # Before it came to write, it had finished tasks whose output died with it.
+    assert done_again(server, victim.name) >= ({"lost", "succeeded"} if sql in (MERGE, INSERT) else {"lost"})
     # The next worker to start there deletes what the dead one left.
     [left_behind] = victim.work_folder.iterdir()
     heir = cluster.add_worker("--work-dir", victim.work_folder)
@@ -132,9 +149,63 @@ def test_killing_the_server_in_mid_write_leaves_the_table_whole_and_its_workers_
         assert as_pyiceberg_reads(server, minio) == sorted(LOADED.items())
         active = "SELECT name FROM system.workers WHERE state = 'active' ORDER BY 1"
         wait_until("both have rejoined", lambda: server.query(active) == [("w1",), ("w2",)])
-        wait_until("the shuffle files are gone", lambda: not list(cluster.folder.rglob("*.arrow")))
+        wait_until_idle(cluster)
         server.sql(ON_WORKERS + MERGE)
         assert as_pyiceberg_reads(server, minio) == sorted(MERGED.items())
+
+
+@pytest.mark.full
+def test_writes_come_out_right_while_workers_are_killed_at_random(new_cluster, minio):
+    dice, expected = random.Random(1), dict(LOADED)
+    with new_cluster(3, "--worker-grace", "10m") as cluster, ThreadPoolExecutor() as pool:
+        server, alive = cluster.server, list(cluster.workers)
+        load(server)
+        for turn, kind in zip(range(12), itertools.cycle(["update", "insert", "delete", "compact"])):
+            chosen = {id: v for id, v in expected.items() if id % 13 == turn}
+            where = f"WHERE id IN (SELECT id FROM t WHERE id % 13 = {turn})"
+            sql, expected = {
+                "update": (f"UPDATE t SET v = v + 1 {where}", expected | {id: v + 1 for id, v in chosen.items()}),
+                "insert": (
+                    f"INSERT INTO t SELECT id + {ROWS << turn}, v FROM t {where}",
+                    expected | {id + (ROWS << turn): v for id, v in chosen.items()},
+                ),
+                "delete": (f"DELETE FROM t {where}", {id: expected[id] for id in expected.keys() - chosen}),
+                "compact": (COMPACT, expected),
+            }[kind]
+            [(moment,)] = server.query(f"SELECT count(*) + {dice.randint(1, 8)} FROM system.tasks")
+            answer = pool.submit(server.sql, ON_WORKERS + sql)
+            while not answer.done() and server.query("SELECT count(*) FROM system.tasks")[0][0] < moment:
+                pass
+            alive.pop(dice.randrange(3)).kill()
+            alive.append(cluster.add_worker())
+            answer.result()
+            assert as_pyiceberg_reads(server, minio) == sorted(expected.items()), sql
+        assert server.query("SELECT id FROM system.tasks WHERE attempt > 1")
+        wait_until_idle(cluster)
+
+
+def test_a_timeout_stops_tasks_that_compute_and_a_kill_stops_one_that_waits(cluster, minio):
+    server = cluster.server
+    load(server)
+    endless = "SELECT count(*) FROM t a, t b, t c WHERE a.v * b.v + c.v * a.id = b.id * c.id - 1"
+    cancelled = "SELECT count(*) FROM system.tasks WHERE state = 'cancelled'"
+    before = server.query(cancelled)
+    for seconds in itertools.count(1):
+        with pytest.raises(VatnError, match="statement_timeout"):
+            server.sql(f"{ON_WORKERS} SET statement_timeout = '{seconds}s'; {endless}")
+        wait_until_idle(cluster)
+        # A busy machine may use the time up on planning.
+        if server.query(cancelled) > before or seconds == 10:
+            break
+    assert server.query(cancelled) > before
+
+    with caught(cluster, minio, "PUT", MERGE) as (worker, _, answer):
+        [(query,)] = server.query("SELECT DISTINCT query_id FROM system.tasks WHERE state = 'running'")
+        server.sql(f"KILL QUERY {query}")
+        assert isinstance(answer.exception(), VatnError)
+        wait_until_idle(cluster)
+    assert worker.stop() == 0
+    assert as_pyiceberg_reads(server, minio) == sorted(LOADED.items())
 
 
 def test_a_worker_finishes_its_task_after_sigterm(cluster, minio):
@@ -178,9 +249,16 @@ def test_a_worker_leaves_at_its_drain_timeout_and_another_does_its_task(cluster,
         assert answer.result() == cluster.server.query(f"SET execution = 'local'; {QUERY}")
 
 
-def test_a_worker_that_cannot_reach_the_store_says_so_when_it_joins(cluster):
-    with pytest.raises(VatnError, match="the worker cannot reach the lake's warehouse"):
-        cluster.add_worker(name="locked-out", variables={"AWS_SECRET_ACCESS_KEY": "wrong"})
+@pytest.mark.parametrize("fault", ["key", pytest.param("endpoint", marks=pytest.mark.full)])
+def test_a_worker_that_cannot_reach_the_store_says_so_when_it_joins(cluster, fault):
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        wrong = {
+            "key": {"AWS_SECRET_ACCESS_KEY": "wrong"},
+            "endpoint": {"AWS_ENDPOINT_URL": f"http://127.0.0.1:{deaf.getsockname()[1]}"},
+        }
+        with pytest.raises(VatnError, match="the worker cannot reach the lake's warehouse"):
+            cluster.add_worker(name="locked-out", variables=wrong[fault])
     seen = state_of(cluster.server, "locked-out")
     assert seen["state"] == "refused"
     assert "cannot reach the lake's warehouse" in seen["reason"]
@@ -237,6 +315,9 @@ def test_each_port_is_closed_to_a_client_without_the_credential(cluster):
     token_id = cluster.token.split("_")[1]
     profile = {"name": "x", "may_rename": False, "port": 1, "fingerprint": "", "slots": 1, "memory_limit": 1}
     with call(cluster.address) as link:
+        send(link, {"Hello": {"version": "0.0.7", "token_id": token_id}})
+        assert receive(link)["Refused"]["message"] == f"the worker is vatn 0.0.7, and the server is vatn {version}"
+    with call(cluster.address) as link:
         send(link, {"Hello": {"version": version, "token_id": token_id}})
         assert receive(link)["Proof"]
         send(link, {"Token": {"token": f"vatn_{token_id}_{'0' * 48}", "profile": profile}})
@@ -268,9 +349,7 @@ def test_a_worker_keeps_its_token_from_a_proxy_that_ends_tls(cluster, tmp_path):
 
 
 @pytest.mark.full
-def test_tpch_and_changes_come_out_the_same_with_each_worker_in_a_network_namespace(
-    new_cluster, minio, tmp_path
-):
+def test_tpch_and_changes_come_out_the_same_with_each_worker_in_a_network_namespace(new_cluster, minio):
     with contextlib.ExitStack() as stack:
         try:
             here, machines = stack.enter_context(namespaces.network(3))
@@ -285,21 +364,11 @@ def test_tpch_and_changes_come_out_the_same_with_each_worker_in_a_network_namesp
             cluster.add_worker("--listen", "0.0.0.0:7071", variables=store, wrapper=machine.wrapper)
         addresses = server.query("SELECT address FROM system.workers WHERE state = 'active' ORDER BY name")
         assert addresses == [(f"{machine.address}:7071",) for machine in machines]
+        with pytest.raises(VatnError, match="the worker w1 cannot reach the worker near"):
+            cluster.add_worker(name="near")
 
-        generator = duck.connect("tpch")
-        generator.execute("CALL dbgen(sf = 0.01)")
-        for (table,) in generator.execute("SHOW TABLES").fetchall():
-            generator.execute(f"COPY {table} TO {text(tmp_path / f'{table}.parquet')}")
-            server.lake.load(tmp_path / f"{table}.parquet", f"default.{table}")
-
-        def answer(sql):
-            rows = server.query(sql)
-            return [[round(value, 4) if isinstance(value, Decimal) else value for value in row] for row in rows]
-
-        spread = "SET execution = 'cluster'; SET task_size = '256KB'; SET broadcast_limit = '64KB';"
-        for number, query in generator.execute("SELECT query_nr, query FROM tpch_queries()").fetchall():
-            assert answer(spread + query) == answer(f"SET execution = 'local'; {query}"), number
-        assert server.query("SELECT count(DISTINCT query_id) >= 22 FROM system.tasks") == [(True,)]
+        tpch.load_tpch(server, 0.01)
+        tpch.assert_tpch_agrees(server)
 
         load(server)
         for sql in (MERGE, "DELETE FROM t WHERE id % 5 = 0", "UPDATE t SET v = 0 WHERE id % 5 = 1", COMPACT):
@@ -309,3 +378,11 @@ def test_tpch_and_changes_come_out_the_same_with_each_worker_in_a_network_namesp
         worked = server.query("SELECT DISTINCT worker FROM system.tasks WHERE state = 'succeeded' ORDER BY 1")
         assert worked == [("w1",), ("w2",), ("w3",)]
         assert not server.query("SELECT error FROM system.tasks WHERE attempt > 1")
+
+        # Nothing tells the others that this machine is gone.
+        load(server)
+        machines[2].unplug()
+        server.sql(ON_WORKERS + MERGE)
+        assert state_of(server, "w3") == {"state": "lost", "reason": "nothing was heard for 10s"}
+        assert "lost" in done_again(server, "w3")
+        assert as_pyiceberg_reads(server, minio) == sorted(MERGED.items())

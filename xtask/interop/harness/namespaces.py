@@ -15,6 +15,10 @@ class RefusedError(Exception):
 class Machine:
     namespace: str
     address: str
+    link: str
+
+    def unplug(self) -> None:
+        _ip(f"-n {self.namespace} link set {self.link} down")
 
     @property
     def wrapper(self) -> list[str]:
@@ -62,5 +66,5 @@ def network(machines: int) -> Iterator[tuple[str, list[Machine]]]:
         for number in range(2, machines + 2):
             namespace = add(f"{tag}-{number}")
             _ip(f"-n {namespace} link set lo up")
-            others.append(Machine(namespace, plug(number, f"-n {namespace}")))
+            others.append(Machine(namespace, plug(number, f"-n {namespace}"), tag))
         yield here, others
