@@ -349,7 +349,7 @@ def test_a_worker_keeps_its_token_from_a_proxy_that_ends_tls(cluster, tmp_path):
 
 
 @pytest.mark.full
-def test_tpch_and_changes_come_out_the_same_with_each_worker_in_a_network_namespace(new_cluster, minio):
+def test_tpch_and_changes_come_out_the_same_with_each_worker_in_a_network_namespace(new_cluster, minio, tmp_path):
     with contextlib.ExitStack() as stack:
         try:
             here, machines = stack.enter_context(namespaces.network(3))
@@ -367,8 +367,8 @@ def test_tpch_and_changes_come_out_the_same_with_each_worker_in_a_network_namesp
         with pytest.raises(VatnError, match="the worker w1 cannot reach the worker near"):
             cluster.add_worker(name="near")
 
-        tpch.load_tpch(server, 0.01)
-        tpch.assert_tpch_agrees(server)
+        tpch.load(server, tmp_path)
+        tpch.assert_same_on_workers(server)
 
         load(server)
         for sql in (MERGE, "DELETE FROM t WHERE id % 5 = 0", "UPDATE t SET v = 0 WHERE id % 5 = 1", COMPACT):
