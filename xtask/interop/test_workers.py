@@ -88,7 +88,8 @@ class Trap:
 def caught(cluster, minio, method, sql):
     """Yields a new worker in the middle of a task of the statement, its trap, and the statement's future."""
     trap = Trap(method)
-    with proxy(minio.address, trap) as url, ThreadPoolExecutor() as pool:
+    url = cluster.children.enter_context(proxy(minio.address, trap))
+    with ThreadPoolExecutor() as pool:
         victim = cluster.add_worker(variables={"AWS_ENDPOINT_URL": url})
         answer = pool.submit(cluster.server.query, ON_WORKERS + sql)
         try:
