@@ -265,6 +265,22 @@ def test_a_worker_that_cannot_reach_the_store_says_so_when_it_joins(cluster, fau
     assert "cannot reach the lake's warehouse" in seen["reason"]
 
 
+@pytest.mark.full
+def test_a_worker_outlasts_an_outage_of_the_server_and_the_store(new_cluster, minio):
+    down = threading.Event()
+    store = proxy(minio.address, lambda _: Verdict.HANG_UP if down.is_set() else Verdict.FORWARD)
+    with store as url, new_cluster(0) as cluster:
+        worker = cluster.add_worker(variables={"AWS_ENDPOINT_URL": url})
+        down.set()
+        cluster.server.kill()
+        cluster.serve_again()
+        wait_until("it has tried", lambda: "cannot reach the lake's warehouse" in worker.log())
+        down.clear()
+        active = "SELECT name FROM system.workers WHERE state = 'active'"
+        wait_until("it is back", lambda: cluster.server.query(active) or worker.process.poll())
+        assert worker.process.poll() is None
+
+
 def test_files_go_to_the_worker_that_has_them_cached(cluster):
     server = cluster.server
     load(server)

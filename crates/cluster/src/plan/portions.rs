@@ -8,6 +8,9 @@ use crate::Homes;
 /// Each slot gets at least the first number of tasks, so that a slow worker's can go to another, and at most the
 /// second.
 const ROUNDS: (u64, u64) = (2, 32);
+/// The server holds the place of each part that each task writes, at about a kilobyte each. So in a large cluster
+/// there are fewer rounds.
+const MOST_BLOCKS: u64 = 1 << 20;
 /// Within those bounds, a task reads this much at most.
 const TASK_BYTES: u64 = 256 << 20;
 /// So many files are worth a task, however small they are.
@@ -31,7 +34,8 @@ pub(super) fn portions(scan: FileScan, homes: &Homes, slots: usize, task_size: u
     let mut line: Vec<_> = scan.pieces().into_iter().map(|piece| (home_of(homes, &piece), piece)).collect();
     line.sort_by_key(|(home, _)| *home);
     let (bytes, slots) = (line.iter().map(|(_, piece)| piece.size()).sum::<u64>(), slots.max(1) as u64);
-    let most = slots * (bytes / slots).div_ceil(TASK_BYTES).clamp(ROUNDS.0, ROUNDS.1);
+    let rounds = (MOST_BLOCKS / slots / slots.min(super::MOST_PARTS as u64)).clamp(ROUNDS.0, ROUNDS.1);
+    let most = slots * (bytes / slots).div_ceil(TASK_BYTES).clamp(ROUNDS.0, rounds);
     let count = (bytes / task_size).max(line.len() as u64 / TASK_FILES).clamp(1, most);
     let count = if count > slots { count - count % slots } else { count };
     let (least, mut done) = (LEAST_CUT.min(task_size / 4), 0);

@@ -93,15 +93,16 @@ impl Shared {
     }
 
     async fn stay_joined(self: &Arc<Self>) -> Result<()> {
-        let server = &self.settings.join;
+        let (server, mut has_worked) = (&self.settings.join, false);
         loop {
-            let Some(joined) = self.draining.run_until_cancelled(self.keep_joining()).await else {
+            let Some(joined) = self.draining.run_until_cancelled(self.keep_joining(has_worked)).await else {
                 return Ok(());
             };
             let (link, name, timeout) =
                 joined.map_err(|error| error.context(format!("cannot join {server}")))?;
             tracing::info!(server, name, slots = self.settings.slots, "joined");
             self.phase.send_replace(Phase::Joined(name));
+            has_worked = true;
             let ended = self.obey(link, timeout).await;
             self.phase.send_replace(Phase::Joining);
             match ended {
@@ -116,10 +117,10 @@ impl Shared {
         }
     }
 
-    async fn keep_joining(self: &Arc<Self>) -> Result<(Link, String, Duration)> {
+    async fn keep_joining(self: &Arc<Self>, has_worked: bool) -> Result<(Link, String, Duration)> {
         let (began, mut pause, mut logged) = (Instant::now(), FIRST_PAUSE, String::new());
         loop {
-            let error = match self.join().await {
+            let error = match self.join(has_worked).await {
                 Ok(joined) => return Ok(joined),
                 Err(Setback::Final(error)) => return Err(error),
                 Err(Setback::Passing(error)) => error,
@@ -141,7 +142,7 @@ impl Shared {
     }
 
     /// Returns the connection, the worker's name, and how long a silence means death.
-    async fn join(self: &Arc<Self>) -> Result<(Link, String, Duration), Setback> {
+    async fn join(self: &Arc<Self>, has_worked: bool) -> Result<(Link, String, Duration), Setback> {
         let mut link = self.reach_server().await?;
         let (settings, (host, port)) = (&self.settings, self.advertised.clone());
         let profile = Profile {
@@ -165,7 +166,9 @@ impl Shared {
             if frame::send(&mut link, &FromWorker::Unfit((&error).into()), &[]).await.is_ok() {
                 let _ = hear(&mut link, STRANGERS_BYTES).await;
             }
-            return Err(Setback::Final(error));
+            // The outage that cut it off from the server may have taken the store too.
+            let is_passing = has_worked && error.kind() == ErrorKind::Unavailable;
+            return Err(if is_passing { Setback::Passing(error) } else { Setback::Final(error) });
         }
         frame::send(&mut link, &FromWorker::Ready, &[]).await?;
         match hear(&mut link, STRANGERS_BYTES).await? {
