@@ -165,7 +165,10 @@ def test_writes_come_out_right_while_workers_are_killed_at_random(new_cluster, m
             chosen = {id: v for id, v in expected.items() if id % 13 == turn}
             where = f"WHERE id IN (SELECT id FROM t WHERE id % 13 = {turn})"
             sql, expected = {
-                "update": (f"UPDATE t SET v = v + 1 {where}", expected | {id: v + 1 for id, v in chosen.items()}),
+                "update": (
+                    f"UPDATE t SET v = v + 1 {where}",
+                    expected | {id: v + 1 for id, v in chosen.items()},
+                ),
                 "insert": (
                     f"INSERT INTO t SELECT id + {ROWS << turn}, v FROM t {where}",
                     expected | {id + (ROWS << turn): v for id, v in chosen.items()},
@@ -185,21 +188,32 @@ def test_writes_come_out_right_while_workers_are_killed_at_random(new_cluster, m
         wait_until_idle(cluster)
 
 
-def test_a_timeout_stops_tasks_that_compute_and_a_kill_stops_one_that_waits(cluster, minio):
+@pytest.mark.parametrize(
+    "endless",
+    [
+        "SELECT count(*) FROM big a JOIN big b ON a.id * b.id = -a.id - b.id - 7",
+        pytest.param("SELECT max(a.id * b.id) FROM big a CROSS JOIN big b", marks=pytest.mark.full),
+    ],
+    ids=["no pair matches", "all do"],
+)
+def test_a_timeout_stops_tasks_that_only_compute(cluster, endless):
     server = cluster.server
-    load(server)
-    endless = "SELECT count(*) FROM t a, t b, t c WHERE a.v * b.v + c.v * a.id = b.id * c.id - 1"
-    cancelled = "SELECT count(*) FROM system.tasks WHERE state = 'cancelled'"
-    before = server.query(cancelled)
-    for seconds in itertools.count(1):
-        with pytest.raises(VatnError, match="statement_timeout"):
+    server.sql("CREATE TABLE IF NOT EXISTS big AS SELECT id FROM range(1000000)")
+    [(before,)] = server.query("SELECT coalesce(max(id), 0) FROM system.tasks")
+    in_the_join = f"SELECT id FROM system.tasks WHERE id > {before} AND state = 'cancelled' AND elapsed_ms > 1000 AND stage = 2"
+    # A busy machine may use the time up before the join begins.
+    for seconds in (2, 8, 32, 128):
+        with pytest.raises(VatnError, match="ran past its time limit"):
             server.sql(f"{ON_WORKERS} SET statement_timeout = '{seconds}s'; {endless}")
         wait_until_idle(cluster)
-        # A busy machine may use the time up on planning.
-        if server.query(cancelled) > before or seconds == 10:
+        if server.query(in_the_join):
             break
-    assert server.query(cancelled) > before
+    assert server.query(in_the_join)
 
+
+def test_kill_query_stops_a_write_that_waits_for_the_store(cluster, minio):
+    server = cluster.server
+    load(server)
     with caught(cluster, minio, "PUT", MERGE) as (worker, _, answer):
         [(query,)] = server.query("SELECT DISTINCT query_id FROM system.tasks WHERE state = 'running'")
         server.sql(f"KILL QUERY {query}")
@@ -220,7 +234,9 @@ def test_a_worker_finishes_its_task_after_sigterm(cluster, minio):
     assert worker.process.wait(PATIENCE_SECONDS) == 0
     assert state_of(server, worker.name)["state"] == "left"
     last = "query_id = (SELECT max(query_id) FROM system.tasks)"
-    assert server.query(f"SELECT DISTINCT state, attempt FROM system.tasks WHERE {last}") == [("succeeded", 1)]
+    assert server.query(f"SELECT DISTINCT state, attempt FROM system.tasks WHERE {last}") == [
+        ("succeeded", 1)
+    ]
 
 
 @pytest.mark.full
@@ -333,7 +349,10 @@ def test_each_port_is_closed_to_a_client_without_the_credential(cluster):
     profile = {"name": "x", "may_rename": False, "port": 1, "fingerprint": "", "slots": 1, "memory_limit": 1}
     with call(cluster.address) as link:
         send(link, {"Hello": {"version": "0.0.7", "token_id": token_id}})
-        assert receive(link)["Refused"]["message"] == f"the worker is vatn 0.0.7, and the server is vatn {version}"
+        assert (
+            receive(link)["Refused"]["message"]
+            == f"the worker is vatn 0.0.7, and the server is vatn {version}"
+        )
     with call(cluster.address) as link:
         send(link, {"Hello": {"version": version, "token_id": token_id}})
         assert receive(link)["Proof"]
@@ -349,7 +368,10 @@ def test_a_worker_keeps_its_token_from_a_proxy_that_ends_tls(cluster, tmp_path):
     context.load_cert_chain(*self_signed(tmp_path))
 
     def relay(listener):
-        with context.wrap_socket(listener.accept()[0], server_side=True) as near, call(cluster.address) as far:
+        with (
+            context.wrap_socket(listener.accept()[0], server_side=True) as near,
+            call(cluster.address) as far,
+        ):
             send(far, hello := receive(near))
             send(near, proof := receive(far))
             return hello, proof, receive(near)
@@ -366,13 +388,17 @@ def test_a_worker_keeps_its_token_from_a_proxy_that_ends_tls(cluster, tmp_path):
 
 
 @pytest.mark.full
-def test_tpch_and_changes_come_out_the_same_with_each_worker_in_a_network_namespace(new_cluster, minio, tmp_path):
+def test_tpch_and_changes_come_out_the_same_with_each_worker_in_a_network_namespace(
+    new_cluster, minio, tmp_path
+):
     with contextlib.ExitStack() as stack:
         try:
             here, machines = stack.enter_context(namespaces.network(3))
         except namespaces.RefusedError as error:
             pytest.skip(f"this machine makes no network namespaces: {error}")
-        store = {"AWS_ENDPOINT_URL": stack.enter_context(proxy(minio.address, lambda _: Verdict.FORWARD, here))}
+        store = {
+            "AWS_ENDPOINT_URL": stack.enter_context(proxy(minio.address, lambda _: Verdict.FORWARD, here))
+        }
         cluster = stack.enter_context(new_cluster(0, "--cluster-listen", f"{here}:0"))
         server = cluster.server
         with pytest.raises(VatnError, match="listens on loopback"):

@@ -6,6 +6,7 @@
 
 mod alike;
 mod functions;
+mod loops;
 mod nodes;
 mod workshop;
 

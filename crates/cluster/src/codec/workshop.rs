@@ -13,6 +13,7 @@ use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::metrics::{Count, Metric, MetricValue, MetricsSet};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
+use tokio_util::sync::CancellationToken;
 use vatn_base::{Ambient, Error, Result};
 use vatn_dialect::{engine_error, external};
 use vatn_engine::ship::{Packed, Plan, Share, Workplace};
@@ -23,7 +24,7 @@ use vatn_storage::{DataCache, Location, Storage, StoreSettings};
 
 use super::functions::unpack_schema;
 use super::nodes::{Codec, Leaf};
-use super::{Envelope, LeafForm, TaskForm, from_json, garbled, shuffle_writer, to_json, unpack};
+use super::{Envelope, LeafForm, TaskForm, from_json, garbled, loops, shuffle_writer, to_json, unpack};
 use crate::plan::node::{Node, Operator, in_transit, nodes, relabelled};
 
 /// The rules that tie a sort or a join to the scans below it, and put in `exec`'s operators. What they make holds
@@ -148,11 +149,11 @@ impl OpenJob {
 
 impl Opened {
     /// A task's plan, from Ballista's writer at the top to its readers at the bottom.
-    pub fn task(&self, bytes: &[u8]) -> Result<(Plan, Arc<TaskContext>)> {
-        self.try_task(bytes).map_err(engine_error)
+    pub fn task(&self, bytes: &[u8], cancel: CancellationToken) -> Result<(Plan, Arc<TaskContext>)> {
+        self.try_task(bytes, cancel).map_err(engine_error)
     }
 
-    fn try_task(&self, bytes: &[u8]) -> PlanResult<(Plan, Arc<TaskContext>)> {
+    fn try_task(&self, bytes: &[u8], cancel: CancellationToken) -> PlanResult<(Plan, Arc<TaskContext>)> {
         let (job, TaskForm { stage, partition, leaves }) = (&self.0, from_json(bytes)?);
         let (form, codec) = (job.stage(stage)?, job.codec()?);
         let (mut readers, mut needs) = (Vec::new(), Vec::new());
@@ -172,8 +173,14 @@ impl Opened {
             .hash
             .as_ref()
             .map(|(keys, parts)| codec.unpack_all(keys, &schema).map(|keys| (keys, *parts)));
-        let task =
-            Task { job: job.clone(), stage, partition, needs: Mutex::new(needs), body: OnceLock::new() };
+        let task = Task {
+            job: job.clone(),
+            stage,
+            partition,
+            needs: Mutex::new(needs),
+            body: OnceLock::new(),
+            cancel,
+        };
         let writer =
             shuffle_writer(stage + 1, Node::plain(task, readers, schema, 1), hash.transpose()?, job.memory)?;
         Ok((writer, job.context(&codec)?))
@@ -193,6 +200,7 @@ struct Task {
     partition: usize,
     needs: Mutex<Vec<Need>>,
     body: OnceLock<Plan>,
+    cancel: CancellationToken,
 }
 
 impl Operator for Task {
@@ -210,6 +218,7 @@ impl Operator for Task {
         {
             plan = rule.optimize(plan, codec.state.config_options())?;
         }
+        plan = loops::stoppable(plan, &task.cancel)?;
         task.body.get_or_init(|| plan.clone());
         if let Some(write) = form.write.clone() {
             plan = write.write(&task.job.workplace, plan, task.job.memory).map_err(external)?;
@@ -226,7 +235,7 @@ impl Operator for Task {
             all.push(Arc::new(Metric::new(MetricValue::Count { name: name.into(), count }, None)));
         };
         let mut spilled = 0;
-        for (position, node) in nodes(self.body.get()?).enumerate() {
+        for (position, node) in nodes(self.body.get()?).filter(|node| !loops::is_added(node)).enumerate() {
             let own = node.metrics().unwrap_or_default().aggregate_by_name().timestamps_removed();
             own.iter()
                 .for_each(|one| add(format!("{position}:{}", one.value().name()), one.value().as_usize()));

@@ -76,7 +76,7 @@ pub(super) async fn run(
 
 async fn write(inputs: &Inputs, order: Order, plan: &[u8], cancel: CancellationToken) -> Result<Written> {
     let (Inputs { shared, job, .. }, Order { task, stage, partition, .. }) = (inputs, order);
-    let (writer, context) = job.opened(shared)?.task(plan)?;
+    let (writer, context) = job.opened(shared)?.task(plan, cancel.clone())?;
     let body = match writer.children()[..] {
         [body] if body.output_partitioning().partition_count() == 1 => body.clone(),
         _ => return Err(Error::internal("a task's plan must have one partition")),
