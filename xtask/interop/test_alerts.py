@@ -38,7 +38,7 @@ def mail_channel(server, **options):
 @pytest.mark.parametrize("tls", ["starttls", "tls", "none"])
 def test_a_mail_arrives_and_users_text_stays_text(tmp_path, identity, tls):
     secure = {"tls_ca": identity[0].read_text(), "user": MailServer.user, "password_env": "MAIL_PASSWORD"}
-    name = "lág birgð, Bcc: nobody@example.com"
+    name = "lág birgð, =?utf-8?q?=0A?= Bcc: nobody@example.com"
     with mail_server(tls, *identity) as server:
         lake = Lake(tmp_path).with_variables(MAIL_PASSWORD=MailServer.password)
         *_, [delivery] = lake.sql(
@@ -51,7 +51,7 @@ def test_a_mail_arrives_and_users_text_stays_text(tmp_path, identity, tls):
     [mail] = server.mails
     assert (mail.sender, mail.recipients) == ("vatn@example.com", ["ops@example.com", "thor@example.com"])
     assert mail.is_encrypted == (tls != "none")
-    assert mail.message["Subject"] == "[vatn] firing: lág birgð, Bcc: nobody@example.com"
+    assert mail.message["Subject"] == "[vatn] firing: lág birgð, = ?utf-8?q?=0A?= Bcc: nobody@example.com"
     assert (mail.message["Bcc"], mail.message["Auto-Submitted"]) == (None, "auto-generated")
     assert mail.message["To"].addresses[1].display_name == "Þór"
     assert (mail.message["Message-ID"], delivery["state"]) == (f"<{delivery['id']}@example.com>", "sent")

@@ -12,7 +12,7 @@ use vatn_engine::{Rows, Session};
 
 use super::finding::{Detail, Finding, Findings, MOST_SHOWN, Row, digest, each_row, rows_of};
 use super::incidents::{Patience, Silence};
-use super::{MINUTE_MS, SECOND_MS, jobs, name, open};
+use super::{MINUTE_MS, SECOND_MS, gist, jobs, name, open};
 
 /// A check's result has its time before its commit has landed, so a look reaches back past the last one.
 const OVERLAP_MS: i64 = 10 * SECOND_MS;
@@ -85,10 +85,11 @@ impl Condition {
         matches!(self, Self::Query { .. })
     }
 
-    /// A pipe may retry for a moment, and a check on a stream may fail every other commit.
+    /// A pipe may retry for a moment, and a broken one looks well while its server restarts. A check on a stream
+    /// may fail every other commit.
     pub(super) fn patience(&self) -> Patience {
         match self {
-            Self::StalledPipe(_) => Patience { for_ms: 5 * MINUTE_MS, ..Patience::default() },
+            Self::StalledPipe(_) => Patience { for_ms: 5 * MINUTE_MS, recover_ms: 2 * MINUTE_MS, remind_ms: None },
             Self::FailedCheck(_) => Patience { recover_ms: 15 * MINUTE_MS, ..Patience::default() },
             _ => Patience::default(),
         }
@@ -196,7 +197,7 @@ fn stalled_pipes(wanted: &str, since_ms: i64) -> String {
 fn pipe(row: &Row<'_>) -> Finding {
     let fares = match row.get("error") {
         _ if !row.is("__is_bad") => "is no longer stalled".to_owned(),
-        Some(error) => format!("is {}: {error}", row.text("state")),
+        Some(error) => format!("is {}: {}", row.text("state"), gist(error)),
         None => format!("lands nothing, and its lag is {}", row.text("lag")),
     };
     let detail = row.detail(&format!("The pipe {} {fares}", row.text("pipe")));

@@ -140,3 +140,11 @@ fn reason(error: &Error) -> String {
     let causes = error.causes().iter().map(String::as_str);
     line(&Vec::from_iter([error.message()].into_iter().chain(causes)).join(": "), 1_000)
 }
+
+/// The same, of an error that a job or a pipe has recorded as text.
+fn gist(recorded: &str) -> String {
+    let mut lines = recorded.lines();
+    let message = lines.next();
+    let causes = lines.filter_map(|cause| cause.strip_prefix("  cause: "));
+    Vec::from_iter(message.into_iter().chain(causes)).join(": ")
+}

@@ -77,7 +77,9 @@ fn a_failed_job_is_told_of_for_each_window() {
         .await;
         it.hears_nothing(0).await;
         drop(try_rows(&mut it.session, "RUN JOB daily FROM '2025-06-01' TO '2025-06-03'").await);
-        it.hears(1, &["firing: jobs (2)", "daily", "2025-06-01", "2025-06-02", "zero"]).await;
+        let failure = "for 2025-06-02 to 2025-06-03, failed: cannot insert into default.results: division by zero";
+        let text = it.hears(1, &["firing: jobs (2)", "daily", "2025-06-01", failure]).await;
+        assert!(!text.contains("hint"), "{text}");
         drop(try_rows(&mut it.session, "RUN JOB daily FROM '2025-06-01' TO '2025-06-02'").await);
         it.hears_nothing(1).await;
         it.run("UPDATE divisor SET n = 1; RUN JOB daily FROM '2025-06-01' TO '2025-06-02'").await;
@@ -126,7 +128,8 @@ fn a_pipe_that_has_paused_itself_is_stalled_and_one_that_a_user_has_paused_is_no
         it.hears(5, &["firing: pipes\n", "The pipe p is paused", "positive"]).await;
         it.hears_nothing(5).await;
         it.run("DROP CHECK positive ON t; ALTER PIPE p RESUME; RUN PIPE p").await;
-        it.hears(1, &["resolved", "The pipe p is no longer stalled"]).await;
+        it.hears_nothing(1).await;
+        it.hears(2, &["resolved", "The pipe p is no longer stalled"]).await;
     });
 }
 

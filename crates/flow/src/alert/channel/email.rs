@@ -84,7 +84,8 @@ impl Email {
             .from(self.from.clone())
             .message_id(Some(format!("<{id}@{}>", self.from.email.domain())))
             .date(SystemTime::UNIX_EPOCH + Duration::from_millis(notice.time_ms.max(0) as u64))
-            .subject(&notice.subject)
+            // RFC 2047: a reader would take what follows `=?` in a name for encoded text.
+            .subject(notice.subject.replace("=?", "= ?"))
             .raw_header(automatic)
             .header(ContentType::TEXT_PLAIN);
         let message =
