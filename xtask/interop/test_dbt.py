@@ -37,6 +37,11 @@ CHANGES = """
     DELETE FROM raw.orders WHERE order_id = 1
 """
 MANUAL = Path(__file__).parents[2] / "docs/dbt.md"
+BATCHED = """
+    {{ config(materialized='incremental', incremental_strategy='microbatch', unique_key='order_id',
+              event_time='updated_at', begin='2025-01-01', batch_size='day') }}
+    select * from {{ ref('stg_orders') }}
+"""
 HARBOUR = "St. John's, \\ harbour"
 
 
@@ -170,7 +175,10 @@ def test_models_change_their_columns_and_refresh_in_full(shop: Shop) -> None:
     # With the macros from the manual, the table that is replaced gives up its files.
     shop.add_the_manuals_macros()
     [(folder,)] = shop.server.query("SELECT location FROM system.tables WHERE name = 'orders_merged'")
-    shop.build("--select", "orders_merged", "--full-refresh")
+    (shop.project / "models/batched.sql").write_text(BATCHED)
+    days = ("--event-time-start", "2025-01-02", "--event-time-end", "2025-01-04")
+    shop.build("--select", "orders_merged", "batched", "--full-refresh", *days)
+    assert shop.rows("batched", "order_id") == [(3,), (4,)]
     assert shop.rows("orders_merged", "order_id, status") == [(2, "paid"), (3, "paid"), (4, "open")]
     assert not list(Path(folder.removeprefix("file://")).rglob("*.parquet"))
 

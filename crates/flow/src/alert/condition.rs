@@ -89,7 +89,9 @@ impl Condition {
     /// may fail every other commit.
     pub(super) fn patience(&self) -> Patience {
         match self {
-            Self::StalledPipe(_) => Patience { for_ms: 5 * MINUTE_MS, recover_ms: 2 * MINUTE_MS, remind_ms: None },
+            Self::StalledPipe(_) => {
+                Patience { for_ms: 5 * MINUTE_MS, recover_ms: 2 * MINUTE_MS, remind_ms: None }
+            }
             Self::FailedCheck(_) => Patience { recover_ms: 15 * MINUTE_MS, ..Patience::default() },
             _ => Patience::default(),
         }

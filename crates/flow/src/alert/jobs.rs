@@ -74,7 +74,8 @@ pub(super) async fn failed(
         for run in standing.chain(passed.get(&it.job.id()).into_iter().flatten()) {
             // An error may quote what the job's owner has read.
             let may_read = session.may(Action::Own, Resource::Object(&it.job.object)).await?;
-            let error = run.error.as_ref().filter(|_| may_read).map(|error| line(&gist(error), LONGEST_ERROR));
+            let error =
+                run.error.as_ref().filter(|_| may_read).map(|error| line(&gist(error), LONGEST_ERROR));
             let fares = error.as_ref().map_or("failed".to_owned(), |error| format!("failed: {error}"));
             findings.add(finding(
                 it,

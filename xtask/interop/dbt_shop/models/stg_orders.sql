@@ -1,3 +1,3 @@
-{{ config(materialized='view') }}
+{{ config(materialized='view', event_time='updated_at') }}
 
 select * from {{ source('raw', 'orders') }}

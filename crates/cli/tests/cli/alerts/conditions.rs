@@ -77,7 +77,8 @@ fn a_failed_job_is_told_of_for_each_window() {
         .await;
         it.hears_nothing(0).await;
         drop(try_rows(&mut it.session, "RUN JOB daily FROM '2025-06-01' TO '2025-06-03'").await);
-        let failure = "for 2025-06-02 to 2025-06-03, failed: cannot insert into default.results: division by zero";
+        let failure =
+            "for 2025-06-02 to 2025-06-03, failed: cannot insert into default.results: division by zero";
         let text = it.hears(1, &["firing: jobs (2)", "daily", "2025-06-01", failure]).await;
         assert!(!text.contains("hint"), "{text}");
         drop(try_rows(&mut it.session, "RUN JOB daily FROM '2025-06-01' TO '2025-06-02'").await);
