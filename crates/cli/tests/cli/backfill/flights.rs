@@ -1,4 +1,6 @@
-//! A year of real flights, summed by day, week and month in New York's time.
+//! Real flights, summed by day, week and month in New York's time.
+//!
+//! With `VATN_TEST_YEAR` it builds all of 2013, and otherwise November.
 
 use std::path::PathBuf;
 
@@ -26,11 +28,14 @@ fn roll_up(job: &str, schedule: &str, table: &str) -> String {
 
 /// The rebuild goes by the file's own year, month and day, and so by no window or zone.
 #[track_caller]
-fn assert_equal_to_a_rebuild(sandbox: &Sandbox) {
-    for (table, period) in [("by_day", "day"), ("by_week", "week"), ("by_month", "month")] {
+fn assert_equal_to_a_rebuild(sandbox: &Sandbox, [from, to]: [&str; 2]) {
+    for (table, period, whole) in [("by_day", "day", "week"), ("by_week", "week", "week"), ("by_month", "month", "month")] {
         let rebuilt = sandbox.rows(&format!(
             "SELECT CAST(date_trunc('{period}', make_date(year, month, day)) AS DATE), carrier, count(*),
-              sum(distance), sum(arr_delay) FROM nyc.flights GROUP BY 1, 2 ORDER BY 1, 2"
+              sum(distance), sum(arr_delay) FROM nyc.flights
+            WHERE date_trunc('{whole}', make_date(year, month, day))
+              BETWEEN date_trunc('{whole}', DATE '{from}') AND date_sub(DATE '{to}', 1)
+            GROUP BY 1, 2 ORDER BY 1, 2"
         ));
         assert_eq!(sandbox.rows(&format!("SELECT * FROM {table} ORDER BY 1, 2")), rebuilt, "{table}");
     }
@@ -55,17 +60,20 @@ fn correcting_a_day_of_flights_recomputes_that_day_its_week_and_its_month() {
     let jobs = [roll_up("weekly", "0 3 * * MON", "by_week"), roll_up("monthly", "0 4 1 * *", "by_month")];
     sandbox.sql(&format!("{LAYERS} {}", jobs.concat())).succeeded();
 
-    // The first and the last week reach beyond the year, so six more days are run.
-    let runs = sandbox.rows("RUN JOB daily FROM '2013-01-01' TO '2014-01-01' WITH UPSTREAM, DOWNSTREAM");
-    for (job, windows) in [("daily,", 371), ("weekly,", 53), ("monthly,", 12)] {
+    // The first and the last week reach beyond the range, so more days are run.
+    let is_year = std::env::var_os("VATN_TEST_YEAR").is_some();
+    let (range @ [from, to], counts) = match is_year {
+        true => (["2013-01-01", "2014-01-01"], [371, 53, 12]),
+        false => (["2013-11-01", "2013-12-01"], [35, 5, 1]),
+    };
+    let runs = sandbox.rows(&format!("RUN JOB daily FROM '{from}' TO '{to}' WITH UPSTREAM, DOWNSTREAM"));
+    for (job, windows) in ["daily,", "weekly,", "monthly,"].into_iter().zip(counts) {
         let count = runs.iter().filter(|run| run.starts_with(job) && run.contains(",succeeded,")).count();
         assert_eq!(count, windows, "{job}");
     }
-    assert_eq!(
-        sandbox.rows("SELECT sum(flights), sum(miles), sum(delay) FROM by_month"),
-        ["336776,350217607,2257174"]
-    );
-    assert_equal_to_a_rebuild(&sandbox);
+    let totals = sandbox.rows("SELECT sum(flights), sum(miles), sum(delay) FROM by_month");
+    assert_eq!(totals, [if is_year { "336776,350217607,2257174" } else { "27268,28639718,12443" }]);
+    assert_equal_to_a_rebuild(&sandbox, range);
     let stale = "SET TIME ZONE 'America/New_York';
         SELECT job, CAST(window_start AS DATE) FROM system.stale_runs ORDER BY job";
     assert_eq!(sandbox.rows(stale), [""; 0]);
@@ -88,5 +96,5 @@ fn correcting_a_day_of_flights_recomputes_that_day_its_week_and_its_month() {
     );
     assert_eq!(sandbox.rows(&again), outdated);
     assert_eq!(sandbox.rows(stale), [""; 0]);
-    assert_equal_to_a_rebuild(&sandbox);
+    assert_equal_to_a_rebuild(&sandbox, range);
 }
