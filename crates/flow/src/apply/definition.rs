@@ -212,7 +212,8 @@ pub(super) fn at_place(error: Error, request: &Request, file: &str, line: usize,
     for (name, value) in variables {
         error = error.replacing(value, &format!("${{{name}}}"));
     }
-    error.context(format!("{file}, line {line}: {what}"))
+    let placed = format!("{file}, line {line}: {what}");
+    if error.message() == what { error.replacing(what, &placed) } else { error.context(placed) }
 }
 
 /// The first of the faults, which says where the others are.

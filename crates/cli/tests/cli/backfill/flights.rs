@@ -29,7 +29,9 @@ fn roll_up(job: &str, schedule: &str, table: &str) -> String {
 /// The rebuild goes by the file's own year, month and day, and so by no window or zone.
 #[track_caller]
 fn assert_equal_to_a_rebuild(sandbox: &Sandbox, [from, to]: [&str; 2]) {
-    for (table, period, whole) in [("by_day", "day", "week"), ("by_week", "week", "week"), ("by_month", "month", "month")] {
+    for (table, period, whole) in
+        [("by_day", "day", "week"), ("by_week", "week", "week"), ("by_month", "month", "month")]
+    {
         let rebuilt = sandbox.rows(&format!(
             "SELECT CAST(date_trunc('{period}', make_date(year, month, day)) AS DATE), carrier, count(*),
               sum(distance), sum(arr_delay) FROM nyc.flights
