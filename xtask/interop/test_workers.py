@@ -54,7 +54,8 @@ def state_of(server, name):
 def done_again(server, name):
     """How those of a worker's tasks had ended that later succeeded on another."""
     rows = server.query(f"""
-        SELECT first.state FROM system.tasks first JOIN system.tasks again USING (query_id, stage, `partition`)
+        SELECT first.state FROM system.tasks first
+        JOIN system.tasks again USING (query_id, stage, `partition`)
         WHERE first.worker = {text(name)} AND again.worker <> first.worker
           AND again.attempt > first.attempt AND again.state = 'succeeded'""")
     return {state for (state,) in rows}
@@ -110,7 +111,12 @@ def cluster(new_cluster):
 
 @pytest.mark.parametrize(
     ("method", "sql", "left"),
-    [("GET", QUERY, LOADED), ("PUT", MERGE, MERGED), ("PUT", COMPACT, LOADED), ("PUT", INSERT, DOUBLED)],
+    [
+        ("GET", QUERY, LOADED),
+        ("PUT", MERGE, MERGED),
+        ("PUT", COMPACT, LOADED),
+        pytest.param("PUT", INSERT, DOUBLED, marks=pytest.mark.full),
+    ],
     ids=["query", "merge", "compaction", "insert"],
 )
 def test_killing_a_worker_in_mid_task_changes_no_result(cluster, minio, method, sql, left):
@@ -200,7 +206,8 @@ def test_a_timeout_stops_tasks_that_only_compute(cluster, endless):
     server = cluster.server
     server.sql("CREATE TABLE IF NOT EXISTS big AS SELECT id FROM range(1000000)")
     [(before,)] = server.query("SELECT coalesce(max(id), 0) FROM system.tasks")
-    in_the_join = f"SELECT id FROM system.tasks WHERE id > {before} AND state = 'cancelled' AND elapsed_ms > 1000 AND stage = 2"
+    in_the_join = f"""SELECT id FROM system.tasks
+                      WHERE id > {before} AND stage = 2 AND state = 'cancelled' AND elapsed_ms > 1000"""
     # A busy machine may use the time up before the join begins.
     for seconds in (2, 8, 32, 128):
         with pytest.raises(VatnError, match="ran past its time limit"):
@@ -297,6 +304,7 @@ def test_a_worker_outlasts_an_outage_of_the_server_and_the_store(new_cluster, mi
         assert worker.process.poll() is None
 
 
+@pytest.mark.full
 def test_files_go_to_the_worker_that_has_them_cached(cluster):
     server = cluster.server
     load(server)
