@@ -10,6 +10,7 @@ use vatn_storage::Faults;
 
 use super::open_now;
 use crate::embedded::{open, rows, try_rows};
+use crate::intake::outsider::delete_equal;
 use crate::sandbox::files_under;
 
 async fn create(admin: &mut Session, version: u8, cold: &Path) {
@@ -61,6 +62,34 @@ fn rows_that_change_while_their_files_move_are_neither_lost_nor_doubled() {
             rows(&mut admin, "CALL system.tier_partitions('t')").await;
             assert_eq!(try_rows(&mut writer, "COMMIT").await.unwrap_err().kind(), ErrorKind::Conflict);
         }
+    })
+    .unwrap();
+}
+
+#[test]
+fn equality_deletes_hit_the_same_rows_after_a_move_and_outlive_the_expiry_of_others() {
+    block_on(|| async {
+        let (folder, cold) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+        let (lake, mut admin) = open_now(folder.path(), 1).await;
+        rows(&mut admin, "CREATE TABLE t (id INT, part INT)").await;
+        rows(&mut admin, "INSERT INTO t VALUES (1, 20200101), (2, 20200101)").await;
+        rows(&mut admin, "INSERT INTO t VALUES (1, 21990101), (3, 21990101)").await;
+        delete_equal(&lake, "id", vec![1], None).await;
+        rows(&mut admin, "ALTER TABLE t ADD PARTITION FIELD part").await;
+        rows(&mut admin, "INSERT INTO t VALUES (1, 20200102), (4, 20200102)").await;
+        delete_equal(&lake, "id", vec![4], Some(20_200_102)).await;
+        rows(&mut admin, "INSERT INTO t VALUES (4, 20200102)").await;
+
+        rows(&mut admin, "ALTER TABLE t SET TBLPROPERTIES ('vatn.lifecycle.column' = 'part')").await;
+        rows(&mut admin, &format!("ALTER TABLE t SET TIERING AFTER '1 year' LOCATION '{}'", cold.path().display())).await;
+        rows(&mut admin, "CALL system.tier_partitions('t')").await;
+        assert_eq!(files_under(cold.path()).len(), 3);
+        assert_eq!(rows(&mut admin, "FROM t").await, ["1 20200102", "2 20200101", "3 21990101", "4 20200102"]);
+
+        rows(&mut admin, "ALTER TABLE t SET TBLPROPERTIES ('vatn.ttl' = '2 years')").await;
+        rows(&mut admin, "CALL system.expire_partitions('t')").await;
+        assert_eq!(rows(&mut admin, "FROM t").await, ["3 21990101"]);
+        assert_eq!(rows(&mut admin, "SELECT count(*) FROM t.delete_files").await, ["1"]);
     })
     .unwrap();
 }
