@@ -10,9 +10,13 @@ import urllib.request
 import pytest
 
 from interop.engines.duckdb import attach
+from interop.harness.catalog import configured, wait_until
+from interop.harness.cluster import clustered
 from interop.harness.servers import files_under
 
 ROWS = [(1, "a", "2020-01-01"), (2, "B", "2020-01-01"), (4, "d", "2020-01-02"), (5, "e", "2199-01-01")]
+# A data file of an old partition that has not moved.
+OLD = re.compile(r"/tiered.*/data/dt=2020.*(?<!deletes)\.parquet$")
 EMPTY = hashlib.sha256().hexdigest()
 
 
@@ -35,6 +39,15 @@ def s3(minio, method, path, query=""):
         return answer.headers, answer.read().decode()
 
 
+def archive(minio):
+    minio.store().create_dir("colder")
+    keys = f"'access-key-id' = '{minio.key}', 'secret-access-key' = '{minio.secret}'"
+    return (
+        "CREATE STORAGE IF NOT EXISTS archive"
+        f" WITH ('url' = 's3://colder/archive', 'endpoint' = '{minio.endpoint}', {keys})"
+    )
+
+
 def tiered(server, minio, name, version, place):
     minio.store().create_dir("colder")
     properties = f"TBLPROPERTIES ('format-version' = '{version}')"
@@ -51,6 +64,9 @@ def tiered(server, minio, name, version, place):
 
 def move(server, name):
     assert len(server.sql(f"CALL system.tier_partitions('{name}')")) == 2
+
+
+def expire(server, name):
     server.sql(f"CALL system.expire_snapshots('{name}', older_than => TIMESTAMP '2999-01-01 00:00:00')")
 
 
@@ -62,16 +78,34 @@ def move(server, name):
 def test_engines_with_vended_keys_read_a_tiered_table(account, minio, version, place):
     server, name = account.server, f"db.tiered{version}"
     tiered(server, minio, name, version, place)
+
+    def assert_all_read(rows, snapshot=None):
+        scanned = account.pyiceberg().load_table(name).scan(snapshot_id=snapshot).to_arrow().to_pylist()
+        assert sorted(tuple(row.values()) for row in scanned) == rows
+        duck = attach(server.iceberg_url, account.token)
+        at, as_of = (f"AT (VERSION => {snapshot})", f"VERSION AS OF {snapshot}") if snapshot else ("", "")
+        assert duck.sql(f"FROM lake.{name} {at} ORDER BY id").fetchall() == rows
+        assert server.query(f"SELECT * FROM {name} {as_of} ORDER BY id") == rows
+
+    hot = account.pyiceberg().load_table(name).current_snapshot().snapshot_id
     move(server, name)
-    scanned = account.pyiceberg().load_table(name).scan().to_arrow().to_pylist()
-    assert sorted(tuple(row.values()) for row in scanned) == ROWS
-    assert attach(server.iceberg_url, account.token).sql(f"FROM lake.{name} ORDER BY id").fetchall() == ROWS
+    assert_all_read(ROWS, hot)
+    expire(server, name)
+    server.sql(f"CALL system.remove_orphan_files('{name}', older_than => TIMESTAMP '2999-01-01 00:00:00')")
+    assert_all_read(ROWS)
+    assert not [path for path in files_under(minio.store(), minio.bucket) if OLD.search(path)]
 
     cold = [path for (path,) in server.query(f"SELECT DISTINCT _file FROM {name} WHERE dt < '2021'")]
     classes = {s3(minio, "HEAD", path.removeprefix("s3://"))[0]["x-amz-storage-class"] for path in cold}
     assert classes == {"REDUCED_REDUNDANCY" if "CLASS" in place else None}
     assert {path.split("/")[2] for path in cold} == {minio.bucket if "CLASS" in place else "colder"}
     assert {row["status"] for row in server.sql(f"CALL system.doctor(table => '{name}')")} == {"ok"}
+
+    server.sql(f"DELETE FROM {name} WHERE id = 1")
+    assert_all_read(ROWS[1:])
+    server.sql(f"ALTER TABLE {name} SET TBLPROPERTIES ('vatn.ttl' = '1 week')")
+    server.sql(f"CALL system.expire_partitions('{name}')")
+    assert_all_read(ROWS[3:])
     server.sql(f"DROP TABLE {name} PURGE")
     assert [path for path in files_under(minio.store(), "colder") if "tiered" in path] == []
 
@@ -86,21 +120,32 @@ def test_a_class_that_the_store_lacks_is_refused_at_once(account):
 @pytest.mark.parametrize("version", [2, 3])
 def test_spark_reads_and_changes_a_table_whose_tier_is_in_another_storage(account, minio, spark, version):
     server, name = account.server, f"db.sparks{version}"
-    keys = f"'access-key-id' = '{minio.key}', 'secret-access-key' = '{minio.secret}'"
-    server.sql(
-        "CREATE STORAGE IF NOT EXISTS archive"
-        f" WITH ('url' = 's3://colder/archive', 'endpoint' = '{minio.endpoint}', {keys})"
-    )
+    server.sql(archive(minio))
     tiered(server, minio, name, version, "LOCATION 's3://colder/archive'")
     engine, lineage = spark.attached(account.java_properties()), ", _row_id, _last_updated_sequence_number"
     query = f"SELECT *{lineage if version == 3 else ''} FROM {name} ORDER BY id"
     before = engine.query(query)
     move(server, name)
+    expire(server, name)
     assert engine.query(query) == before == server.query(query)
     engine.sql(f"DELETE FROM {name} WHERE id = 1")
     assert server.query(f"FROM {name} ORDER BY id") == ROWS[1:]
     with pytest.raises(Exception, match="uses it"):
         server.sql("DROP STORAGE archive")
+
+
+@pytest.mark.full
+def test_workers_read_and_change_a_tiered_table_and_a_server_moves_partitions_unasked(new_lake, minio):
+    lake = configured(new_lake("s3"), "[maintenance]\nquiet_seconds = 1")
+    with clustered(lake, 1) as cluster:
+        server, there = cluster.server, "SET execution = 'cluster'; "
+        server.sql(archive(minio))
+        tiered(server, minio, "t", 2, "LOCATION 's3://colder/archive'")
+        wait_until("they have moved", lambda: server.query("SELECT files_to_move FROM system.lifecycle") == [(0,)])
+        assert server.query(f"{there}SELECT * FROM t ORDER BY id") == ROWS
+        server.sql(f"{there}DELETE FROM t WHERE id = 1")
+        assert server.query(f"{there}SELECT * FROM t ORDER BY id") == ROWS[1:]
+        assert server.query("SELECT DISTINCT worker FROM system.tasks") == [("w1",)]
 
 
 def test_only_old_uploads_in_the_lakes_own_folders_are_aborted(new_lake, minio):

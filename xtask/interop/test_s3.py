@@ -192,9 +192,14 @@ def test_a_scan_asks_once_for_a_small_file_and_once_for_each_wanted_row_group(ne
         return Verdict.FORWARD
 
     def reads_for(query, expected, threads=1):
-        reads.clear()
-        assert lake.sql(f"SET threads = {threads}", query)[1] == [{"answer": expected}]
-        return len(reads)
+        counts = []
+        for one in (lake.with_variables(VATN_CACHE_MEMORY="0"), lake):
+            reads.clear()
+            assert one.sql(f"SET threads = {threads}", query)[1] == [{"answer": expected}]
+            counts.append(len(reads))
+        # A row group may lie in the blocks that the cache has fetched for the footer.
+        assert counts[1] <= counts[0]
+        return counts[0]
 
     with proxy(minio.address, count_reads) as endpoint:
         lake = new_lake("s3").with_variables(AWS_ENDPOINT_URL=endpoint)
