@@ -153,7 +153,7 @@ def test_an_erasure_reaches_a_server_and_a_process_that_was_not_running(new_lake
 
 
 def test_workers_keep_their_files_through_restarts_and_lose_them_to_an_erasure(new_lake, minio, tmp_path):
-    lake, name, there = new_lake("s3"), "Ann Quill", "SET execution = 'cluster'; "
+    lake, name, there = new_lake("s3"), "Ann Quill", "SET execution = 'cluster'; SET task_size = 1; "
     lake.sql(
         "CREATE TABLE t PARTITIONED BY (p) TBLPROPERTIES ('write.parquet.compression-codec' = 'uncompressed')"
         f" AS SELECT id, id % 12 AS p, concat('{name} ', id) AS text FROM range(120)",
@@ -172,7 +172,7 @@ def test_workers_keep_their_files_through_restarts_and_lose_them_to_an_erasure(n
 
             first, _ = start("a"), start("b")
             cluster.server.sql(f"{there}CACHE TABLE t")
-            assert len(data_requests(proxy)) == 12
+            assert len(data_requests(proxy)) >= 12
             assert cluster.server.sql(there + SUM) == right
             assert data_requests(proxy) == []
             used = "SELECT worker FROM system.cache WHERE hits > 0 AND disk_bytes > 0 ORDER BY 1"

@@ -141,7 +141,9 @@ def test_workers_read_and_change_a_tiered_table_and_a_server_moves_partitions_un
         server, there = cluster.server, "SET execution = 'cluster'; "
         server.sql(archive(minio))
         tiered(server, minio, "t", 2, "LOCATION 's3://colder/archive'")
-        wait_until("they have moved", lambda: server.query("SELECT files_to_move FROM system.lifecycle") == [(0,)])
+        wait_until(
+            "they have moved", lambda: server.query("SELECT files_to_move FROM system.lifecycle") == [(0,)]
+        )
         assert server.query(f"{there}SELECT * FROM t ORDER BY id") == ROWS
         server.sql(f"{there}DELETE FROM t WHERE id = 1")
         assert server.query(f"{there}SELECT * FROM t ORDER BY id") == ROWS[1:]

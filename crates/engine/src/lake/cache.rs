@@ -50,23 +50,27 @@ impl Section {
             let in_file = given.map(|value| match value {
                 toml::Value::String(text) => text,
                 toml::Value::Integer(bytes) => bytes.to_string(),
+                toml::Value::Float(number) => number.to_string(),
                 other => other.type_str().to_owned(),
             });
             let Some(text) = variable(&name).or(in_file) else { return Ok(None) };
             let bytes = crate::parse_size(&text).map(|bytes| bytes as u64).filter(|_| !text.starts_with('-'));
-            bytes.filter(|bytes| *bytes >= least).map(Some).ok_or_else(|| {
+            let lacks_unit =
+                |bytes: u64| (1..1 << 20).contains(&bytes) && !text.contains(char::is_alphabetic);
+            bytes.filter(|bytes| *bytes >= least && !lacks_unit(*bytes)).map(Some).ok_or_else(|| {
                 Error::invalid(format!("'{text}' cannot be the cache's {key}")).with_hint(format!(
                     "give {}MB or more, such as 2GB, in {name} or in [cache] of vatn.toml",
-                    least >> 20
+                    (least >> 20).max(1)
                 ))
             })
         };
+        let in_lake = self.dir.filter(|path| !path.is_empty()).map(|path| lake.join(path));
         let usual = CacheSettings::default();
         // Queries may take three quarters of the machine, and this an eighth.
         let memory = || usual.memory_bytes.min(crate::default_memory_limit() as u64 / 6);
         Ok(CacheSettings {
             memory_bytes: size("memory", self.memory, 0)?.unwrap_or_else(memory),
-            folder: variable("VATN_CACHE_DIR").map(PathBuf::from).or(self.dir.map(|path| lake.join(path))),
+            folder: variable("VATN_CACHE_DIR").map(PathBuf::from).or(in_lake),
             disk_bytes: size("size", self.size, CacheSettings::LEAST_DISK_BYTES)?.unwrap_or(usual.disk_bytes),
         })
     }

@@ -8,7 +8,7 @@ use futures::future::BoxFuture;
 use tokio::time::Instant;
 use vatn_base::{Error, Result, quote_name};
 use vatn_catalog::{CommitNumber, Family, Object, ObjectId};
-use vatn_storage::{Location, Routes, Store, Vended};
+use vatn_storage::{DataCache, Location, Routes, Store, Vended};
 use vatn_table::{PathMap, TableIo};
 
 use super::{CATALOG_FILE, Lake, Shared, config, real_path, secrets};
@@ -266,7 +266,10 @@ impl Lake {
         let in_warehouse = location.relative_to(&without_links(self.warehouse()));
         let in_warehouse =
             in_warehouse.is_some_and(|path| path.split('/').any(|part| home_id(part).is_some()));
-        Ok(at_top || in_warehouse || self.owner_of(&location).await?.is_some())
+        Ok(at_top
+            || in_warehouse
+            || DataCache::may_hold(&location)
+            || self.owner_of(&location).await?.is_some())
     }
 
     /// Where the objects of the latest commit keep their files, or will.

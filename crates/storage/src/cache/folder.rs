@@ -11,7 +11,7 @@ use crate::Location;
 
 const LOCK: &str = "vatn-cache.lock";
 const NOTES: &str = "vatn-cache.json";
-const BLOCKS: &str = "vatn-blocks";
+pub(super) const BLOCKS: &str = "vatn-blocks";
 /// Changes with the form of keys, blocks or files.
 const FORMAT: u32 = 1;
 

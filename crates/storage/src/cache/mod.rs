@@ -137,6 +137,11 @@ impl DataCache {
         self.0.settings.memory_bytes == 0 && self.0.disk.is_none()
     }
 
+    /// Whether a location may be among the blocks of any process's cache, which no policy has been applied to.
+    pub fn may_hold(location: &Location) -> bool {
+        location.local_path().is_some() && location.parts().any(|part| part == folder::BLOCKS)
+    }
+
     pub fn has_disk(&self) -> bool {
         self.0.disk.is_some()
     }

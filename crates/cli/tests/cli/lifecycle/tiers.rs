@@ -81,10 +81,17 @@ fn equality_deletes_hit_the_same_rows_after_a_move_and_outlive_the_expiry_of_oth
         rows(&mut admin, "INSERT INTO t VALUES (4, 20200102)").await;
 
         rows(&mut admin, "ALTER TABLE t SET TBLPROPERTIES ('vatn.lifecycle.column' = 'part')").await;
-        rows(&mut admin, &format!("ALTER TABLE t SET TIERING AFTER '1 year' LOCATION '{}'", cold.path().display())).await;
+        rows(
+            &mut admin,
+            &format!("ALTER TABLE t SET TIERING AFTER '1 year' LOCATION '{}'", cold.path().display()),
+        )
+        .await;
         rows(&mut admin, "CALL system.tier_partitions('t')").await;
         assert_eq!(files_under(cold.path()).len(), 3);
-        assert_eq!(rows(&mut admin, "FROM t").await, ["1 20200102", "2 20200101", "3 21990101", "4 20200102"]);
+        assert_eq!(
+            rows(&mut admin, "FROM t").await,
+            ["1 20200102", "2 20200101", "3 21990101", "4 20200102"]
+        );
 
         rows(&mut admin, "ALTER TABLE t SET TBLPROPERTIES ('vatn.ttl' = '2 years')").await;
         rows(&mut admin, "CALL system.expire_partitions('t')").await;

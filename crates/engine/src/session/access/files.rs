@@ -4,7 +4,7 @@ use std::path::Path;
 
 use vatn_base::{Error, Result};
 use vatn_catalog::{Family, Kind};
-use vatn_storage::{FileInfo, Hidden, Location};
+use vatn_storage::{DataCache, FileInfo, Hidden, Location};
 use vatn_table::{SnapshotId, Table};
 
 use super::{Action, Resource};
@@ -26,6 +26,7 @@ impl Fence {
             // A store may resolve dots that the comparison takes literally.
             place.as_str().split('/').any(|part| home_id(part).is_some() || part == ".." || part == ".")
                 || place.local_path().is_some_and(in_system)
+                || DataCache::may_hold(place)
                 || folders.iter().any(|folder| place.is_within(folder))
         };
         !is_closed(location) && !is_closed(&real(location))
