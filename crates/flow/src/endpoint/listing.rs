@@ -12,7 +12,7 @@ use vatn_engine::{Outcome, Session, owner_name};
 use super::Endpoint;
 use crate::function::{COMMENT, CREATED, STATEMENT, spelled};
 
-pub(super) const GRAMMAR: &[Rule] = &[("SHOW ENDPOINTS", |_| boxed(Show))];
+pub(super) const GRAMMAR: &[Rule] = &[("SHOW ENDPOINTS", |_| boxed(Show)), ("SHOW CREATE ENDPOINT", |syntax| boxed(ShowCreate(syntax.name()?)))];
 
 pub(super) const TABLES: &[SystemTable] = &[("system.endpoints", |session| Box::pin(endpoints(session)))];
 
@@ -95,5 +95,16 @@ struct Show;
 impl Statement for Show {
     fn run<'a>(&'a self, session: &'a mut Session) -> Running<'a, Outcome> {
         Box::pin(async move { endpoints(session).await.map(Outcome::batch) })
+    }
+}
+
+struct ShowCreate(Vec<String>);
+
+impl Statement for ShowCreate {
+    fn run<'a>(&'a self, session: &'a mut Session) -> Running<'a, Outcome> {
+        Box::pin(async move {
+            let (_, object) = session.open_object(Family::Endpoint, &self.0, Action::Describe).await?;
+            Outcome::text("statement", object.properties.get(STATEMENT).cloned().unwrap_or_default())
+        })
     }
 }
