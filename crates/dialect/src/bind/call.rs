@@ -11,7 +11,7 @@ use sqlparser::ast::{
 };
 use vatn_base::{Error, Result};
 
-use super::scope::{Arguments, Env, Output, Scope};
+use super::scope::{Arguments, Env, Output, Place, Scope};
 use super::{Binder, refuse};
 use crate::convert::interval_unit;
 use crate::functions::{self, Body, Modifiers};
@@ -43,7 +43,7 @@ pub(super) fn unnamed(args: &[FunctionArg]) -> Result<Vec<&ast::Expr>> {
 
 impl Binder<'_> {
     pub(super) fn function(&mut self, call: &ast::Function, mut env: Env) -> Result<Value> {
-        let name = function_name(call);
+        let (name, place) = (function_name(call), std::mem::replace(&mut env.place, Place::Value));
         refuse(&[(call.parameters != FunctionArguments::None, "a second list of arguments")])?;
         let list = match &call.args {
             FunctionArguments::List(list) => list,
@@ -63,7 +63,7 @@ impl Binder<'_> {
         let (mut modifiers, given) = (self.modifiers(call, list, env)?, self.given);
         if let Some(routine) = given.routine(&parts(&call.name)).filter(|_| env.definition.is_none()) {
             modifiers.refuse_for(&name)?;
-            return self.routine_call(routine, &list.args, env);
+            return self.routine_call(routine, &list.args, Env { place, ..env });
         }
         if list
             .args

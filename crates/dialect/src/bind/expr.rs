@@ -159,7 +159,7 @@ impl Binder<'_> {
                     else_result.as_ref().map(|result| self.expr(result, env)).transpose()?,
                 )
             }
-            E::Function(call) => self.function(call, env),
+            E::Function(call) => self.function(call, outer),
             E::Subquery(query) => self.scalar_subquery(query, env),
             E::Exists { subquery, negated } => self.exists(subquery, *negated, outer),
             E::InSubquery { expr, subquery, negated } => self.in_subquery(expr, subquery, *negated, outer),

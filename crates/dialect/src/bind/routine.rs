@@ -16,7 +16,7 @@ use vatn_base::{Error, ErrorKind, Result, same_name};
 
 use super::Binder;
 use super::grouping::forbid;
-use super::scope::{Env, Output, Rel, Scope, Slot};
+use super::scope::{Env, Output, Place, Rel, Scope, Slot};
 use super::subquery::as_outer;
 use crate::convert::{Mode, convert, is_allowed};
 use crate::error::Ours;
@@ -178,6 +178,11 @@ impl<'a> Binder<'a> {
         Ok(values)
     }
 
+    /// `scope`, and the columns that the arguments of the call being bound may read.
+    pub(super) fn with_callers(&self, scope: &Scope) -> Scope {
+        self.frame.as_ref().map_or(scope.clone(), |frame| scope.joined(&frame.scope))
+    }
+
     /// Binds with no name in sight but the function's own.
     fn inside<T>(
         &mut self,
@@ -191,7 +196,7 @@ impl<'a> Binder<'a> {
                 "a statement calls functions in more than {MOST_CALLS} places"
             )));
         }
-        let scope = self.frame.as_ref().map_or(scope.clone(), |outer| scope.joined(&outer.scope));
+        let scope = self.with_callers(scope);
         let for_subquery = |value: &Value| {
             let what = format!("an argument that {} uses in a subquery", routine.name);
             if value.expr.is_volatile() || any(&value.expr, |expr| matches!(expr, Expr::LambdaVariable(_))) {
@@ -228,7 +233,7 @@ impl<'a> Binder<'a> {
         args: &[FunctionArg],
         env: Env,
     ) -> Result<Value> {
-        let values = self.actuals(routine, args, env)?;
+        let values = self.actuals(routine, args, Env { place: Place::Value, ..env })?;
         match routine.body {
             RoutineBody::Value(..) if values.iter().any(|value| value.expr.is_volatile()) => {
                 self.closed(routine, values, env)
@@ -251,8 +256,10 @@ impl<'a> Binder<'a> {
         // The body's lambdas are numbered on from the caller's, whose variables the arguments may hold.
         let hidden = env.variables.iter().map(|own| Output { name: String::new(), value: own.value.clone() });
         let (variables, scope) = (Vec::from_iter(hidden), Scope::default());
+        // A condition's subqueries are planned as if it stood where its call does.
+        let place = if matches!(returns, None | Some(DataType::Boolean)) { env.place } else { Place::Value };
         let value = self.inside(routine, (values, env.scope), |binder| {
-            let value = binder.expr(body, Env { variables: &variables, ..Env::new(&scope) })?;
+            let value = binder.expr(body, Env { variables: &variables, place, ..Env::new(&scope) })?;
             match returns {
                 Some(ty) => conformed(value, ty, "its result"),
                 None => Ok(value),

@@ -142,9 +142,9 @@ impl Binder<'_> {
             forbid(&value.expr, "this comparison with a subquery")
                 .map_err(|error| error.with_hint("compute it in a WITH query first"))?;
         }
-        let rel = self.aliased(rel, "__rows")?;
+        let (rel, scope) = (self.aliased(rel, "__rows")?, self.with_callers(env.scope));
         let tests = values.iter().zip(&rel.scope.slots).map(|(value, slot)| {
-            compare(op, Value::new(as_outer(value.expr.clone(), env.scope)?, value.ty.clone()), slot.value())
+            compare(op, Value::new(as_outer(value.expr.clone(), &scope)?, value.ty.clone()), slot.value())
         });
         let test = connect(Operator::And, tests.collect::<Result<_>>()?)?.expr;
         let filtering = env.place != Place::Value;

@@ -12,7 +12,10 @@ use vatn_engine::{Outcome, Session, owner_name};
 use super::Endpoint;
 use crate::function::{COMMENT, CREATED, STATEMENT, spelled};
 
-pub(super) const GRAMMAR: &[Rule] = &[("SHOW ENDPOINTS", |_| boxed(Show)), ("SHOW CREATE ENDPOINT", |syntax| boxed(ShowCreate(syntax.name()?)))];
+pub(super) const GRAMMAR: &[Rule] = &[
+    ("SHOW ENDPOINTS", |_| boxed(Show)),
+    ("SHOW CREATE ENDPOINT", |syntax| boxed(ShowCreate(syntax.name()?))),
+];
 
 pub(super) const TABLES: &[SystemTable] = &[("system.endpoints", |session| Box::pin(endpoints(session)))];
 

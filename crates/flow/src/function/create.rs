@@ -50,7 +50,9 @@ fn parses_as_call(name: &str) -> bool {
     let Ok(tokens) = vatn_dialect::tokenize(&format!("{}(a, b)", vatn_base::quote_name(name))) else {
         return false;
     };
-    matches!(vatn_dialect::parser(tokens).parse_expr(), Ok(ast::Expr::Function(_)))
+    // The parser tries these as calls once their own form has failed.
+    !["cast", "try_cast"].iter().any(|own| name.eq_ignore_ascii_case(own))
+        && matches!(vatn_dialect::parser(tokens).parse_expr(), Ok(ast::Expr::Function(_)))
 }
 
 /// Tells that masks, policies and checks go on with their own copies. Each copy holds the function's id.
