@@ -152,11 +152,12 @@ def test_an_erasure_reaches_a_server_and_a_process_that_was_not_running(new_lake
     assert not holds(tmp_path, name)
 
 
+@pytest.mark.full
 def test_workers_keep_their_files_through_restarts_and_lose_them_to_an_erasure(new_lake, minio, tmp_path):
-    lake, name, there = new_lake("s3"), "Ann Quill", "SET execution = 'cluster'; SET task_size = 1; "
+    lake, name, there = new_lake("s3"), "Ann Quill", "SET execution = 'cluster'; SET task_size = 3000; "
     lake.sql(
         "CREATE TABLE t PARTITIONED BY (p) TBLPROPERTIES ('write.parquet.compression-codec' = 'uncompressed')"
-        f" AS SELECT id, id % 12 AS p, concat('{name} ', id) AS text FROM range(120)",
+        f" AS SELECT id, id % 24 AS p, concat('{name} ', id) AS text FROM range(120)",
         # An erasure from before the server's start is no news.
         "CLEAR CACHE",
     )
@@ -168,11 +169,11 @@ def test_workers_keep_their_files_through_restarts_and_lose_them_to_an_erasure(n
             def start(worker):
                 # With slots to spare, neither takes over the other's tasks.
                 variables = on_disk(tmp_path / worker, "16MB")
-                return cluster.add_worker("--slots=12", name=worker, variables=variables)
+                return cluster.add_worker("--slots=16", name=worker, variables=variables)
 
             first, _ = start("a"), start("b")
             cluster.server.sql(f"{there}CACHE TABLE t")
-            assert len(data_requests(proxy)) >= 12
+            assert len(data_requests(proxy)) >= 24
             assert cluster.server.sql(there + SUM) == right
             assert data_requests(proxy) == []
             used = "SELECT worker FROM system.cache WHERE hits > 0 AND disk_bytes > 0 ORDER BY 1"
