@@ -194,11 +194,12 @@ def test_writes_come_out_right_while_workers_are_killed_at_random(new_cluster, m
         wait_until_idle(cluster)
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(
     "endless",
     [
         "SELECT count(*) FROM big a JOIN big b ON a.id * b.id = -a.id - b.id - 7",
-        pytest.param("SELECT max(a.id * b.id) FROM big a CROSS JOIN big b", marks=pytest.mark.full),
+        "SELECT max(a.id * b.id) FROM big a CROSS JOIN big b",
     ],
     ids=["no pair matches", "all do"],
 )
