@@ -42,6 +42,7 @@ pub const ADMIN: &str = "admin";
 pub fn plug(extensions: &mut Extensions) {
     vatn_govern::plug(extensions);
     vatn_connect::plug(extensions);
+    vatn_lakes::plug(extensions);
     vatn_flow::plug(extensions);
     vatn_ingest::plug(extensions);
     vatn_cluster::plug(extensions);

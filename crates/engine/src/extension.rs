@@ -21,6 +21,7 @@ pub struct Extensions {
     pub function_codecs: Vec<crate::ship::FunctionCodec>,
     pub masks: Option<crate::ship::MaskMaker>,
     pub row_loader: Option<crate::extend::RowLoader>,
+    pub table_formats: Vec<std::sync::Arc<dyn crate::external::TableFormat>>,
 }
 
 impl fmt::Debug for Extensions {

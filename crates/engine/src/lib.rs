@@ -20,6 +20,7 @@ pub mod erase;
 pub mod examine;
 pub mod extend;
 mod extension;
+pub mod external;
 mod files;
 mod inspect;
 pub mod intake;

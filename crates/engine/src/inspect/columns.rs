@@ -148,6 +148,6 @@ impl<'a, T> Columns<'a, T> {
     }
 }
 
-pub(crate) fn provider(batch: RecordBatch) -> Result<Arc<dyn TableProvider>> {
+pub fn provider(batch: RecordBatch) -> Result<Arc<dyn TableProvider>> {
     Ok(Arc::new(MemTable::try_new(batch.schema(), vec![vec![batch]]).lift()?))
 }

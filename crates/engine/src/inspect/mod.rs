@@ -15,7 +15,7 @@ use vatn_base::{Result, quote_name};
 use vatn_catalog::{Family, Kind};
 
 pub use columns::Columns;
-pub(crate) use columns::provider;
+pub use columns::provider;
 
 use crate::session::Session;
 use crate::syntax::spell;

@@ -1,0 +1,4 @@
+//! Hive: its metastore, and its tables of files.
+
+pub mod iceberg_record;
+pub mod thrift;

@@ -1,0 +1,15 @@
+//! Lakes that users already have: Hive's tables and its metastore, Delta Lake and Hudi.
+//!
+//! Each format is a [`TableFormat`](vatn_engine::external::TableFormat), which tells the engine a table's columns
+//! and files.
+//!
+//! It never reaches a file except through the storage that a session was allowed.
+
+pub mod hive;
+
+use vatn_engine::Extensions;
+
+/// Lets a lake read these formats.
+pub fn plug(extensions: &mut Extensions) {
+    let _ = extensions;
+}
