@@ -17,6 +17,7 @@ pub struct Extensions {
     pub table_functions: Vec<&'static [crate::extend::TableFunction]>,
     pub tracer: Option<crate::extend::Tracer>,
     pub federation: Option<std::sync::Arc<dyn crate::extend::Federation>>,
+    pub metastore: Option<crate::extend::MetastoreOpener>,
     pub script_compiler: Option<crate::extend::ScriptCompiler>,
     pub function_codecs: Vec<crate::ship::FunctionCodec>,
     pub masks: Option<crate::ship::MaskMaker>,

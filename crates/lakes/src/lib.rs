@@ -11,5 +11,5 @@ use vatn_engine::Extensions;
 
 /// Lets a lake read these formats.
 pub fn plug(extensions: &mut Extensions) {
-    let _ = extensions;
+    extensions.metastore = Some(hive::metastore::open);
 }

@@ -9,7 +9,7 @@ use super::attached::Options;
 use super::location::LOCATION;
 use crate::inspect::Columns;
 use crate::lake::without_links;
-use crate::remote::catalog::{self, TRUSTED, Type, WITHOUT_EFFECT};
+use crate::remote::catalog::{self, TRUSTED, Type};
 use crate::remote::login::split_password;
 use crate::session::{Action, Resource, Session};
 use crate::transaction::{CATALOG, RESERVED_NAMESPACES, RemoteNamespace};
@@ -29,10 +29,8 @@ pub(super) async fn screen(session: &mut Session, name: &str, options: &Options)
         return Err(Error::already_exists(format!("a namespace is called {}", quote_name(name)))
             .with_hint("no catalog may share a namespace's name"));
     }
-    let (idle, kept): (Options, _) = options
-        .iter()
-        .cloned()
-        .partition(|(name, _)| matches!(kind, Type::Rest) && WITHOUT_EFFECT.contains(&name.as_str()));
+    let (idle, kept): (Options, _) =
+        options.iter().cloned().partition(|(name, _)| kind.without_effect().contains(&name.as_str()));
     session.warnings.extend(idle.iter().map(|(name, _)| format!("the option {name} has no effect in vatn")));
     Ok((kind, kept))
 }
@@ -93,7 +91,7 @@ impl Session {
 
 /// Drops what the namespace holds one by one, keeping tables' files, and then the namespace.
 pub(super) async fn drop_namespace(namespace: RemoteNamespace, cascade: bool) -> Result<()> {
-    let (client, mut found, mut next) = (namespace.rest()?.clone(), vec![namespace], 0);
+    let (client, mut found, mut next) = (namespace.tables()?.clone(), vec![namespace], 0);
     while cascade && let Some(namespace) = found.get(next).cloned() {
         if namespace.path.len() > DEEPEST {
             return Err(Error::limit(format!("its namespaces nest more than {DEEPEST} deep")));
@@ -103,6 +101,9 @@ pub(super) async fn drop_namespace(namespace: RemoteNamespace, cascade: bool) ->
     }
     for namespace in found.iter().rev() {
         let tables = if cascade { client.tables(&namespace.path).await? } else { Vec::new() };
+        for table in &tables {
+            client.check_droppable(&namespace.identifier(table)).await?;
+        }
         for table in tables {
             client.drop_table(&namespace.identifier(&table), false).await?;
         }

@@ -270,7 +270,7 @@ async fn change(
         return session.set_namespace_properties(namespace, set, unset).await;
     };
     session.authorize_remote_properties(set).await?;
-    remote.rest()?.alter_namespace(&remote.path, set.iter().cloned().collect(), unset.to_vec()).await
+    remote.tables()?.alter_namespace(&remote.path, set.iter().cloned().collect(), unset.to_vec()).await
 }
 
 struct Use(Vec<String>);

@@ -131,6 +131,23 @@ impl Routes for Confined {
     }
 }
 
+/// The lake's credentials, for paths that another catalog gives. Whoever can write there must not thereby read the
+/// lake's own tables or secrets.
+#[derive(Debug)]
+struct Outside(Arc<Stores>);
+
+impl Routes for Outside {
+    fn route<'a>(&'a self, location: &'a Location) -> BoxFuture<'a, Result<Option<Store>>> {
+        Box::pin(async move {
+            if self.0.lake()?.is_own_file(location).await? {
+                return Err(Error::denied(format!("{location} cannot belong to another catalog's table"))
+                    .because("it is a file of the lake, or of one of its tables"));
+            }
+            self.0.route(location).await
+        })
+    }
+}
+
 fn check_same(location: &Location, wanted: Option<&NamedStorage>, own: Option<&NamedStorage>) -> Result<()> {
     if wanted.map(|storage| storage.object.id) == own.map(|storage| storage.object.id) {
         return Ok(());
@@ -239,6 +256,10 @@ impl Lake {
         let routes = Confined { stores, anchor: anchor.clone(), tiers: Default::default() };
         io.storage = io.storage.routed(Arc::new(routes));
         io
+    }
+
+    pub(crate) fn routes_outside(&self) -> Arc<dyn Routes> {
+        Arc::new(Outside(self.0.stores.clone()))
     }
 
     /// The object, even one since dropped, for which this lake made a folder around `location`, and its folders.

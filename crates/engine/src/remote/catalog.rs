@@ -11,15 +11,15 @@ use vatn_table::TableIo;
 
 use super::foreign::{Attachment, ForeignCatalog, ForeignKind};
 use super::login::split_password;
+use super::metastore::MetastoreCatalog;
 use super::options::{Form, Role, Setting};
 use super::rest::RestCatalog;
+use super::tables::TableCatalog;
 use crate::Lake;
 use crate::lake::without_links;
 
 /// Marks a catalog that an administrator defined. Only its tables may lie on the server's own disk or store.
 pub(crate) const TRUSTED: &str = "vatn.trusted";
-/// Flink's options that tune its own client.
-pub(crate) const WITHOUT_EFFECT: [&str; 3] = ["clients", "io-impl", "cache-enabled"];
 /// The most catalogs whose connections and tokens are kept.
 const OPEN_CATALOGS: usize = 64;
 
@@ -36,6 +36,26 @@ const REST: Form = Form::of(&[
     Setting(&["audience"], Role::Plain),
     Setting(&["resource"], Role::Plain),
     Setting(&["access-delegation", "header.x-iceberg-access-delegation"], Role::Plain),
+    Setting(&["s3.endpoint"], Role::Address),
+    Setting(&["s3.region", "client.region"], Role::Plain),
+    Setting(&["s3.path-style-access"], Role::Flag),
+    Setting(&["s3.access-key-id"], Role::Secret),
+    Setting(&["s3.secret-access-key"], Role::Secret),
+    Setting(&["s3.session-token"], Role::Secret),
+    Setting(&["property-version"], Role::Plain),
+    Setting(&["comment"], Role::Plain),
+]);
+
+const METASTORE: Form = Form::of(&[
+    Setting(&["type"], Role::Fixed),
+    Setting(&["catalog-type"], Role::Fixed),
+    Setting(&["uri", "url", "hive.metastore.uris"], Role::Server),
+    Setting(&["warehouse"], Role::Plain),
+    Setting(&["user", "username"], Role::Plain),
+    Setting(&["clients", "max-connections"], Role::Plain),
+    Setting(&["timeout"], Role::Plain),
+    Setting(&["lock-enabled", "iceberg.engine.hive.lock-enabled"], Role::Flag),
+    Setting(&["lock-timeout"], Role::Plain),
     Setting(&["s3.endpoint"], Role::Address),
     Setting(&["s3.region", "client.region"], Role::Plain),
     Setting(&["s3.path-style-access"], Role::Flag),
@@ -63,6 +83,7 @@ const OF_A_FILE: &[Setting] = &[Setting(&["uri", "url", "path"], Role::Plain)];
 #[derive(Clone, Copy)]
 pub(crate) enum Type {
     Rest,
+    Metastore,
     Foreign(ForeignKind),
 }
 
@@ -80,12 +101,17 @@ impl Type {
         let all = kinds
             .iter()
             .fold("the types are rest".to_owned(), |all, kind| format!("{all}, {}", kind.names[0]));
+        let has_hive = lake.extensions().metastore.is_some();
+        let all = if has_hive { format!("{all}, hive") } else { all };
         match (outer.as_deref(), inner.as_deref()) {
+            (Some("hive"), None) | (Some("hive" | "iceberg") | None, Some("hive")) if has_hive => {
+                Ok(Self::Metastore)
+            }
             (Some("rest"), None | Some("rest")) | (Some("iceberg") | None, Some("rest")) => Ok(Self::Rest),
             (Some("iceberg") | None, None) => {
                 Err(Error::invalid("a catalog needs a type").with_hint(format!("add 'type' = '…'; {all}")))
             }
-            (Some("iceberg" | "rest") | None, Some(other)) | (Some(other), _) => {
+            (Some("iceberg" | "rest" | "hive") | None, Some(other)) | (Some(other), _) => {
                 Err(Error::unsupported(format!("a catalog of type {other} is not supported")).with_hint(all))
             }
         }
@@ -98,6 +124,7 @@ impl Type {
     pub(crate) fn as_str(self) -> &'static str {
         match self {
             Self::Rest => "rest",
+            Self::Metastore => "hive",
             Self::Foreign(kind) => kind.names[0],
         }
     }
@@ -106,8 +133,21 @@ impl Type {
         matches!(self, Self::Foreign(kind) if kind.is_file)
     }
 
+    /// Flink's options that tune only its own client.
+    pub(crate) fn without_effect(self) -> &'static [&'static str] {
+        match self {
+            Self::Rest => &["clients", "io-impl", "cache-enabled"],
+            Self::Metastore => &["io-impl", "cache-enabled"],
+            Self::Foreign(_) => &[],
+        }
+    }
+
     pub(crate) fn form(self) -> Form {
-        let Self::Foreign(kind) = self else { return REST };
+        let kind = match self {
+            Self::Rest => return REST,
+            Self::Metastore => return METASTORE,
+            Self::Foreign(kind) => kind,
+        };
         let [first, rest @ ..] = OF_EVERY_DATABASE;
         let place = if kind.is_file { OF_A_FILE } else { OF_A_SERVER };
         let own = kind.options.iter().map(|name| Setting(std::slice::from_ref(name), Role::Plain));
@@ -117,14 +157,14 @@ impl Type {
 
 #[derive(Clone)]
 pub(crate) enum Client {
-    Rest(Arc<RestCatalog>),
+    Tables(TableCatalog),
     Foreign(Arc<dyn ForeignCatalog>),
 }
 
 impl Client {
     pub(crate) async fn greet(&self) -> Result<()> {
         match self {
-            Self::Rest(client) => client.greet().await.map(drop),
+            Self::Tables(client) => client.greet().await,
             Self::Foreign(client) => client.greet().await,
         }
     }
@@ -159,7 +199,14 @@ pub(crate) fn client(lake: &Lake, catalog: &Object) -> Result<Client> {
             lake.catalogs().io.get_or_init(|| TableIo::new(lake.storage().clone(), lake.ambient().clone()));
         let mut io = io.clone();
         io.storage = io.storage.in_realm(catalog.id.0.as_u64_pair().1);
-        return Ok(Client::Rest(Arc::new(RestCatalog::new(&catalog.name, options, trusted, io)?)));
+        return Ok(Client::Tables(match (kind, lake.extensions().metastore) {
+            (Type::Metastore, Some(open)) => {
+                let attachment =
+                    Attachment { name: catalog.name.clone(), kind: kind.as_str(), options, trusted };
+                TableCatalog::Metastore(Arc::new(MetastoreCatalog::new(lake, &attachment, open, io)?))
+            }
+            _ => TableCatalog::Rest(Arc::new(RestCatalog::new(&catalog.name, options, trusted, io)?)),
+        }));
     };
     // One that a variable gave still has its password.
     if let Some(uri) = options.get_mut("uri").filter(|_| !kind.is_file()) {

@@ -6,6 +6,8 @@
 pub(crate) mod catalog;
 pub(crate) mod foreign;
 pub(crate) mod login;
+pub(crate) mod metastore;
 pub(crate) mod options;
 pub(crate) mod rest;
 pub(crate) mod storage;
+pub(crate) mod tables;

@@ -34,7 +34,7 @@ pub fn hive_type(ty: &Type) -> String {
         Type::List(element) => format!("array<{}>", hive_type(&element.ty)),
         Type::Map(pair) => format!("map<{},{}>", hive_type(&pair[0].ty), hive_type(&pair[1].ty)),
         Type::Struct(fields) => {
-            // A metastore reads every word of a type that is not a field's name as the name of a type.
+            // Hive has no way to quote a field's name.
             let plain = |name: &str| name.replace(|c: char| !c.is_alphanumeric(), "_");
             let fields =
                 fields.iter().map(|field| format!("{}:{}", plain(&field.name), hive_type(&field.ty)));
@@ -58,6 +58,19 @@ pub fn new_record(database: &str, name: &str, owner: &str, now_ms: i64) -> Table
         parameters: [("EXTERNAL".to_owned(), "TRUE".to_owned())].into(),
         ..Table::default()
     }
+}
+
+/// A metastore may refuse another spelling of a column's type as a change of it.
+fn as_it_was_spelled(mut column: FieldSchema, old: &[FieldSchema]) -> FieldSchema {
+    let bare = |name: &str| {
+        let name = name.to_lowercase().replace(" with local time zone", "");
+        name.replace(|c: char| !c.is_alphanumeric() && !"<>,:".contains(c), "")
+    };
+    let same_column = old.iter().find(|old| old.name.eq_ignore_ascii_case(&column.name));
+    if let Some(old) = same_column.filter(|old| bare(&old.type_name) == bare(&column.type_name)) {
+        column.type_name.clone_from(&old.type_name);
+    }
+    column
 }
 
 fn parameter_name(property: &str) -> &str {
@@ -108,6 +121,7 @@ pub fn point_at(record: &mut Table, file: &str, metadata: &TableMetadata, before
     let class = |own: &str, plain: &str| {
         Some(if for_hive { format!("{HIVE_ENGINE}{own}") } else { plain.to_owned() })
     };
+    let old = std::mem::take(&mut record.storage);
     let columns = metadata.schema().fields.iter().map(|field| FieldSchema {
         name: field.name.clone(),
         type_name: hive_type(&field.ty),
@@ -115,9 +129,9 @@ pub fn point_at(record: &mut Table, file: &str, metadata: &TableMetadata, before
         comment: field.doc.as_ref().map(|doc| doc.chars().take(255).collect()),
         ..FieldSchema::default()
     });
-    let old = std::mem::take(&mut record.storage);
+    let columns = columns.map(|column| as_it_was_spelled(column, &old.columns)).collect();
     record.storage = StorageDescriptor {
-        columns: columns.collect(),
+        columns,
         location: Some(metadata.location.clone()),
         input_format: class("InputFormat", "org.apache.hadoop.mapred.FileInputFormat"),
         output_format: class("OutputFormat", "org.apache.hadoop.mapred.FileOutputFormat"),

@@ -1,4 +1,5 @@
 //! Hive: its metastore, and its tables of files.
 
 pub mod iceberg_record;
+pub(crate) mod metastore;
 pub mod thrift;

@@ -43,7 +43,7 @@ pub(crate) struct RestCatalog {
 pub(crate) struct Loaded {
     pub(crate) metadata: Arc<TableMetadata>,
     pub(crate) metadata_file: Option<Location>,
-    io: TableIo,
+    pub(super) io: TableIo,
 }
 
 impl Loaded {

@@ -1,4 +1,4 @@
-//! Committing to another catalog: the same replay as in the lake, sent as requirements and updates.
+//! Committing to another catalog: the same replay as in the lake, sent in that catalog's way.
 
 use vatn_base::{Error, ErrorKind, Result, quote_name};
 use vatn_catalog::{Kind, Object};
@@ -64,9 +64,9 @@ impl Transaction {
         }
         let table = place.identifier(&before.name);
         let landed = match &pending.start {
-            _ if pending.dropped => place.rest()?.drop_table(&table, pending.garbage.is_some()).await,
+            _ if pending.dropped => place.tables()?.drop_table(&table, pending.garbage.is_some()).await,
             Some(start) => self.race_remotely(&place, &table, pending, start).await,
-            None => place.rest()?.rename(table.clone(), destination.identifier(&object.name)).await,
+            None => place.tables()?.rename(&table, destination.identifier(&object.name)).await,
         };
         landed.map(|()| true).map_err(|e| in_doubt(e, &table))
     }
@@ -89,11 +89,12 @@ impl Transaction {
             let next = replay(start.clone(), &steps, &files).await;
             let files = files.take();
             files.iter().for_each(|file| self.kept_files.record(file.clone()));
-            let request = commit_request(pending.base.as_ref().map(|_| &*start.metadata), &next?.metadata);
+            let (before, after) = (pending.base.as_ref().map(|_| &*start.metadata), next?.metadata);
+            let request = commit_request(before, &after);
             if request.updates.is_empty() {
                 return Ok(());
             }
-            let failure = match place.rest()?.commit(table, &request).await {
+            let failure = match place.tables()?.commit(table, &request, before, &after).await {
                 Err(e) if matches!(e.kind(), ErrorKind::Conflict | ErrorKind::CommitUnknown) => e,
                 ended => return ended,
             };
@@ -101,7 +102,7 @@ impl Transaction {
             round += 1;
 
             // Even a conflict may be a proxy's second sending of a commit that landed.
-            let now = match place.rest()?.table(table).await {
+            let now = match place.tables()?.iceberg_table(table).await {
                 Ok(Some(now)) if has_landed(&request, &now.metadata) => return Ok(()),
                 // A request that is still on its way can land after any look.
                 _ if failure.kind() == ErrorKind::CommitUnknown => return Err(failure),

@@ -53,7 +53,7 @@ impl RemoteNamespace {
     pub(crate) fn foreign(&self) -> Option<&Arc<dyn ForeignCatalog>> {
         match &self.client {
             Client::Foreign(client) => Some(client),
-            Client::Rest(_) => None,
+            Client::Tables(_) => None,
         }
     }
 }
@@ -210,7 +210,7 @@ impl Session {
         catalog::check_file(&self.lake, catalog).await?;
         Ok(match catalog::connect(&self.lake, catalog)? {
             Client::Foreign(client) => Some(client),
-            Client::Rest(_) => None,
+            Client::Tables(_) => None,
         })
     }
 }

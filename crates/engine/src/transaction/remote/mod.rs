@@ -24,7 +24,8 @@ pub(crate) use names::Start;
 use super::Transaction;
 use crate::remote::catalog::{self, Client};
 use crate::remote::foreign::ForeignTable;
-use crate::remote::rest::{Loaded, RestCatalog};
+use crate::remote::rest::Loaded;
+use crate::remote::tables::{Found, TableCatalog};
 use crate::syntax::Running;
 
 /// A namespace of another catalog, or with an empty path the catalog's top.
@@ -36,9 +37,9 @@ pub(crate) struct RemoteNamespace {
 }
 
 impl RemoteNamespace {
-    pub(crate) fn rest(&self) -> Result<&Arc<RestCatalog>> {
+    pub(crate) fn tables(&self) -> Result<&TableCatalog> {
         match &self.client {
-            Client::Rest(client) => Ok(client),
+            Client::Tables(client) => Ok(client),
             Client::Foreign(_) => Err(Error::unsupported(format!(
                 "this statement is not supported in the catalog {}",
                 quote_name(&self.catalog.name)
@@ -46,8 +47,13 @@ impl RemoteNamespace {
         }
     }
 
+    /// A name as the catalog would keep it.
+    fn spelled(&self, name: &str) -> String {
+        self.tables().map_or_else(|_| name.to_owned(), |client| client.spelled(name))
+    }
+
     pub(crate) fn identifier(&self, name: &str) -> Identifier {
-        Identifier { namespace: self.path.clone(), name: name.to_owned() }
+        Identifier { namespace: self.path.clone(), name: self.spelled(name) }
     }
 
     pub(crate) fn inner(&self, name: &str) -> Self {
@@ -63,7 +69,7 @@ impl RemoteNamespace {
 
     fn id(&self) -> ObjectId {
         match self.client {
-            Client::Rest(_) => self.id_of(&format!("{:?}", self.path)),
+            Client::Tables(_) => self.id_of(&format!("{:?}", self.path)),
             Client::Foreign(_) => foreign::id_of(self.catalog.id, &self.path),
         }
     }
@@ -71,10 +77,10 @@ impl RemoteNamespace {
     async fn names(&self, family: Family) -> Result<Vec<(String, Kind)>> {
         let all = |kind, names: Vec<String>| names.into_iter().map(|name| (name, kind)).collect();
         Ok(match (&self.client, family, &self.path[..]) {
-            (Client::Rest(client), Family::Namespace, path) => {
+            (Client::Tables(client), Family::Namespace, path) => {
                 all(Kind::Namespace, client.namespaces(path).await?)
             }
-            (Client::Rest(client), _, path @ [_, ..]) => all(Kind::Table, client.tables(path).await?),
+            (Client::Tables(client), _, path @ [_, ..]) => all(Kind::Table, client.tables(path).await?),
             (Client::Foreign(client), Family::Namespace, []) => all(Kind::Namespace, client.schemas().await?),
             (Client::Foreign(client), Family::Relation, [schema]) => {
                 let tables = client.tables(schema).await?.into_iter();
@@ -203,7 +209,7 @@ impl Transaction {
         }
         if family == Family::Namespace {
             let inner = parent.inner(name);
-            let properties = match inner.rest()?.namespace(&inner.path).await {
+            let properties = match inner.tables()?.namespace(&inner.path).await {
                 Ok(None) => return Ok(None),
                 // One may be allowed a table and not the namespace around it.
                 Err(e) if e.kind() == ErrorKind::Denied && inner.client.greet().await.is_ok() => {
@@ -218,7 +224,15 @@ impl Transaction {
         if parent.path.is_empty() {
             return Ok(None);
         }
-        let Some(loaded) = parent.rest()?.table(&parent.identifier(name)).await? else { return Ok(None) };
+        let loaded = match parent.tables()?.table(&parent.identifier(name)).await? {
+            None => return Ok(None),
+            Some(Found::Iceberg(loaded)) => *loaded,
+            Some(Found::Placed(placement)) => {
+                let id = parent.id_of(&format!("{:?} {}", parent.identifier(name).parts(), placement.format));
+                self.remotes.placed.insert(id, *placement);
+                return Ok(Some(object(id, Kind::Table)));
+            }
+        };
         let pointer = loaded.metadata_file.clone().map(|file| Pointer {
             metadata_file: file.into(),
             snapshot_id: loaded.metadata.current_snapshot_id.map(|id| id.0),
@@ -240,6 +254,7 @@ impl Transaction {
     ) -> Running<'a, Option<Object>> {
         Box::pin(async move {
             let Some(namespace) = self.remotes.namespaces.get(&parent).cloned() else { return Ok(None) };
+            let name = &namespace.spelled(name);
             let question = (parent, family == Family::Namespace, name.to_owned());
             if let Some(answer) = self.remotes.answers.get(&question) {
                 return Ok(answer.clone());
@@ -267,7 +282,7 @@ impl Transaction {
         properties: BTreeMap<String, String>,
     ) -> Result<Object> {
         let inner = parent.inner(name);
-        inner.rest()?.create_namespace(inner.path.clone(), properties).await?;
+        inner.tables()?.create_namespace(&inner.path, properties).await?;
         let object = Object::new(inner.id(), Kind::Namespace, parent.id(), name, &parent.catalog.owner);
         self.remotes.namespaces.insert(object.id, inner);
         self.remotes.ask_again();
@@ -287,7 +302,7 @@ impl Transaction {
             return Err(Error::invalid(format!("a table in the catalog {catalog} needs a namespace"))
                 .with_hint(format!("name it {catalog}.NAMESPACE.{name}")));
         }
-        let loaded = parent.rest()?.stage(&parent.identifier(&object.name), wanted, at).await?;
+        let loaded = parent.tables()?.stage(&parent.identifier(&object.name), wanted, at).await?;
         self.remotes.tables.entry(object.id).or_insert(loaded).table()
     }
 }

@@ -154,7 +154,7 @@ impl Session {
     ) -> Option<Error> {
         let (remote, full) =
             (self.transaction.remote(namespace)?, format!("{}.{}", spell(path), quote_name(name)));
-        if let Ok(client) = remote.rest()
+        if let Ok(client) = remote.tables()
             && !remote.path.is_empty()
             && client.is_view(&remote.identifier(name)).await
         {
