@@ -9,7 +9,7 @@ import pytest
 from interop.engines import spark as spark_engine
 from interop.engines.duckdb import DuckDb
 from interop.engines.pyiceberg import PyIceberg
-from interop.harness import broker, databases, environment, servers
+from interop.harness import broker, databases, environment, hadoop, servers
 from interop.harness.catalog import Account, configured
 from interop.harness.cli import Lake
 from interop.harness.cluster import Cluster, clustered
@@ -36,6 +36,12 @@ def minio() -> Iterator[servers.Minio]:
 def azurite() -> Iterator[servers.Azurite]:
     with servers.azurite() as server:
         yield server
+
+
+@pytest.fixture(scope="session")
+def hdfs() -> Iterator[hadoop.Hdfs]:
+    with hadoop.hdfs() as cluster:
+        yield cluster
 
 
 @pytest.fixture(scope="session")

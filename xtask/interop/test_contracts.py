@@ -34,6 +34,11 @@ def test_azure_keeps_the_storage_contract(azurite):
     )
 
 
+@pytest.mark.full
+def test_hdfs_keeps_the_storage_contract(hdfs):
+    assert_store_keeps_the_contract({**hdfs.variables(), "VATN_TEST_STORE": f"{hdfs.url}/contract"})
+
+
 @pytest.mark.parametrize(
     "tests",
     [

@@ -53,6 +53,7 @@ const TOOLS: &[Tool] = &[
         pins: "io.openlineage:openlineage-spark_2.13:1.53.0",
     },
     Tool { name: "flink", installer: Installer::Maven, pins: include_str!("../jars/flink.txt") },
+    Tool { name: "hadoop", installer: Installer::Maven, pins: include_str!("../jars/hadoop.txt") },
     Tool { name: "kafka", installer: Installer::Maven, pins: include_str!("../jars/kafka.txt") },
     Tool { name: "kit", installer: Installer::Maven, pins: include_str!("../jars/kit.txt") },
 ];

@@ -201,7 +201,7 @@ pub(crate) fn path_variable(name: &str) -> Option<PathBuf> {
 }
 
 fn environment() -> Result<BTreeMap<String, String>> {
-    const SETTINGS: [&str; 4] = ["VATN_", "AWS_", "AZURE_", "GOOGLE_"];
+    const SETTINGS: [&str; 5] = ["VATN_", "AWS_", "AZURE_", "GOOGLE_", "HADOOP_"];
     let mut variables = BTreeMap::new();
     for (name, value) in env::vars_os() {
         let Ok(name) = name.into_string() else { continue };

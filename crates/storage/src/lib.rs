@@ -1,4 +1,4 @@
-//! Locations, and the folders and object stores behind them.
+//! Locations, and the folders, object stores and HDFS clusters behind them.
 //!
 //! [`Storage`] gives one set of guarantees on every store: a write is whole or absent, and durable
 //! once it returns; an error names the location and the way out. It never knows what a table is.

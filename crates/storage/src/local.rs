@@ -111,6 +111,20 @@ pub(crate) fn list(
     Ok(())
 }
 
+/// The folders that lie directly in one.
+pub(crate) fn folders(folder: &Location, path: &Path) -> io::Result<Vec<Location>> {
+    let mut found = Vec::new();
+    if path.is_dir() {
+        for entry in fs::read_dir(path)? {
+            let entry = entry?;
+            if entry.file_type()?.is_dir() {
+                found.push(folder.join(&entry.file_name().to_string_lossy()));
+            }
+        }
+    }
+    Ok(found)
+}
+
 pub(crate) fn delete(path: &Path) -> io::Result<()> {
     match fs::remove_file(path) {
         Err(e) if e.kind() == io::ErrorKind::NotFound => Ok(()),
@@ -174,6 +188,16 @@ impl StagedFile {
 
     pub(crate) fn write(&mut self, bytes: &[u8]) -> io::Result<()> {
         self.file.write_all(bytes)
+    }
+
+    /// Gives the file its name, durably, unless that is taken. A link, unlike a rename, never replaces.
+    pub(crate) fn finish_if_new(self) -> io::Result<bool> {
+        self.file.sync_all()?;
+        match fs::hard_link(self.staged.as_ref().ok_or(io::ErrorKind::InvalidInput)?, &self.target) {
+            Err(e) if e.kind() == io::ErrorKind::AlreadyExists => return Ok(false),
+            linked => linked?,
+        }
+        self.target.parent().map_or(Ok(()), sync_folder).map(|()| true)
     }
 
     /// Gives the file its name. When `durable`, the bytes and then the name reach the disk first.

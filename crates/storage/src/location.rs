@@ -25,6 +25,7 @@ pub(crate) enum Protocol {
     S3,
     Gcs,
     Azure,
+    Hdfs,
 }
 
 fn protocol(scheme: &str) -> Option<Protocol> {
@@ -33,8 +34,18 @@ fn protocol(scheme: &str) -> Option<Protocol> {
         "s3" | "s3a" | "s3n" | "oss" | "cos" | "cosn" | "bos" => Some(Protocol::S3),
         "gs" | "gcs" => Some(Protocol::Gcs),
         "az" | "azure" | "abfs" | "abfss" | "wasb" | "wasbs" => Some(Protocol::Azure),
+        "hdfs" => Some(Protocol::Hdfs),
         _ => None,
     }
+}
+
+/// Whether `text` is a host's name, with or without a port.
+pub(crate) fn is_host(text: &str) -> bool {
+    let (name, port) = text.split_once(':').unwrap_or((text, "1"));
+    !name.is_empty()
+        && name.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
+        && !port.starts_with('+')
+        && port.parse::<u16>().is_ok()
 }
 
 impl Location {
@@ -52,6 +63,22 @@ impl Location {
                 let rest = rest.strip_prefix("/localhost/").unwrap_or(rest);
                 Self::from_path(Path::new(&format!("/{}", rest.trim_start_matches('/'))))
             }
+            Some(Protocol::Hdfs) => {
+                // In `hdfs:/path` and `hdfs:///path`, Hadoop's configuration names the cluster.
+                let (host, key) = match rest.strip_prefix('/') {
+                    Some(rest) => rest.split_once('/').unwrap_or((rest, "")),
+                    None => ("", rest),
+                };
+                if !host.is_empty() && !is_host(host) {
+                    return Err(Error::invalid("an hdfs:// location has no valid NameNode or name service")
+                        .with_hint(
+                            "write hdfs://host:port/path or hdfs://name-service/path; the user is a setting",
+                        ));
+                }
+                // Hadoop reads two slashes as one.
+                let parts: Vec<_> = key.split('/').filter(|part| !part.is_empty()).collect();
+                Ok(Self::new(&scheme, host, &parts.join("/")))
+            }
             Some(_) => {
                 let rest = rest.strip_prefix('/').unwrap_or("");
                 let (bucket, key) = rest.split_once('/').unwrap_or((rest, ""));
@@ -63,7 +90,7 @@ impl Location {
                 Ok(Self::new(&scheme, bucket, key.trim_start_matches('/')))
             }
             None => Err(Error::unsupported(format!("{scheme}:// locations are not supported")).with_hint(
-                "use a local path, or s3://, s3a://, s3n://, oss://, cos://, bos://, gs:// or az://",
+                "use a local path, or s3://, s3a://, s3n://, oss://, cos://, bos://, gs://, az:// or hdfs://",
             )),
         }
     }
@@ -123,6 +150,33 @@ impl Location {
 
     pub fn is_s3(&self) -> bool {
         self.protocol() == Protocol::S3
+    }
+
+    pub fn is_hdfs(&self) -> bool {
+        self.protocol() == Protocol::Hdfs
+    }
+
+    /// Like [`is_within`](Self::is_within), but also true if the two may be other names for such places. This is
+    /// for keeping people out: a cluster has a name for each of its hosts, and a container has two spellings.
+    pub fn may_be_within(&self, folder: &Self) -> bool {
+        let plain = |place: &Self| match place.protocol() {
+            Protocol::Azure => {
+                Self::new("az", place.bucket().split('@').next().unwrap_or_default(), place.key())
+            }
+            Protocol::Hdfs => {
+                // `a/.snapshot/name/b` is what `a/b` once was.
+                let mut parts: Vec<_> = place.parts().collect();
+                if let Some(at) = parts.iter().position(|part| *part == ".snapshot") {
+                    parts.drain(at..parts.len().min(at + 2));
+                }
+                Self::new("hdfs", "", &parts.join("/"))
+            }
+            _ => place.clone(),
+        };
+        match self.protocol() {
+            Protocol::Azure | Protocol::Hdfs => plain(self).is_within(&plain(folder)),
+            _ => self.is_within(folder),
+        }
     }
 
     /// Whether this is `folder`, or lies inside it.

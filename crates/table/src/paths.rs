@@ -109,7 +109,7 @@ impl PathMap {
             }
         };
         let literal = || match self {
-            // A table copied from a store that vatn cannot reach, such as HDFS.
+            // A table copied from a store that vatn cannot reach, such as ViewFS.
             Self::Moved { from, .. } => {
                 stored.strip_prefix(from.trim_end_matches('/'))?.strip_prefix('/').map(str::to_owned)
             }

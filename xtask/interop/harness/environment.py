@@ -8,7 +8,18 @@ from pathlib import Path
 
 WORKSPACE = Path(__file__).parents[3]
 
-_CLOUD_PREFIXES = ("AWS_", "AZURE_", "AZURITE_", "GOOGLE_", "MINIO_", "OPENLINEAGE_", "PYICEBERG_", "PG")
+_CLOUD_PREFIXES = (
+    "AWS_",
+    "AZURE_",
+    "AZURITE_",
+    "GOOGLE_",
+    "HADOOP_",
+    "KRB5",
+    "MINIO_",
+    "OPENLINEAGE_",
+    "PYICEBERG_",
+    "PG",
+)
 
 
 def _path(variable: str) -> Path:

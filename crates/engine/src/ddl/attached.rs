@@ -183,7 +183,7 @@ impl Statement for Alter {
                 };
                 session.set_options(&form(session, &old)?, &mut new, &set, &self.unset).await?;
                 match self.kind {
-                    Kind::Storage => crate::remote::storage::settings(&session.lake, &new).map(drop),
+                    Kind::Storage => storage::check_options(session, &new).await,
                     _ => catalog::admit(session, &mut new, false).await,
                 }
             };

@@ -48,7 +48,7 @@ impl Session {
     pub(crate) async fn authorize_location(&mut self, folder: &Location) -> Result<()> {
         self.authorize_place(folder).await?;
         let real = crate::lake::without_links(folder);
-        if self.volume_folders().await?.iter().any(|volume| real.is_within(volume)) {
+        if self.volume_folders().await?.iter().any(|volume| real.may_be_within(volume)) {
             return Err(Error::denied(format!("{folder} cannot be the location"))
                 .because("it lies in the folder of a volume")
                 .with_hint("choose a folder of its own"));

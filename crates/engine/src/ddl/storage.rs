@@ -53,10 +53,20 @@ async fn tenants(session: &mut Session, url: &Location) -> Result<Tenants> {
     })
 }
 
+/// Checks a storage's options, new or altered.
+pub(super) async fn check_options(session: &mut Session, object: &Object) -> Result<()> {
+    if storage::url(object)?.is_hdfs() && !session.is_administrator().await? {
+        return Err(Error::denied("only an administrator may define a storage in HDFS").because(
+            "HDFS takes the server's word for who the user is, and a keytab is one of the server's files",
+        ));
+    }
+    storage::settings(&session.lake, object).map(drop)
+}
+
 /// Checks a new storage. It must take over no file that other credentials reach today.
 pub(super) async fn admit(session: &mut Session, object: &mut Object) -> Result<()> {
     let url = parse_folder(storage::url(object)?.as_str())?;
-    storage::settings(&session.lake, object)?;
+    check_options(session, object).await?;
     let captures = |cause: String| {
         Err(Error::denied(format!("{url} is taken")).because(cause).with_hint("choose another prefix"))
     };

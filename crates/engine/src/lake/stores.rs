@@ -12,7 +12,7 @@ use vatn_storage::{DataCache, Location, Routes, Store, Vended};
 use vatn_table::{PathMap, TableIo};
 
 use super::{CATALOG_FILE, Lake, Shared, config, real_path, secrets};
-use crate::remote::storage;
+use crate::remote::storage::{self, may_be_named};
 
 /// How long running work may go on with keys that another process has replaced.
 const FRESH_FOR: Duration = Duration::from_secs(1);
@@ -59,7 +59,7 @@ impl Stores {
 impl Routes for Stores {
     fn route<'a>(&'a self, location: &'a Location) -> BoxFuture<'a, Result<Option<Store>>> {
         Box::pin(async move {
-            if !location.is_s3() {
+            if !may_be_named(location) {
                 return Ok(None);
             }
             self.covering(location).await?.map(|storage| storage.store).transpose()
@@ -120,7 +120,7 @@ impl Routes for Confined {
                 return self.stores.route(location).await;
             }
             self.check_not_anothers(location).await?;
-            if !location.is_s3() && !self.anchor.is_s3() {
+            if !may_be_named(location) && !may_be_named(&self.anchor) {
                 return Ok(None);
             }
             let (own, wanted) =
@@ -221,7 +221,7 @@ impl Lake {
 
     /// The storage whose credentials reach `location`. The warehouse keeps the lake's own.
     pub(crate) async fn storage_covering(&self, location: &Location) -> Result<Option<NamedStorage>> {
-        if !location.is_s3() {
+        if !may_be_named(location) {
             return Ok(None);
         }
         let storages = self.storages().await?;
@@ -235,7 +235,7 @@ impl Lake {
     pub(crate) async fn storages_reached(&self, path: &str) -> Result<Vec<Object>> {
         let fixed =
             path.find(['*', '?', '[', '{']).map(|at| path[..at].rfind('/').map_or("", |at| &path[..=at]));
-        let Some(folder) = Location::parse(fixed.unwrap_or(path)).ok().filter(Location::is_s3) else {
+        let Some(folder) = Location::parse(fixed.unwrap_or(path)).ok().filter(may_be_named) else {
             return Ok(Vec::new());
         };
         self.expire_storages();
@@ -269,7 +269,7 @@ impl Lake {
         for id in ids {
             if let Some(object) = catalog.last_state(id).await?
                 && let Some(paths) = self.own_paths(&object)?
-                && paths.folders().iter().any(|folder| location.is_within(&without_links(folder)))
+                && paths.folders().iter().any(|folder| location.may_be_within(&without_links(folder)))
             {
                 return Ok(Some((object, paths)));
             }
@@ -284,9 +284,9 @@ impl Lake {
             [CATALOG_FILE, secrets::KEY_FILE].iter().any(|own| name.starts_with(own))
                 || name == config::FILE_NAME
         });
-        let in_warehouse = location.relative_to(&without_links(self.warehouse()));
-        let in_warehouse =
-            in_warehouse.is_some_and(|path| path.split('/').any(|part| home_id(part).is_some()));
+        let warehouse = without_links(self.warehouse());
+        let in_warehouse = location.may_be_within(&warehouse)
+            && location.parts().skip(warehouse.parts().count()).any(|part| home_id(part).is_some());
         Ok(at_top
             || in_warehouse
             || DataCache::may_hold(&location)

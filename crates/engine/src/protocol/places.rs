@@ -62,10 +62,10 @@ pub(crate) fn check_free<'a>(
         for namespace in session.transaction.of_family(Family::Namespace).await? {
             roots.extend(of_namespace(&namespace)?);
         }
-        if roots.iter().any(|root| without_links(root).is_within(&real)) {
+        if roots.iter().any(|root| without_links(root).may_be_within(&real)) {
             return refuse("it holds the folder of the lake or of a namespace");
         }
-        if session.volume_folders().await?.iter().any(|volume| volume.is_within(&real)) {
+        if session.volume_folders().await?.iter().any(|volume| volume.may_be_within(&real)) {
             return refuse("it holds the folder of a volume");
         }
         let mut folders = Vec::new();
@@ -78,7 +78,10 @@ pub(crate) fn check_free<'a>(
             let others = garbage.iter().filter(|garbage| garbage.object != own);
             folders.extend(others.filter_map(|garbage| lake.locate(&garbage.home).ok()));
         }
-        if folders.iter().map(without_links).any(|folder| folder.is_within(&real) || real.is_within(&folder))
+        if folders
+            .iter()
+            .map(without_links)
+            .any(|folder| folder.may_be_within(&real) || real.may_be_within(&folder))
         {
             return refuse("it overlaps the folder of another table or view");
         }

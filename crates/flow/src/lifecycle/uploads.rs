@@ -111,7 +111,9 @@ pub(super) async fn abort_uploads(session: &mut Session, arguments: Arguments) -
     }
     let home = only.as_ref().map(|table| lake.own_paths(table)).transpose()?.flatten();
     let places = home.map_or_else(|| vec![lake.warehouse().clone()], |paths| paths.folders());
-    for place in places.iter().filter(|place| !place.is_s3() && place.local_path().is_none()) {
+    for place in
+        places.iter().filter(|place| !place.is_s3() && !place.is_hdfs() && place.local_path().is_none())
+    {
         session.warn(format!(
             "{place} was not looked at: only S3's uploads can be listed, so leave it to the store's own rules"
         ));

@@ -38,6 +38,7 @@ impl StoreSettings {
     pub fn knows(name: &str) -> bool {
         let name = name.to_ascii_lowercase();
         [METADATA_DISABLED, VEND_ROLE, VEND_EXTERNAL_ID].contains(&name.as_str())
+            || super::hdfs::SETTINGS.contains(&name.as_str())
             || name.starts_with("aws_") && name.parse::<AmazonS3ConfigKey>().is_ok()
             || name.starts_with("google_") && name.parse::<GoogleConfigKey>().is_ok()
             || name.starts_with("azure_") && name.parse::<AzureConfigKey>().is_ok()
@@ -113,6 +114,7 @@ impl StoreSettings {
             (Protocol::S3, Some(endpoint)) => format!("the store at {endpoint}"),
             (Protocol::S3, None) => "Amazon S3".to_owned(),
             (Protocol::Gcs, _) => "Google Cloud Storage".to_owned(),
+            (Protocol::Hdfs, _) => "HDFS".to_owned(),
             _ => "Azure Storage".to_owned(),
         }
     }

@@ -1,8 +1,9 @@
-//! One bucket of an object store.
+//! One bucket of an object store, or one name service of HDFS.
 
 mod client;
 mod diagnose;
 mod fetch;
+mod hdfs;
 mod multipart;
 mod remedy;
 mod store;
@@ -15,13 +16,14 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures::TryStreamExt;
 use object_store::path::Path;
-use object_store::{Attributes, ObjectMeta, ObjectStore, ObjectStoreExt};
+use object_store::{Attributes, ObjectMeta, ObjectStore, ObjectStoreExt, PutMode, PutOptions};
 use tokio::sync::OnceCell;
 use vatn_base::{Error, ErrorKind, Result};
 
 pub use client::StoreSettings;
 use client::{Patience, connect};
 pub(crate) use fetch::{REQUESTS_IN_FLIGHT, check_version, requests};
+use hdfs::Hdfs;
 pub(crate) use multipart::Uploads;
 pub use multipart::{OpenUpload, OpenUploads};
 use store::Identity;
@@ -37,6 +39,7 @@ const FIRST_CONTACT: Duration = Duration::from_secs(6);
 pub(crate) struct Bucket {
     identity: Arc<Identity>,
     store: OnceCell<Arc<dyn ObjectStore>>,
+    hdfs: OnceCell<Hdfs>,
 }
 
 fn path(location: &Location) -> Result<Path> {
@@ -55,7 +58,7 @@ fn info(base: &Location, meta: ObjectMeta) -> FileInfo {
 
 impl Bucket {
     fn new(identity: Arc<Identity>) -> Self {
-        Self { identity, store: OnceCell::new() }
+        Self { identity, store: OnceCell::new(), hdfs: OnceCell::new() }
     }
 
     fn advised(&self, error: Error) -> Error {
@@ -67,10 +70,19 @@ impl Bucket {
         }
     }
 
+    async fn hdfs(&self, location: &Location) -> Result<&Hdfs> {
+        let connect = || Box::pin(Hdfs::connect(&self.identity.settings, location));
+        self.hdfs.get_or_try_init(connect).await.map_err(|e| self.advised(e))
+    }
+
     /// The client. The first use makes one impatient request, so that a wrong key, bucket or endpoint
     /// shows in seconds, while a store that has answered once is retried for minutes.
     pub(crate) async fn open(&self, location: &Location) -> Result<(&dyn ObjectStore, Path)> {
         let path = path(location)?;
+        if location.is_hdfs() {
+            let store: &dyn ObjectStore = self.hdfs(location).await?;
+            return Ok((store, path));
+        }
         let store = self.store.get_or_try_init(|| async {
             let probe = connect(&self.identity, location, Patience::Brief)?;
             let absent = path.clone().join(".vatn-probe");
@@ -85,7 +97,10 @@ impl Bucket {
     }
 
     pub(crate) fn error(&self, verb: &str, location: &Location, cause: &object_store::Error) -> Error {
-        self.advised(diagnose::explain(&self.identity.settings, verb, location, cause))
+        self.advised(match location.is_hdfs() {
+            true => hdfs::explain(verb, location, cause),
+            false => diagnose::explain(&self.identity.settings, verb, location, cause),
+        })
     }
 
     /// The whole file, and its version.
@@ -120,10 +135,46 @@ impl Bucket {
         let (store, path) = self.open(folder).await?;
         let listed = match depth {
             0 => store.list_with_delimiter(Some(&path)).await.map(|listed| listed.objects),
+            _ if folder.is_hdfs() => Box::pin(self.hdfs(folder).await?.files(&path, depth)).await,
             _ => store.list(Some(&path)).try_collect().await,
         };
         let listed = listed.map_err(|e| self.error("list", folder, &e))?;
         Ok(listed.into_iter().map(|meta| info(folder, meta)).collect())
+    }
+
+    /// The files and the folders that lie directly in `folder`.
+    pub(crate) async fn list_level(&self, folder: &Location) -> Result<(Vec<FileInfo>, Vec<Location>)> {
+        let (store, path) = self.open(folder).await?;
+        let listed =
+            store.list_with_delimiter(Some(&path)).await.map_err(|e| self.error("list", folder, &e))?;
+        let folders = listed.common_prefixes.iter().map(|inner| folder.with_key(inner.as_ref())).collect();
+        Ok((listed.objects.into_iter().map(|meta| info(folder, meta)).collect(), folders))
+    }
+
+    /// Whether the file was made, which it is not if the name is taken.
+    pub(crate) async fn create(
+        &self,
+        location: &Location,
+        bytes: Bytes,
+        attributes: Attributes,
+    ) -> Result<bool> {
+        let (store, path) = self.open(location).await?;
+        let options = PutOptions { mode: PutMode::Create, attributes, ..PutOptions::default() };
+        match store.put_opts(&path, bytes.into(), options).await {
+            Ok(_) => Ok(true),
+            Err(object_store::Error::AlreadyExists { .. }) => Ok(false),
+            Err(e) => Err(self.error("write", location, &e)),
+        }
+    }
+
+    /// Only HDFS has any.
+    pub(crate) async fn remove_empty_folders(&self, folder: &Location) {
+        if folder.is_hdfs()
+            && let Ok(path) = path(folder)
+            && let Ok(hdfs) = self.hdfs(folder).await
+        {
+            let _ = Box::pin(hdfs.remove_empty_folders(&path)).await;
+        }
     }
 
     pub(crate) async fn write(

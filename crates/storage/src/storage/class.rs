@@ -14,7 +14,7 @@ const READS_AHEAD: usize = 2;
 /// The classes that can be read at once, and those whose files must first be restored.
 fn classes(protocol: Protocol) -> (&'static [&'static str], &'static [&'static str]) {
     match protocol {
-        Protocol::Local => (&[], &[]),
+        Protocol::Local | Protocol::Hdfs => (&[], &[]),
         Protocol::S3 => (
             &[
                 "STANDARD",
@@ -39,10 +39,9 @@ impl Location {
         let refusal = match readable.iter().copied().find(is_it) {
             Some(class) => return Ok(class),
             None if readable.is_empty() => {
-                return Err(Error::invalid(format!(
-                    "{self} is a local folder, which has no storage classes"
-                ))
-                .with_hint("give a location on an object store, or leave out the class"));
+                let place = if self.is_hdfs() { "in HDFS" } else { "a local folder" };
+                return Err(Error::invalid(format!("{self} is {place}, which has no storage classes"))
+                    .with_hint("give a location on an object store, or leave out the class"));
             }
             None if archives.iter().any(is_it) => {
                 Error::unsupported(format!("the storage class {name} is not supported"))

@@ -15,7 +15,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt};
 use tokio::sync::RwLock;
-use vatn_base::Result;
+use vatn_base::{Error, Result};
 
 pub use probe::Probe;
 pub use upload::Upload;
@@ -240,6 +240,44 @@ impl Storage {
         Ok(files)
     }
 
+    /// The files and the folders that lie directly in `folder`, each in order of name. An object store has no empty
+    /// folders.
+    pub async fn list_level(&self, folder: &Location) -> Result<(Vec<FileInfo>, Vec<Location>)> {
+        let look = |folder: &Location, path: &Path| -> io::Result<(Vec<FileInfo>, Vec<Location>)> {
+            let mut files = Vec::new();
+            local::list(folder, path, 0, &mut files)?;
+            Ok((files, local::folders(folder, path)?))
+        };
+        let (mut files, mut folders) = Faults::around(self.faults.as_ref(), async {
+            match self.bucket(folder).await? {
+                Some(bucket) => bucket.list_level(folder).await,
+                None => on_disk("list", folder, look).await,
+            }
+        })
+        .await?;
+        files.sort_by(|a, b| a.location.cmp(&b.location));
+        folders.sort();
+        Ok((files, folders))
+    }
+
+    /// Writes a whole file, durably, unless its name is taken: of several who try at once, one succeeds and the
+    /// others get [`AlreadyExists`](vatn_base::ErrorKind::AlreadyExists). After another error the file may be there.
+    pub async fn create(&self, location: &Location, bytes: Bytes) -> Result<()> {
+        let is_made = Faults::around(self.faults.as_ref(), async {
+            if let Some(bucket) = self.bucket(location).await? {
+                return bucket.create(location, bytes, self.attributes()).await;
+            }
+            self.write_on_disk(location, move |path| {
+                let mut file = StagedFile::create(path)?;
+                file.write(&bytes)?;
+                file.finish_if_new()
+            })
+            .await
+        })
+        .await?;
+        if is_made { Ok(()) } else { Err(Error::already_exists(format!("{location} already exists"))) }
+    }
+
     /// Writes or replaces a whole file, durably.
     pub async fn write(&self, location: &Location, bytes: Bytes) -> Result<()> {
         self.put(location, vec![bytes], true).await
@@ -290,7 +328,7 @@ impl Storage {
         deletes.buffer_unordered(DELETES_IN_FLIGHT).try_collect().await
     }
 
-    /// Makes a local folder, for a writer that would not. Object stores need none.
+    /// Makes a local folder, for a writer that would not. Writers to other stores need none.
     pub async fn make_folder(&self, folder: &Location) -> Result<()> {
         match folder.local_path() {
             Some(_) => on_disk("make", folder, |_, path| local::create_folders(path)).await,
@@ -298,11 +336,15 @@ impl Storage {
         }
     }
 
-    /// Removes what is left of a local folder tree once its files are gone. Object stores have none.
+    /// Removes what is left of a folder tree once its files are gone. Object stores have none.
     pub async fn remove_empty_folders(&self, folder: &Location) {
         if let Some(path) = folder.local_path().map(Path::to_owned) {
             // Empty folders do no harm, so a failure is not worth reporting.
             let _ = tokio::task::spawn_blocking(move || local::remove_empty_folders(&path)).await;
+        } else if folder.is_hdfs()
+            && let Ok(store) = self.store(folder).await
+        {
+            store.bucket(folder).remove_empty_folders(folder).await;
         }
     }
 }

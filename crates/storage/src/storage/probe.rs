@@ -37,6 +37,7 @@ impl Storage {
         let remedy = if answers { None } else { store.other_addressing(&own).await };
         let hint = remedy.or(error.hint().map(str::to_owned)).unwrap_or_else(|| match folder.local_path() {
             Some(_) => "check that it is a folder, on a disk that works".to_owned(),
+            None if folder.is_hdfs() => "check that the NameNode and the DataNodes are well".to_owned(),
             None => "check that the endpoint is the store's API, and not its console or a proxy".to_owned(),
         });
         Probe { clock_ahead_ms: Err(error.with_hint(hint)), answers }

@@ -1,6 +1,10 @@
-//! What every store promises. The same checks run on a folder, and on S3 in `cargo xtask interop`.
+//! What every store promises. The same checks run on a folder, and on S3, Azure and HDFS in
+//! `cargo xtask interop`.
+
+mod hdfs;
 
 use std::io::Read;
+use std::time::Duration;
 
 use bytes::Bytes;
 use vatn_base::ErrorKind;
@@ -31,6 +35,14 @@ async fn contract(storage: Storage, root: Location) {
     let missing = storage.expand(root.join("a.cvs").as_str()).await.unwrap_err();
     assert_eq!((missing.kind(), missing.hint()), (ErrorKind::NotFound, Some("did you mean a.csv?")));
 
+    let (files, folders) = storage.list_level(&root).await.unwrap();
+    let files: Vec<_> = files.iter().map(|file| file.location.file_name()).collect();
+    assert_eq!(files, [".a.csv.crc", "_SUCCESS", "a.csv", "b.json"]);
+    assert_eq!(folders, ["k=a%252Fb", "k=a%2Fb", "k=é#?"].map(|name| root.join(name)));
+    assert_eq!(storage.list_level(&root.join("none")).await.unwrap(), (vec![], vec![]));
+    assert_eq!(storage.list(&root.join("a.csv")).await.unwrap(), []);
+    assert_eq!(storage.head(&root.join("k=a%2Fb")).await.unwrap_err().kind(), ErrorKind::NotFound);
+
     let big = root.join("big.bin");
     let content: Vec<u8> = (0..20_000_003_u32).map(|i| (i % 251) as u8).collect();
     let mut upload = storage.upload(big.clone());
@@ -53,11 +65,46 @@ async fn contract(storage: Storage, root: Location) {
     let mut abandoned = storage.upload(root.join("abandoned.bin"));
     abandoned.write(Bytes::from(content)).await.unwrap();
     drop(abandoned);
+    // In HDFS its hidden file goes in the background.
+    for _ in 0..100 {
+        if storage.list(&root).await.unwrap().len() == 8 {
+            break;
+        }
+        tokio::time::sleep(Duration::from_millis(100)).await;
+    }
     let files: Vec<_> = storage.list(&root).await.unwrap().into_iter().map(|file| file.location).collect();
     assert_eq!(files.len(), 8);
     storage.delete_all(files).await.unwrap();
     storage.delete(&big).await.unwrap();
     assert_eq!(storage.list(&root).await.unwrap(), []);
+
+    one_of_several_creates_a_file(&storage, &root.join("log/0.json")).await;
+    storage.write(&root.join("log/empty"), Bytes::new()).await.unwrap();
+    assert_eq!(storage.read(&root.join("log/empty")).await.unwrap(), Bytes::new());
+    storage.delete(&root.join("log/empty")).await.unwrap();
+    storage.remove_empty_folders(&root).await;
+    assert_eq!(storage.list_level(&root).await.unwrap(), (vec![], vec![root.join("log")]));
+    storage.delete(&root.join("log/0.json")).await.unwrap();
+    storage.remove_empty_folders(&root.join("log")).await;
+    assert_eq!(storage.list_level(&root).await.unwrap(), (vec![], vec![]));
+}
+
+async fn one_of_several_creates_a_file(storage: &Storage, file: &Location) {
+    let tries = (0..8_u8).map(|writer| storage.create(file, Bytes::from(vec![writer; 100])));
+    let outcomes = futures::future::join_all(tries).await;
+    let winners: Vec<_> = (0..8_u8).filter(|writer| outcomes[usize::from(*writer)].is_ok()).collect();
+    assert_eq!(winners.len(), 1, "{outcomes:?}");
+    for error in outcomes.into_iter().filter_map(Result::err) {
+        assert_eq!(error.kind(), ErrorKind::AlreadyExists, "{error}");
+    }
+    assert_eq!(storage.read(file).await.unwrap(), vec![winners[0]; 100]);
+    assert_eq!(storage.list(&file.parent()).await.unwrap().len(), 1);
+
+    let before = storage.version(file).await.unwrap();
+    tokio::time::sleep(Duration::from_millis(20)).await;
+    storage.write(file, Bytes::from(vec![9; 100])).await.unwrap();
+    assert_ne!(storage.version(file).await.unwrap(), before);
+    assert_eq!(storage.read(file).await.unwrap(), vec![9_u8; 100]);
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -87,9 +134,17 @@ fn spellings_of_one_place_are_equal() {
 }
 
 #[test]
+fn a_container_is_known_in_both_its_spellings() {
+    let (short, long) = (at("az://lake/a"), at("abfss://lake@account.dfs.core.windows.net/a"));
+    assert!(long.join("b").may_be_within(&short) && short.join("b").may_be_within(&long));
+    assert!(!at("az://other/a/b").may_be_within(&long));
+    assert!(!at("s3://lake/a/b").may_be_within(&short));
+}
+
+#[test]
 fn other_schemes_are_refused_by_name() {
-    let error = Location::parse("hdfs://host/x").unwrap_err();
-    assert_eq!(error.message(), "hdfs:// locations are not supported");
+    let error = Location::parse("viewfs://host/x").unwrap_err();
+    assert_eq!(error.message(), "viewfs:// locations are not supported");
     assert!(!Location::parse("s3://key:secret@bucket/x").unwrap_err().to_string().contains("secret"));
 }
 

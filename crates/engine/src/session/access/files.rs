@@ -27,7 +27,7 @@ impl Fence {
             place.as_str().split('/').any(|part| home_id(part).is_some() || part == ".." || part == ".")
                 || place.local_path().is_some_and(in_system)
                 || DataCache::may_hold(place)
-                || folders.iter().any(|folder| place.is_within(folder))
+                || folders.iter().any(|folder| place.may_be_within(folder))
         };
         !is_closed(location) && !is_closed(&real(location))
     }
