@@ -128,7 +128,14 @@ impl Session {
                 Source { snapshot, ..Dataset::attached(place.catalog.id, &name).into() }
             }
             None => {
-                let (dataset, schema) = (Dataset::Object(object.id), schema.cloned());
+                let opened = self.opened_external(object);
+                // An external table's columns have ids of their format's, and others for the lake.
+                let for_lake = |schema: &Arc<Schema>| {
+                    let opened =
+                        opened.as_ref().filter(|opened| Arc::ptr_eq(schema, &opened.layout().schema));
+                    opened.and_then(|opened| opened.governed.as_ref()).map_or(schema, |it| &it.schema).clone()
+                };
+                let (dataset, schema) = (Dataset::Object(object.id), schema.map(for_lake));
                 Source { dataset, object: Some(object.clone()), schema, snapshot }
             }
         }

@@ -36,8 +36,8 @@ pub use commit::{Change, Check, FilePlace, Removal, Rewritten, Staged, StoredFil
 pub use expire::{Checkpoint, Expiry, FileRole, Reach, Retention, SOURCE_SNAPSHOT, Thinned, Thinning};
 pub use manifest::{ColumnStats, Content, DataFile, Entry, FileKey, ManifestFile, PartitionSummary, Status};
 pub use metadata::{
-    MAIN, MetadataLogEntry, Operation, RefKind, Snapshot, SnapshotId, SnapshotLogEntry, SnapshotRef,
-    SortField, SortOrder, TableMetadata, Update,
+    External, MAIN, MetadataLogEntry, Operation, RefKind, Snapshot, SnapshotId, SnapshotLogEntry,
+    SnapshotRef, SortField, SortOrder, TableMetadata, Update,
 };
 pub use names::{is_written_once, new_file_id};
 pub use partition::{Partition, PartitionField, PartitionSpec, Transform};

@@ -116,6 +116,7 @@ impl Table {
 
     /// Refuses a table that vatn could read but must not write to.
     pub fn check_writable(&self) -> Result<()> {
+        self.metadata.check_iceberg()?;
         if self.metadata.format_version < 2 {
             return Err(Error::unsupported("writing to a table of format version 1 is not supported")
                 .with_hint("upgrade it with ALTER TABLE … SET TBLPROPERTIES ('format-version' = '2')"));

@@ -12,6 +12,7 @@ use vatn_table::{
     Field, FieldId, MAIN, PartitionField, PartitionSpec, Schema, TableMetadata, Transform, Type, Value,
 };
 
+use crate::external::{Clauses, CreateExternal, HIVE};
 use crate::session::{Outcome, Session};
 use crate::syntax::{ColumnDefinition, Rule, Running, Statement, Syntax, TransformOf, boxed, spell};
 use crate::transaction::{OpenTable, TEMPORARY};
@@ -20,7 +21,8 @@ use crate::write::{Given, Sketching, Write, align};
 use crate::{Lift, counted};
 
 pub(crate) const GRAMMAR: &[Rule] = &[
-    ("CREATE TABLE", |syntax| boxed(Create::parse(syntax, false)?)),
+    ("CREATE TABLE", |syntax| Create::parse_any(syntax, false)),
+    ("CREATE EXTERNAL TABLE", |syntax| Create::parse_any(syntax, true)),
     ("CREATE TEMPORARY TABLE", |syntax| boxed(Create::parse(syntax, true)?)),
     ("CREATE TEMP TABLE", |syntax| boxed(Create::parse(syntax, true)?)),
 ];
@@ -220,24 +222,41 @@ pub(super) struct Create {
     if_not_exists: bool,
     pub(super) definition: TableDefinition,
     pub(super) query: Option<Box<ast::Query>>,
+    /// Set where the table may be an external one.
+    clauses: Option<Clauses>,
 }
 
 impl Create {
     pub(super) fn parse(syntax: &mut Syntax, temporary: bool) -> Result<Self> {
+        Self::parse_with(syntax, temporary, None)
+    }
+
+    fn parse_any(syntax: &mut Syntax, is_external: bool) -> Result<Box<dyn Statement>> {
+        let mut create = Self::parse_with(syntax, false, Some(Clauses::new(is_external)))?;
+        let clauses = create.clauses.take().unwrap_or_default();
+        let Some(format) = clauses.format().map(str::to_owned) else { return boxed(create) };
+        let Self { name, if_not_exists, definition, query, .. } = create;
+        boxed(CreateExternal { name, if_not_exists, format, clauses, definition, query })
+    }
+
+    fn parse_with(syntax: &mut Syntax, temporary: bool, clauses: Option<Clauses>) -> Result<Self> {
         let definition = TableDefinition { temporary, ..TableDefinition::default() };
         let mut create = Self {
             if_not_exists: syntax.eat("IF NOT EXISTS"),
             name: syntax.name()?,
             definition,
             query: None,
+            clauses,
         };
         if syntax.sees_token(0, &Token::LParen) && !syntax.sees_query() {
             syntax.parenthesized(|syntax| create.parse_element(syntax))?;
         }
         while create.parse_clause(syntax)? {}
+        let knows_columns =
+            create.clauses.as_ref().and_then(Clauses::format).is_some_and(|format| format != HIVE);
         if syntax.eat("AS") || syntax.sees_query() {
             create.query = Some(syntax.query()?);
-        } else if create.definition.columns.is_empty() {
+        } else if create.definition.columns.is_empty() && !knows_columns {
             return Err(syntax.expected("columns in parentheses, or AS and a query"));
         }
         Ok(create)
@@ -262,9 +281,14 @@ impl Create {
     }
 
     fn parse_clause(&mut self, syntax: &mut Syntax) -> Result<bool> {
+        if let Some(clauses) = &mut self.clauses
+            && clauses.parse(syntax)?
+        {
+            return Ok(true);
+        }
         syntax.refuse(&[
             ("CLUSTERED BY", "write PARTITIONED BY (bucket(N, column))"),
-            ("ROW FORMAT", "load the files with vatn load or read_csv"),
+            ("ROW FORMAT", "write CREATE EXTERNAL TABLE, or load the files with vatn load or read_csv"),
             (
                 "LIKE",
                 "write AS SELECT * FROM the other table LIMIT 0, or edit the output of SHOW CREATE TABLE",
@@ -305,7 +329,8 @@ impl Create {
             Some(clause) if syntax.eat_any(&["ICEBERG", "PARQUET"]).is_none() => {
                 let refusal = syntax.unsupported(&format!("{clause} any other format"));
                 return Err(refusal.with_hint(
-                    "every table is Iceberg, with Parquet files: write USING iceberg, or nothing",
+                    "a new table is Iceberg, with Parquet files: write USING iceberg, or nothing; \
+                    CREATE EXTERNAL TABLE reads other files where they are",
                 ));
             }
             Some(_) => {}

@@ -44,6 +44,12 @@ impl Statement for DropRelation {
                 return Ok(Outcome::done(format!("Nothing to do: there is no {noun} {}", spell(&self.name))));
             }
             let (name, object) = session.open_relation(&self.name, self.kind, Action::Drop).await?;
+            let external = session.lake.external_location(&object)?;
+            if let Some(folder) = external.as_ref().filter(|_| self.purge) {
+                return Err(Error::unsupported(format!("cannot purge the table {name}"))
+                    .because(format!("it is an external table, and vatn deletes nothing in {folder}"))
+                    .with_hint("drop it without PURGE"));
+            }
             // Another catalog decides for itself what a purge deletes.
             if self.purge && !is_temporary(&object) && !session.transaction.is_remote(&object) {
                 let open = session.open_table(&self.name, Action::Drop).await?;
@@ -56,7 +62,8 @@ impl Statement for DropRelation {
             session.transaction.drop_object(&object, self.purge);
             let files = match session.lake.own_paths(&object)? {
                 Some(paths) if self.kind == Kind::Table && !self.purge && !is_temporary(&object) => {
-                    let folders: Vec<_> = paths.folders().iter().map(ToString::to_string).collect();
+                    let folders = external.map_or_else(|| paths.folders(), |folder| vec![folder]);
+                    let folders: Vec<_> = folders.iter().map(ToString::to_string).collect();
                     format!("; its files stay in {}", folders.join(" and "))
                 }
                 _ => String::new(),

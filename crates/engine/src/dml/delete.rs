@@ -44,8 +44,9 @@ impl Delete {
         let (mut plan, mut whole) = (self.matching(session, open).await?, Vec::new());
         let optimised = session.state.optimize(&plan).lift()?;
         // The one scan of a restricted principal is not the table's own.
-        let is_restricted = session.transaction.learnt.is_restricted;
-        if let Some(filters) = filters_over_one_scan(&optimised).filter(|_| !is_restricted) {
+        let is_plain =
+            !session.transaction.learnt.is_restricted && session.opened_external(&open.object).is_none();
+        if let Some(filters) = filters_over_one_scan(&optimised).filter(|_| is_plain) {
             let predicate = predicate::translate(&filters, open.table.metadata.schema(), session.zone());
             let (pruner, tasks) = (
                 Pruner::new(&predicate, &open.table.metadata),
@@ -101,7 +102,7 @@ pub(crate) fn filters_over_one_scan(mut plan: &LogicalPlan) -> Option<Vec<Expr>>
 impl Statement for Delete {
     fn run<'a>(&'a self, session: &'a mut Session) -> Running<'a, Outcome> {
         Box::pin(async move {
-            let open = session.open_for_writing(&self.target.name, Action::DeleteSeen).await?;
+            let open = session.open_for_rows(&self.target.name, Action::DeleteSeen, DELETE.2).await?;
             let (marked, whole) = self.mark(session, &open).await?;
             let rows = marked.touched + whole.iter().map(|task| task.entry.file.rows as u64).sum::<u64>();
             stage(session, &open, marked, whole, &DELETE).await?;
@@ -111,7 +112,7 @@ impl Statement for Delete {
 
     fn plan<'a>(&'a self, session: &'a mut Session) -> Running<'a, LogicalPlan> {
         Box::pin(async move {
-            let open = session.open_for_writing(&self.target.name, Action::DeleteSeen).await?;
+            let open = session.open_for_rows(&self.target.name, Action::DeleteSeen, DELETE.2).await?;
             self.matching(session, &open).await
         })
     }

@@ -336,7 +336,7 @@ impl Merge {
             (Side::SourceOnly, _) => Action::Insert,
             _ => Action::UpdateSeen,
         };
-        let open = session.open_for_writing(&self.target.name, Action::Query).await?;
+        let open = session.open_for_rows(&self.target.name, Action::Query, MERGE.2).await?;
         for action in self.clauses.iter().map(action) {
             session.authorize(action, Resource::Object(&open.object)).await?;
         }

@@ -13,20 +13,23 @@ use vatn_table::read::DeleteReader;
 use vatn_table::write::DeleteWriter;
 use vatn_table::{Change, Check, DataFile, Field, FieldId, Operation, Removal, ScanTask};
 
-use crate::Lift;
 use crate::scan::{FileWork, TableScan};
 use crate::session::Session;
 use crate::transaction::OpenTable;
 use crate::write::{Write, Written};
+use crate::{Lift, external};
 
 const DELETE_READS_IN_FLIGHT: usize = 8;
 
-/// The properties that govern one kind of statement.
-pub(super) struct Rules(Property<RowMode>, Property<Isolation>);
+/// The properties that govern one kind of statement, and what an external table calls it.
+pub(super) struct Rules(Property<RowMode>, Property<Isolation>, pub(super) external::Operation);
 
-pub(super) const DELETE: Rules = Rules(properties::DELETE_MODE, properties::DELETE_ISOLATION);
-pub(super) const UPDATE: Rules = Rules(properties::UPDATE_MODE, properties::UPDATE_ISOLATION);
-pub(super) const MERGE: Rules = Rules(properties::MERGE_MODE, properties::MERGE_ISOLATION);
+pub(super) const DELETE: Rules =
+    Rules(properties::DELETE_MODE, properties::DELETE_ISOLATION, external::Operation::Delete);
+pub(super) const UPDATE: Rules =
+    Rules(properties::UPDATE_MODE, properties::UPDATE_ISOLATION, external::Operation::Update);
+pub(super) const MERGE: Rules =
+    Rules(properties::MERGE_MODE, properties::MERGE_ISOLATION, external::Operation::Merge);
 
 pub(super) fn has_lineage(open: &OpenTable) -> bool {
     open.table.metadata.format_version >= 3
@@ -40,6 +43,9 @@ pub(super) async fn stage(
     whole: Vec<ScanTask>,
     rules: &Rules,
 ) -> Result<()> {
+    if let Some(opened) = session.opened_external(&open.object) {
+        return session.change_external(open, &opened, rules.2, written).await;
+    }
     let settings = &open.table.metadata.properties;
     let (mode, isolation) = (rules.0.get(settings)?, rules.1.get(settings)?);
     let marked = with_earlier_deletes(session, open, std::mem::take(&mut written.marked)).await?;

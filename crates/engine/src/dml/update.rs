@@ -187,7 +187,7 @@ impl Update {
 impl Statement for Update {
     fn run<'a>(&'a self, session: &'a mut Session) -> Running<'a, Outcome> {
         Box::pin(async move {
-            let open = session.open_for_writing(&self.target.name, Action::UpdateSeen).await?;
+            let open = session.open_for_rows(&self.target.name, Action::UpdateSeen, UPDATE.2).await?;
             let plan = self.rows(session, &open).await?;
             session.derive_table(&open, &plan).await?;
             let write =
@@ -204,7 +204,7 @@ impl Statement for Update {
 
     fn plan<'a>(&'a self, session: &'a mut Session) -> Running<'a, LogicalPlan> {
         Box::pin(async move {
-            let open = session.open_for_writing(&self.target.name, Action::UpdateSeen).await?;
+            let open = session.open_for_rows(&self.target.name, Action::UpdateSeen, UPDATE.2).await?;
             self.rows(session, &open).await
         })
     }

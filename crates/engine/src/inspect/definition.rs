@@ -11,6 +11,9 @@ use crate::transaction::OpenTable;
 
 /// The columns of anything that can stand in `FROM`.
 pub(super) async fn columns(session: &mut Session, name: &[String]) -> Result<Vec<Field>> {
+    if let Some(opened) = session.open_external(name, Action::Describe).await? {
+        return Ok(opened.columns());
+    }
     if let Some(open) = session.open_foreign(name, Action::Describe).await? {
         return Ok(open.table.fields());
     }

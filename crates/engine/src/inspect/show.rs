@@ -142,10 +142,54 @@ fn pairs(names: [&str; 2], pairs: impl IntoIterator<Item = (String, String)>) ->
         .map(Outcome::batch)
 }
 
+impl Show {
+    /// The answer, if the statement is about an external table.
+    async fn of_external(&self, session: &mut Session) -> Result<Option<Outcome>> {
+        let (name, action) = match self {
+            Self::Partitions(name) => (name, Action::Read),
+            Self::Properties(name, _) | Self::Create(name) | Self::Table { name, .. } => {
+                (name, Action::Describe)
+            }
+            _ => return Ok(None),
+        };
+        let Some(opened) = session.open_external(name, action).await? else { return Ok(None) };
+        let outcome = match self {
+            Self::Partitions(_) => one_column("partition", opened.partitions().await?),
+            Self::Properties(_, keys) => {
+                let properties = opened.properties().into_iter();
+                pairs(["key", "value"], properties.filter(|(key, _)| keys.is_empty() || keys.contains(key)))
+            }
+            Self::Table { extended, .. } => {
+                let is_restricted = match &opened.object {
+                    Some(object) => session.limits_on(object).await?.any(),
+                    None => false,
+                };
+                let line = |field: Field| Line {
+                    comment: field.doc,
+                    partitioning: opened
+                        .layout()
+                        .partition_by
+                        .contains(&field.id)
+                        .then(|| vatn_base::quote_name(&field.name)),
+                    ..Line::new(&field.name, field.ty.to_string(), Some(!field.required))
+                };
+                let facts = opened.facts(is_restricted).into_iter().filter(|_| *extended);
+                let facts = facts.map(|(name, value)| Line::new(&format!("# {name}"), value, None));
+                Line::table(&opened.columns().into_iter().map(line).chain(facts).collect::<Vec<_>>())
+            }
+            _ => Outcome::text("createtab_stmt", opened.create_statement()),
+        };
+        outcome.map(Some)
+    }
+}
+
 impl Statement for Show {
     fn run<'a>(&'a self, session: &'a mut Session) -> Running<'a, Outcome> {
         Box::pin(async move {
             session.authorize(Action::Read, Resource::Lake).await?;
+            if let Some(outcome) = Box::pin(self.of_external(session)).await? {
+                return Ok(outcome);
+            }
             match self {
                 Self::Catalogs(pattern) => {
                     let attached =

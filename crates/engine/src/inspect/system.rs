@@ -115,12 +115,23 @@ async fn tables(session: &mut Session) -> Result<RecordBatch> {
     Columns::of(&tables)
         .text("namespace", |(namespace, ..)| Some(namespace))
         .text("name", |(_, table, _)| Some(&table.name))
-        .text("metadata_location", |(_, table, _)| lake.metadata_location(table).ok().map(String::from))
-        .text("location", |(_, table, _)| lake.locate(table.home.as_ref()?).ok().map(String::from))
+        .text("metadata_location", |(_, table, _)| {
+            lake.metadata_location(table)
+                .ok()
+                .filter(|_| !crate::external::is_external(table))
+                .map(String::from)
+        })
+        .text("location", |(_, table, _)| {
+            let stored = table.properties.get(crate::external::LOCATION).or(table.home.as_ref());
+            lake.locate(stored?).ok().map(String::from)
+        })
         .long("snapshot_id", |(_, table, _)| table.pointer.as_ref()?.snapshot_id)
         .long("last_commit", |(_, table, _)| Some(table.version.0))
         .text("owner", |(_, table, _)| Some(crate::owner_name(&table.owner)))
         .text("id", |(_, table, _)| Some(table.id.to_string()))
+        .text("format", |(_, table, _)| {
+            Some(table.properties.get(crate::external::FORMAT).map_or("iceberg", String::as_str))
+        })
         .finish()
 }
 

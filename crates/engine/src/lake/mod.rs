@@ -351,6 +351,7 @@ impl Lake {
     pub(crate) fn remember(&self, file: Location, (metadata, version): Versioned<Arc<TableMetadata>>) {
         let weight = 20_000
             + 2_000 * metadata.snapshots.len()
+            + 200 * metadata.external.as_ref().map_or(0, |external| external.partitions.len())
             + 200 * metadata.schemas.len() * metadata.last_column_id.0 as usize;
         // Otherwise one busy table's past would crowd out every other table.
         let superseded = metadata.metadata_log.iter().nth_back(VERSIONS_CACHED);

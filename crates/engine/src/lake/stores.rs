@@ -308,7 +308,8 @@ impl Lake {
             };
             let tiers = self.own_paths(&object)?.map_or(Vec::new(), |paths| paths.tiers().to_vec());
             let what = format!("the {} {}", object.kind.as_str(), quote_name(&object.name));
-            places.extend(place.into_iter().chain(tiers).map(|place| (place, what.clone())));
+            let external = self.external_location(&object)?;
+            places.extend(place.into_iter().chain(tiers).chain(external).map(|place| (place, what.clone())));
         }
         Ok(places)
     }

@@ -23,7 +23,7 @@ pub(super) const PROCEDURES: &[Procedure] = &[Procedure {
 }];
 
 /// The named columns or, with no names, all that have distinct counts.
-fn chosen(schema: &Schema, names: &[String]) -> Result<Vec<Field>> {
+pub(crate) fn chosen(schema: &Schema, names: &[String]) -> Result<Vec<Field>> {
     let named = names.iter().map(|name| schema.resolve(std::slice::from_ref(name)));
     let named = named.collect::<Result<Vec<_>>>()?;
     if let Some(nested) = named.iter().find(|field| !field.ty.is_primitive()) {
@@ -110,6 +110,9 @@ impl Statement for Analyze {
     fn run<'a>(&'a self, session: &'a mut Session) -> Running<'a, Outcome> {
         Box::pin(async move {
             session.refuse_in_transaction("ANALYZE")?;
+            if session.names_external(&self.table).await? {
+                return session.analyze_external(&self.table, &self.columns).await;
+            }
             let open = open_to_alter(session, &self.table).await?;
             let made = analyze(session, &open, open.head(), &self.columns).await;
             Ok(Outcome::done(match made.map_err(|e| e.context(format!("cannot analyze {}", open.name)))? {

@@ -239,21 +239,34 @@ async fn remove_orphan_files(session: &mut Session, arguments: Arguments) -> Res
         .map(Outcome::batch)
 }
 
-struct Vacuum(Vec<String>);
+struct Vacuum(Vec<String>, crate::external::Vacuum);
 
 pub(super) fn parse_vacuum(syntax: &mut Syntax) -> Result<Box<dyn Statement>> {
     let table = syntax.name()?;
-    syntax.refuse(&[
-        ("RETAIN", "CALL system.expire_snapshots with older_than, or set history.expire.max-snapshot-age-ms"),
-        ("DRY RUN", "CALL system.remove_orphan_files with dry_run => true"),
-    ])?;
-    boxed(Vacuum(table))
+    let mut retain_ms = None;
+    if syntax.eat("RETAIN") {
+        retain_ms = Some(i64::from(syntax.integer::<u32>()?) * 3_600_000);
+        syntax.expect("HOURS")?;
+    }
+    boxed(Vacuum(table, crate::external::Vacuum { retain_ms, dry_run: syntax.eat("DRY RUN") }))
 }
 
 impl Statement for Vacuum {
     fn run<'a>(&'a self, session: &'a mut Session) -> Running<'a, Outcome> {
         Box::pin(async move {
             session.refuse_in_transaction("VACUUM")?;
+            if session.names_external(&self.0).await? {
+                return session.vacuum_external(&self.0, self.1).await;
+            }
+            if self.1.retain_ms.is_some() {
+                return Err(Error::unsupported("RETAIN is not supported on an Iceberg table").with_hint(
+                    "CALL system.expire_snapshots with older_than, or set history.expire.max-snapshot-age-ms",
+                ));
+            }
+            if self.1.dry_run {
+                return Err(Error::unsupported("DRY RUN is not supported on an Iceberg table")
+                    .with_hint("CALL system.remove_orphan_files with dry_run => true"));
+            }
             let open = open_to_alter(session, &self.0).await?;
             let name = open.name.clone();
             let both = async {

@@ -46,7 +46,7 @@ fn folder_value(file: &Location, column: &str) -> Option<String> {
 }
 
 /// Whether a column's statistics in the file mean the same as the table's would.
-fn has_plain_statistics(stored: &DataType, physical: PhysicalType, ty: &Type) -> bool {
+pub(crate) fn has_plain_statistics(stored: &DataType, physical: PhysicalType, ty: &Type) -> bool {
     use DataType::{Boolean, Date32, Decimal128, Float32, Float64, Int32, Int64, Timestamp, Utf8, Utf8View};
     match (stored, ty) {
         (Boolean, Type::Boolean) | (Int32, Type::Int | Type::Long) | (Int64, Type::Long) => true,

@@ -19,10 +19,12 @@ use sqlparser::ast;
 use sqlparser::tokenizer::Token;
 use vatn_base::{Error, Result, same_name};
 
+pub(crate) use analyze::chosen as columns_to_count;
 pub use arguments::Arguments;
 pub(crate) use cleanup::{SIGNPOSTS, check_gc_enabled, why_not_owned};
 pub use compact::files_to_rewrite;
 pub(crate) use compact::z_key;
+pub(crate) use import::has_plain_statistics;
 
 use crate::session::{Action, Outcome, Resource, Session};
 use crate::syntax::{Rule, Running, Statement, Syntax, boxed, spell};

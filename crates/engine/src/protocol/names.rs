@@ -72,6 +72,11 @@ pub(super) fn open<'a>(
         let found = find(session, kind.family(), name).await?.filter(|object| object.kind == kind);
         let object = found.ok_or_else(|| missing(kind, name))?;
         session.authorize(action, Resource::Object(&object)).await?;
+        // To an Iceberg client it is no table, as one of Hive's is not in a metastore.
+        if crate::external::is_external(&object) {
+            let error = Error::not_found(format!("{} is an external table, and not Iceberg", name.join(".")));
+            return Err(Refusal::new(Reason::Missing(kind), error));
+        }
         Ok(object)
     })
 }
@@ -114,7 +119,9 @@ impl Protocol {
                 };
                 let (listing, after) = (session.visible().await?, page.after.as_deref().map(fold));
                 let mut rest = listing.of(kind.family()).filter(|(_, object)| {
-                    (object.kind, object.parent) == (*kind, parent) && Some(fold(&object.name)) > after
+                    (object.kind, object.parent) == (*kind, parent)
+                        && !crate::external::is_external(object)
+                        && Some(fold(&object.name)) > after
                 });
                 let names = rest.by_ref().take(page.size.unwrap_or(usize::MAX)).map(|(name, _)| name.clone());
                 Ok((names.collect(), rest.next().is_some()))

@@ -124,7 +124,9 @@ fn register<'a>(
 ) -> Answering<'a, ObjectId> {
     Box::pin(async move {
         let object = match holder(session, name).await? {
-            (_, Some(old)) if request.overwrite && old.kind == Kind::Table => {
+            (_, Some(old))
+                if request.overwrite && old.kind == Kind::Table && !crate::external::is_external(&old) =>
+            {
                 session.authorize(Action::Own, Resource::Object(&old)).await?;
                 old
             }

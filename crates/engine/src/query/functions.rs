@@ -60,7 +60,8 @@ impl Session {
 
     pub(crate) fn table_functions(&self) -> impl Iterator<Item = &'static str> {
         let added = self.lake.extensions().table_functions.iter().copied().flatten();
-        TABLE_FUNCTIONS.iter().map(|(name, _)| *name).chain(added.map(|(name, _)| *name))
+        let scans = self.lake.extensions().table_formats.iter().filter_map(|format| format.function());
+        TABLE_FUNCTIONS.iter().map(|(name, _)| *name).chain(added.map(|(name, _)| *name)).chain(scans)
     }
 
     pub(crate) fn has_table_function(&self, name: &str) -> bool {
@@ -91,11 +92,16 @@ impl Session {
             return crate::inspect::provider(rows(self, call).await?);
         }
         let function = TABLE_FUNCTIONS.iter().find(|(known, _)| *known == name);
-        let (_, provide) =
-            function.ok_or_else(|| Error::not_found(format!("there is no table function {name}")))?;
+        let formats = &self.lake.extensions().table_formats;
+        let format =
+            formats.iter().find(|format| format.function() == Some(name)).map(|format| format.name());
         let files =
             if name == "table_changes" { None } else { crate::provenance::files_at(&call.positional) };
-        let provider = provide(self, call).await?;
+        let provider = match (function, format) {
+            (Some((_, provide)), _) => provide(self, call).await?,
+            (None, Some(format)) => self.provide_external_function(format, &call).await?,
+            (None, None) => return Err(Error::not_found(format!("there is no table function {name}"))),
+        };
         Ok(match files {
             Some(files) => self.traced(provider, files.into()),
             None => provider,

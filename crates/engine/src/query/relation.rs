@@ -76,6 +76,9 @@ impl Session {
         match self.find_relation(name).await? {
             Some((_, object)) if object.kind == Kind::View && version.is_some() => Err(no_history()),
             Some((_, object)) if object.kind == Kind::View => crate::ddl::view::provide(self, name).await,
+            Some((_, object)) if self.is_external_table(&object) => {
+                self.provide_external(name, version).await
+            }
             Some((_, object)) if self.is_foreign_table(&object) => {
                 match self.open_foreign(name, Action::Query).await? {
                     Some(open) if version.is_none() => {
@@ -153,6 +156,9 @@ impl Session {
             }
             _ => return Err(self.no_relation(name, "table").await),
         };
+        if self.names_external(table).await? {
+            return self.provide_external_part(table, part, version).await;
+        }
         match (part.strip_prefix("branch_").or(part.strip_prefix("tag_")), version) {
             (Some(_), Some(_)) => {
                 Err(Error::invalid(format!("{} names a version, and cannot take another", spell(name))))

@@ -131,11 +131,14 @@ impl OpenFile {
         let (reader, deletes) = futures::try_join!(reader, shared.deletes.get_or_try_init(read_deletes))?;
         let (stored, rows) =
             (reader.footer.schema.fields(), reader.footer.metadata.file_metadata().num_rows());
-        if rows != file.rows {
+        if rows != file.rows && !work.is_guessed {
             return Err(Error::corrupt(format!("it holds {rows} rows, where {} were recorded", file.rows)));
         }
         let binder = match (&set.table, &set.mapping) {
             (None, Some(mapping)) => Binder::by_name(&set.zone, mapping),
+            (_, Some(mapping)) if set.origin.as_ref().is_some_and(|origin| !origin.by_id) => {
+                Binder::by_name(&set.zone, mapping)
+            }
             (_, mapping) => Binder::by_id(&set.zone, stored, mapping.as_ref())?,
         };
         let binder = match &set.table {

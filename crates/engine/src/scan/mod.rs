@@ -1,10 +1,11 @@
-//! Reading Iceberg tables, and bare Parquet files.
+//! Reading Iceberg tables, external tables, and bare Parquet files.
 
 mod bare;
 mod conditions;
 mod file;
 mod guarded;
 mod knowledge;
+mod opaque;
 mod opener;
 mod order;
 pub(crate) mod outside;

@@ -35,7 +35,7 @@ const BYTES_AHEAD: usize = 96 << 20;
 
 /// What `EXPLAIN ANALYZE` shows.
 pub(super) struct Counts {
-    files_unopened: Count,
+    pub(super) files_unopened: Count,
     row_groups_read: Count,
     row_groups_skipped: Count,
     bloom_filter_skips: Count,
@@ -51,7 +51,7 @@ pub(super) struct Scan {
     pub(super) schema: SchemaRef,
     /// Positions in the table's schema: of the output's columns, and of all that anything reads.
     pub(super) outputs: Vec<usize>,
-    columns: Vec<usize>,
+    pub(super) columns: Vec<usize>,
     pub(super) conditions: Vec<Condition>,
     pub(super) records: Mutex<Vec<Record>>,
     /// Made when the first piece is opened, which is after the joins above have their keys.
@@ -100,7 +100,13 @@ impl Opener {
 impl FileOpener for Opener {
     fn open(&self, file: PartitionedFile) -> Result<FileOpenFuture> {
         let run = Run::of(&file).ok_or_else(|| internal_datafusion_err!("a file has no task"))?;
-        Ok(ready(Ok(self.0.clone().batches(run.0.clone()))).boxed())
+        let is_plain = |piece: &Piece| piece.file.work.reader.is_none();
+        let part = |pieces: &[Piece]| match pieces[0].file.work.reader.clone() {
+            Some(reader) => super::opaque::batches(self.0.clone(), pieces[0].clone(), reader),
+            None => self.0.clone().batches(pieces.to_vec()),
+        };
+        let parts: Vec<_> = run.0.chunk_by(|a, b| is_plain(a) && is_plain(b)).map(part).collect();
+        Ok(ready(Ok(stream::iter(parts).flatten().boxed())).boxed())
     }
 }
 

@@ -29,7 +29,7 @@ use vatn_table::{Field, FieldId, ScanTask, TableMetadata};
 use super::conditions::columns_of;
 use super::order::Ranking;
 use super::pieces::{self, Piece, Run, SharedWork};
-use super::source::Source;
+use super::source::{Origin, Source};
 use super::statistics::Known;
 use super::{Belief, FileSet, FileWork};
 use crate::Lift;
@@ -52,6 +52,7 @@ pub struct ScanForm {
     metadata: Option<Arc<TableMetadata>>,
     mapping: Option<NameMapping>,
     belief: Belief,
+    origin: Option<Origin>,
     outputs: Vec<(usize, String)>,
     /// How many of the first conditions every row must meet.
     exact: usize,
@@ -70,6 +71,7 @@ struct SharedFile {
     task: ScanTask,
     also_deleted: Packed,
     version: String,
+    is_guessed: bool,
     constants: Vec<(FieldId, Packed)>,
     ranges: Vec<Range<u64>>,
 }
@@ -149,6 +151,9 @@ impl<'a> FileScan<'a> {
         if files.iter().flat_map(|file| &file.work.constants).any(|(_, value)| value.is_err()) {
             return Err(stays(Error::unsupported("has a folder whose name does not fit its column")));
         }
+        if files.iter().any(|file| file.work.reader.is_some()) {
+            return Err(stays(Error::unsupported("has files that are not plain Parquet")));
+        }
         let mut places = Vec::new();
         for task in files.iter().map(|file| &file.work.task) {
             places.push(&task.location);
@@ -165,6 +170,7 @@ impl<'a> FileScan<'a> {
             metadata: set.table.as_ref().map(|(metadata, _)| Workplace::slim(metadata)),
             mapping: set.mapping.clone(),
             belief: set.known.belief,
+            origin: set.origin.clone(),
             outputs: source.projection.iter().filter_map(output).collect(),
             exact: source.exact.len(),
             hides_rows: source.hides_rows,
@@ -209,6 +215,7 @@ impl Share {
                 task,
                 also_deleted,
                 version,
+                is_guessed: work.is_guessed,
                 constants: constants.collect::<Result<_>>()?,
                 ranges,
             })
@@ -218,12 +225,13 @@ impl Share {
 
     fn pieces(self) -> Result<Vec<Piece>> {
         let mut pieces = Vec::new();
-        for SharedFile { task, also_deleted, version, constants, ranges } in self.0 {
+        for SharedFile { task, also_deleted, version, is_guessed, constants, ranges } in self.0 {
             let file = SharedWork::new(FileWork {
                 also_deleted: Arc::new(
                     RoaringTreemap::deserialize_from(&also_deleted.0[..]).map_err(garbled)?,
                 ),
                 version,
+                is_guessed,
                 constants: constants.into_iter().map(|(id, value)| (id, unpacked(value))).collect(),
                 ..FileWork::new(task)
             });
@@ -269,6 +277,7 @@ impl ScanForm {
                 schema: columns,
                 table,
                 mapping: self.mapping,
+                origin: self.origin,
                 known: Known { belief: self.belief, never_exact: true, ..Known::default() },
             }),
             optional: conditions.split_off(self.exact.min(conditions.len())),

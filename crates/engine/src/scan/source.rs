@@ -54,6 +54,15 @@ pub(crate) struct FileSet {
     pub(super) table: Option<(Arc<TableMetadata>, DeleteReader)>,
     pub(super) mapping: Option<NameMapping>,
     pub(super) known: super::statistics::Known,
+    /// Set for an external table, of which `table` is only the likeness.
+    pub(super) origin: Option<Origin>,
+}
+
+#[derive(Debug, Clone, serde::Serialize, serde::Deserialize)]
+pub(super) struct Origin {
+    pub(super) format: String,
+    /// Whether a file's field ids count. If not, all its columns go by the mapping.
+    pub(super) by_id: bool,
 }
 
 /// One file of a scan.
@@ -63,14 +72,25 @@ pub(crate) struct FileWork {
     /// Positions to leave out besides those of the task's delete files.
     pub(crate) also_deleted: Arc<RoaringTreemap>,
     /// The store's version of a file that vatn did not write.
-    pub(super) version: String,
+    pub(crate) version: String,
     /// For a bare file, the one value that its folders give to a column, which counts if it lacks that column.
-    pub(super) constants: Vec<(vatn_table::FieldId, vatn_base::Result<arrow::array::ArrayRef>)>,
+    pub(crate) constants: Vec<(vatn_table::FieldId, vatn_base::Result<arrow::array::ArrayRef>)>,
+    /// For a file that an external table's format reads itself.
+    pub(crate) reader: Option<Arc<dyn crate::external::RowReader>>,
+    /// Whether the entry's number of rows is only a guess from the file's size.
+    pub(crate) is_guessed: bool,
 }
 
 impl FileWork {
     pub(crate) fn new(task: ScanTask) -> Self {
-        Self { task, also_deleted: Arc::default(), version: String::new(), constants: Vec::new() }
+        Self {
+            task,
+            also_deleted: Arc::default(),
+            version: String::new(),
+            constants: Vec::new(),
+            reader: None,
+            is_guessed: false,
+        }
     }
 
     /// Leaves out all rows but those at `positions`.
@@ -95,6 +115,7 @@ impl FileSet {
             table: None,
             mapping: None,
             known: Default::default(),
+            origin: None,
         }
     }
 
@@ -117,7 +138,7 @@ impl FileSet {
             files.len(),
             pruned.files_skipped
         );
-        if self.table.is_some() {
+        if self.table.is_some() && self.origin.is_none() {
             let deletes: std::collections::HashSet<_> =
                 files.iter().flat_map(|file| &file.task.deletes).map(|d| d.entry.file.key()).collect();
             summary += &format!(", delete_files={}", deletes.len());
@@ -222,7 +243,11 @@ impl FileSource for Source {
     }
 
     fn file_type(&self) -> &str {
-        if self.set.table.is_some() { "iceberg" } else { "parquet" }
+        match &self.set.origin {
+            Some(origin) => &origin.format,
+            None if self.set.table.is_some() => "iceberg",
+            None => "parquet",
+        }
     }
 
     fn fmt_extra(&self, _: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {

@@ -47,7 +47,8 @@ pub(super) struct Known {
 
 pub(super) fn estimate(set: &FileSet, files: &[FileWork], wanted: &[usize]) -> Statistics {
     let also_deleted = files.iter().map(|file| file.also_deleted.len() as usize).sum();
-    of_tasks(set, &files.iter().map(|file| &file.task).collect::<Vec<_>>(), also_deleted, wanted)
+    let known = of_tasks(set, &files.iter().map(|file| &file.task).collect::<Vec<_>>(), also_deleted, wanted);
+    if files.iter().any(|file| file.is_guessed) { known.to_inexact() } else { known }
 }
 
 fn rows_of<'a>(files: impl Iterator<Item = &'a DataFile>) -> usize {

@@ -20,8 +20,10 @@ use vatn_table::{
     Field, FieldId, Predicate, ScanPlan, ScanTask, Schema, SnapshotId, Table, TableMetadata, Type,
 };
 
+use super::source::Origin;
 use super::statistics::{self, Belief, Known};
 use super::{FileSet, FileWork, predicate};
+use crate::external::{Governed, Opened};
 use crate::session::Session;
 use crate::transaction::{OpenTable, Read, Reads};
 
@@ -55,6 +57,8 @@ pub(crate) struct TableScan {
     chosen: Option<(Vec<FileWork>, ScanPlan)>,
     prunes: bool,
     plans: Arc<Mutex<Vec<Arc<Planned>>>>,
+    /// Set for an external table, which lists its files itself.
+    external: Option<Arc<Opened>>,
 }
 
 impl TableScan {
@@ -65,6 +69,7 @@ impl TableScan {
         schema: Arc<Schema>,
         snapshot: Option<SnapshotId>,
     ) -> Result<Self> {
+        table.metadata.check_iceberg().map_err(|e| e.context(format!("cannot read {name}")))?;
         let mut hidden = vec![
             Field::optional(FILE_COLUMN, Type::String).with_id(FieldId::FILE).into_required(),
             Field::optional(POSITION_COLUMN, Type::Long).with_id(FieldId::POSITION).into_required(),
@@ -103,11 +108,35 @@ impl TableScan {
             chosen: None,
             prunes: switches.allows(Optimization::Pruning),
             plans: Arc::default(),
+            external: None,
         })
+    }
+
+    pub(crate) fn of_external(session: &Session, opened: &Arc<Opened>) -> Result<Self> {
+        let layout = opened.layout();
+        let mut scan = Self::new(session, &opened.name, &opened.likeness, layout.schema.clone(), None)?;
+        let set =
+            Arc::get_mut(&mut scan.set).ok_or_else(|| vatn_base::Error::internal("the scan is in use"))?;
+        (set.mapping, set.known.distinct) = (Some(layout.mapping()), opened.distinct_counts());
+        set.origin = Some(Origin { format: opened.placement.format.clone(), by_id: layout.by_id });
+        Ok(Self { external: Some(opened.clone()), ..scan })
+    }
+
+    /// The columns as policies know them, if that is not as the scan does.
+    pub(crate) fn governed(&self) -> Option<&Governed> {
+        self.external.as_ref()?.governed.as_ref()
+    }
+
+    /// What an external table's files are pruned by.
+    fn pruning(&self, filters: &[Expr]) -> Predicate {
+        if self.prunes { self.predicate(filters) } else { Predicate::Unknown }
     }
 
     /// The head of the open table's branch.
     pub(crate) fn of(session: &Session, open: &OpenTable) -> Result<Self> {
+        if let Some(opened) = session.opened_external(&open.object) {
+            return Self::of_external(session, &opened);
+        }
         let scan =
             Self::new(session, &open.name, &open.table, open.table.metadata.schema().clone(), open.head())?;
         Ok(scan.recorded(session, open, Some(open.branch.clone())))
@@ -172,7 +201,7 @@ impl TableScan {
 
     /// Whether it reads its snapshot, rather than chosen files.
     pub(super) fn is_whole(&self) -> bool {
-        self.chosen.is_none()
+        self.chosen.is_none() && self.external.is_none()
     }
 
     pub(super) fn metadata(&self) -> &TableMetadata {
@@ -191,9 +220,13 @@ impl TableScan {
     /// The rows of the files that `filters` cannot rule out, and what is known of each column in them.
     pub(crate) async fn estimate(&self, filters: &[Expr]) -> Result<Statistics> {
         let all: Vec<_> = (0..self.set.fields.len()).collect();
-        Ok(match &self.chosen {
-            Some((files, _)) => statistics::estimate(&self.set, files, &all),
-            None => {
+        Ok(match (&self.chosen, &self.external) {
+            (Some((files, _)), _) => statistics::estimate(&self.set, files, &all),
+            (None, Some(external)) => {
+                let planned = external.plan(&self.pruning(filters)).await?;
+                statistics::estimate(&self.set, &planned.files, &all)
+            }
+            (None, None) => {
                 let planned = self.planned(filters).await?;
                 statistics::of_tasks(&self.set, &planned.tasks.iter().collect::<Vec<_>>(), 0, &all)
             }
@@ -256,6 +289,11 @@ impl TableProvider for TableScan {
     ) -> PlanResult<Arc<dyn ExecutionPlan>> {
         if let Some((files, pruned)) = &self.chosen {
             return self.set.scan(state, files.clone(), pruned, projection, limit);
+        }
+        if let Some(table) = &self.external {
+            let planned = table.plan(&self.pruning(filters)).await.map_err(external)?;
+            table.record_read(&planned.predicate);
+            return self.set.scan(state, planned.files.clone(), &planned.pruned, projection, limit);
         }
         let planned = self.planned(filters).await.map_err(external)?;
         self.record_read(&planned);

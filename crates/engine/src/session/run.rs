@@ -170,7 +170,15 @@ impl Session {
         match (&outcome, self.in_transaction()) {
             (Ok(_), true) => self.transaction.keep_statement(),
             (Err(_), true) => self.transaction.undo_statement(before).await,
-            (Ok(_), false) => self.warnings.extend(self.transaction.commit(self.operation).await?),
+            (Ok(_), false) => match self.transaction.commit(self.operation).await {
+                Err(e) if self.transaction.learnt.has_committed => {
+                    return Err(e
+                        .with_kind(ErrorKind::CommitUnknown)
+                        .context("the external table has been changed, but the lake could not record that")
+                        .with_hint("look at the table's history before running it again"));
+                }
+                committed => self.warnings.extend(committed?),
+            },
             (Err(_), false) => self.transaction.roll_back().await,
         }
         outcome.map(|outcome| (outcome, pin))

@@ -29,6 +29,7 @@ const GRAMMAR: &[&[Rule]] = &[
     crate::ddl::replace::GRAMMAR,
     crate::ddl::view::GRAMMAR,
     crate::dml::GRAMMAR,
+    crate::external::GRAMMAR,
     crate::files::copy::GRAMMAR,
     crate::inspect::show::GRAMMAR,
     crate::procedure::GRAMMAR,

@@ -206,6 +206,13 @@ impl Session {
 
     pub(crate) async fn open_table(&mut self, name: &[String], action: Action) -> Result<OpenTable> {
         let (name, object) = self.open_relation(name, Kind::Table, action).await?;
+        if self.is_external_table(&object) {
+            let what = match self.operation() {
+                "" | "SELECT" | "WITH" | "EXPLAIN" | "CALL" => "this",
+                words => words,
+            };
+            return Err(crate::external::refusal(&name, what));
+        }
         self.refuse_foreign(&object)?;
         let table = self
             .transaction

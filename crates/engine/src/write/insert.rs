@@ -8,6 +8,7 @@ use vatn_table::{Change, Check, Field, Operation, Removal, Transform};
 
 use super::{Given, Leaving, Sketching, Write, align};
 use crate::counted;
+use crate::external;
 use crate::session::{Action, Outcome, Resource, Session};
 use crate::syntax::{Fragment, Rule, Running, Statement, Syntax, boxed};
 use crate::transaction::{OpenForeign, OpenTable};
@@ -87,7 +88,12 @@ impl Session {
             }
         };
         let rows = written.rows();
-        if rows > 0 || matches!(removed, Removal::Everything) && open.head().is_some() {
+        if let Some(opened) = self.opened_external(&open.object) {
+            let appends = operation == Operation::Append;
+            let operation =
+                if appends { external::Operation::Append } else { external::Operation::Overwrite };
+            self.insert_external(&opened, operation, written.files, removed).await?;
+        } else if rows > 0 || matches!(removed, Removal::Everything) && open.head().is_some() {
             let mut change = Change::new(&open.table, &open.branch, operation);
             (change.added, change.unsynced, change.removed) = (written.files, !keyed, removed);
             change.sketches = written.sketches;
@@ -186,6 +192,17 @@ impl Insert {
         }
     }
 
+    async fn open(&self, session: &mut Session) -> Result<OpenTable> {
+        let replaces_some =
+            self.replace_where.is_some() || !self.partition.is_empty() && !session.settings.dynamic_overwrite;
+        let operation = match self.overwrite || self.replace_where.is_some() {
+            false => external::Operation::Append,
+            true if replaces_some => external::Operation::Delete,
+            true => external::Operation::Overwrite,
+        };
+        session.open_for_rows(&self.table, Action::Insert, operation).await
+    }
+
     fn given(&self) -> Given<'_> {
         match &self.columns {
             Some(names) => Given::Listed(names),
@@ -259,7 +276,7 @@ impl Statement for Insert {
                 let message = format!("Inserted {} into {}", counted(rows, "row"), open.name);
                 return Ok(Outcome::Done { message, rows: Some(rows) });
             }
-            let open = session.open_for_writing(&self.table, Action::Insert).await?;
+            let open = self.open(session).await?;
             let (plan, replace) = (self.rows(session, &open).await?, self.replace(session, &open)?);
             let inserted = session.insert(&open, plan, replace, Write::default()).await;
             let rows = inserted.map_err(|e| e.context(format!("cannot insert into {}", open.name)))?;
@@ -275,7 +292,7 @@ impl Statement for Insert {
             if let Some(open) = session.open_foreign(&self.table, Action::Insert).await? {
                 return Ok(self.foreign_rows(session, &open).await?.0);
             }
-            let open = session.open_for_writing(&self.table, Action::Insert).await?;
+            let open = self.open(session).await?;
             self.rows(session, &open).await
         })
     }
@@ -286,7 +303,13 @@ struct Truncate(Vec<String>);
 impl Statement for Truncate {
     fn run<'a>(&'a self, session: &'a mut Session) -> Running<'a, Outcome> {
         Box::pin(async move {
-            let open = session.open_for_writing(&self.0, Action::Delete).await?;
+            let open = session.open_for_rows(&self.0, Action::Delete, external::Operation::Truncate).await?;
+            if let Some(opened) = session.opened_external(&open.object) {
+                session
+                    .insert_external(&opened, external::Operation::Truncate, Vec::new(), Removal::Everything)
+                    .await?;
+                return Ok(Outcome::done(format!("Truncated {}", open.name)));
+            }
             let mut change = Change::new(&open.table, &open.branch, Operation::Delete);
             change.removed = Removal::Everything;
             session.transaction.change(&open, change);

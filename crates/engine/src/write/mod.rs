@@ -157,14 +157,20 @@ impl Session {
         mut plan: LogicalPlan,
         write: Write,
     ) -> Result<Running<'static, Written>> {
-        let metadata = &open.table.metadata;
+        let (metadata, external) = (&open.table.metadata, self.opened_external(&open.object));
         let (mut layout, mut in_order, mut sketched) = (None, write.order.is_some(), Vec::new());
         if !write.deletes_only {
             let mut schema = Schema::clone(metadata.schema());
+            if let Some(external) = &external {
+                schema.fields.clone_from(&external.layout().stored);
+            }
             let mut settings = metadata.properties.clone();
             settings.extend(write.properties);
             // Another catalog may refuse a whole commit for its statistics.
-            if write.sketching != Sketching::Never && !self.transaction.is_remote(&open.object) {
+            if write.sketching != Sketching::Never
+                && external.is_none()
+                && !self.transaction.is_remote(&open.object)
+            {
                 sketched = columns_to_sketch(&schema, &settings)?;
             }
             schema.fields.extend(Field::lineage().into_iter().filter(|_| write.lineage));
@@ -181,7 +187,7 @@ impl Session {
         let new_files = write.new_files.unwrap_or_else(|| self.transaction.new_files());
         let memory = self.settings.memory_limit / self.settings.threads;
         let writer = layout.as_ref().map(|layout| layout.writer(&open.table, new_files.clone(), memory));
-        let writer = writer.transpose()?.map(|(files, columns)| match write.unsynced {
+        let writer = writer.transpose()?.map(|(files, columns)| match write.unsynced && external.is_none() {
             true => (files.unsynced(), columns),
             false => (files, columns),
         });

@@ -194,6 +194,7 @@ impl Create {
                 ))
                 .with_hint("name the tables that it reads"));
             }
+            vatn_engine::external::refuse_external(&table, &spell(name), "waiting for changes")?;
             spec.tables.push(table.id.to_string());
             links.push((table.id, table.pointer.and_then(|pointer| pointer.snapshot_id)));
         }

@@ -30,7 +30,10 @@ pub(crate) const PROCEDURES: &[Procedure] = &[Procedure {
 pub(crate) async fn tables(session: &mut Session) -> Result<Vec<(String, Object)>> {
     let mut tables = Vec::new();
     for (space, object, _) in relations(session).await? {
-        if object.kind == Kind::Table && !session.limits_on(&object).await?.any() {
+        if object.kind == Kind::Table
+            && !vatn_engine::external::is_external(&object)
+            && !session.limits_on(&object).await?.any()
+        {
             tables.push((space, object));
         }
     }

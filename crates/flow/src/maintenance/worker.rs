@@ -114,7 +114,9 @@ impl Worker {
     /// The table as it is now, unless it is gone or is left alone.
     async fn examine(&self, visit: Visit) -> Result<Option<Exam<'_>>> {
         let object = self.lake.create_catalog().await?.object(CommitNumber::LATEST, visit.table).await?;
-        let Some(object) = object.filter(|object| object.kind == Kind::Table) else { return Ok(None) };
+        let object =
+            object.filter(|object| object.kind == Kind::Table && !vatn_engine::external::is_external(object));
+        let Some(object) = object else { return Ok(None) };
         let mut exam = Exam::of(&self.lake, &self.settings, object).await?;
         exam.may_list = visit.may_list;
         Ok(exam.exemption()?.is_none().then_some(exam))

@@ -43,6 +43,7 @@ pub(super) async fn open(
     if object.kind != Kind::Table {
         return Err(Error::invalid(format!("{name} is a view, and only a table has checks")));
     }
+    vatn_engine::external::refuse_external(&object, &name, "a check")?;
     for action in actions {
         session.authorize(*action, Resource::Object(&object)).await?;
     }

@@ -46,6 +46,7 @@ impl Published {
         if object.kind != Kind::Table {
             return Err(Error::invalid(format!("{name} is not a table, and so has no changes to publish")));
         }
+        vatn_engine::external::refuse_external(&object, &name, "publishing changes")?;
         let table = session.lake().load_table(&object).await?;
         let is_taken =
             |column: &&str| table.metadata.schema().fields.iter().any(|field| same_name(&field.name, column));

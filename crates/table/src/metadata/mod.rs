@@ -1,5 +1,6 @@
 //! The table metadata file.
 
+mod external;
 mod snapshot;
 mod update;
 
@@ -11,6 +12,7 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 use vatn_base::{Error, Result};
 
+pub use external::External;
 pub use snapshot::{MAIN, Operation, RefKind, Snapshot, SnapshotId, SnapshotLogEntry, SnapshotRef};
 pub use update::Update;
 
@@ -46,6 +48,9 @@ pub struct TableMetadata {
     pub snapshots: Vec<Arc<Snapshot>>,
     pub snapshot_log: Vec<SnapshotLogEntry>,
     pub metadata_log: Vec<MetadataLogEntry>,
+    /// Set if the file only defines a table whose rows are kept in another format.
+    #[serde(rename = "vatn-external", skip_serializing_if = "Option::is_none")]
+    pub external: Option<Arc<External>>,
     /// The rest is carried over as it is. That includes `statistics`, so that no flaw in it fails a table.
     #[serde(flatten)]
     pub other: serde_json::Map<String, serde_json::Value>,

@@ -28,6 +28,7 @@ pub enum Update {
     SetProperties(Properties),
     RemoveProperties(Vec<String>),
     SetLocation(String),
+    SetExternal(Arc<crate::External>),
     /// Replaces the statistics of the file's snapshot.
     SetStatistics(StatisticsFile),
     RemoveStatistics(SnapshotId),
@@ -168,6 +169,7 @@ impl TableMetadata {
             Update::SetProperties(set) => self.properties.extend(set),
             Update::RemoveProperties(names) => self.properties.retain(|name, _| !names.contains(name)),
             Update::SetLocation(location) => self.location = location,
+            Update::SetExternal(external) => self.external = Some(external),
             Update::SetStatistics(file) => {
                 self.list("statistics", "snapshot-id", file.snapshot_id.0, Some(file))?
             }

@@ -49,6 +49,7 @@ pub struct ScanPlan {
 impl Table {
     /// The files of a snapshot that may hold a row that matches. No snapshot is the empty table.
     pub async fn plan(&self, snapshot: Option<SnapshotId>, predicate: &Predicate) -> Result<ScanPlan> {
+        self.metadata.check_iceberg()?;
         let mut plan = ScanPlan::default();
         let Some(snapshot) = snapshot else {
             return Ok(plan);

@@ -53,6 +53,15 @@ impl Sketch {
 pub struct Sketches(pub(super) BTreeMap<FieldId, Sketch>);
 
 impl Sketches {
+    /// Each column's distinct values and, for text and binary, their average length.
+    pub fn counts(&self) -> Vec<(FieldId, u64, Option<u64>)> {
+        let count = |(id, sketch): (&FieldId, &Sketch)| {
+            let length = sketch.length.map(|length| length.div_ceil(sketch.rows.max(1)));
+            (*id, (sketch.theta.estimate().round() as u64).min(sketch.rows), length)
+        };
+        self.0.iter().map(count).collect()
+    }
+
     pub fn rows(&self) -> u64 {
         self.0.values().next().map_or(0, |sketch| sketch.rows)
     }

@@ -147,7 +147,7 @@ impl Statement for AlterColumns {
             {
                 return comment_on_column(session, &self.0, path, text.clone()).await;
             }
-            let open = session.open_table(&self.0, Action::Alter).await?;
+            let open = session.open_definition(&self.0, Action::Alter).await?;
             let mut changes = Vec::new();
             for Step { path, change, default } in &self.1 {
                 let mut change = change.clone();

@@ -56,17 +56,16 @@ fn parse(syntax: &mut Syntax) -> Result<Box<dyn Statement>> {
     if let Some((_, clause)) = CLAUSES.iter().find(|(words, _)| syntax.eat(words)) {
         return clause(syntax, table);
     }
-    let hidden = "Iceberg keeps partitions itself: use ADD or DROP PARTITION FIELD, or DELETE FROM";
+    if let Some(statement) = crate::external::parse_alter(syntax, &table)? {
+        return Ok(statement);
+    }
     let key = "the one constraint is the key: use SET or DROP IDENTIFIER FIELDS";
     syntax.refuse(&[
-        ("ADD PARTITION", hidden),
-        ("DROP PARTITION", hidden),
-        ("RECOVER PARTITIONS", hidden),
         ("ADD CONSTRAINT", key),
         ("DROP CONSTRAINT", key),
         ("ADD PRIMARY KEY", key),
         ("DROP PRIMARY KEY", key),
-        ("SET LOCATION", "vatn chooses each table's folder"),
+        ("SET LOCATION", "vatn chooses each table's folder; drop an external table, and create it there"),
         ("REPLACE COLUMNS", "add and drop columns one by one, or use CREATE OR REPLACE TABLE"),
     ])?;
     refs::parse(syntax, table)?.ok_or_else(|| {
@@ -109,8 +108,12 @@ async fn stage(
 ) -> Result<OpenTable> {
     let edited = session.transaction.edit(open, edit).await;
     // Checked afterwards, so that the upgrade from version 1 passes.
+    let check = |edited: &OpenTable| match crate::external::is_external(&open.object) {
+        true => crate::external::check_edit(open, edited),
+        false => edited.table.check_writable(),
+    };
     edited
-        .and_then(|edited| edited.table.check_writable().map(|()| edited))
+        .and_then(|edited| check(&edited).map(|()| edited))
         .map_err(|e| e.context(format!("cannot alter the table {}", open.name)))
 }
 
@@ -131,7 +134,7 @@ fn alter(
 impl<F: Fn(&Table) -> Result<Vec<Update>> + Send + Sync + 'static> Statement for Alter<F> {
     fn run<'a>(&'a self, session: &'a mut Session) -> Running<'a, Outcome> {
         Box::pin(async move {
-            let (open, edit) = (session.open_table(&self.0, Action::Alter).await?, self.1.clone());
+            let (open, edit) = (session.open_definition(&self.0, Action::Alter).await?, self.1.clone());
             let edited = stage(session, &open, move |table| edit(table)).await?;
             let [before, after] = [&open, &edited].map(|open| &open.table.metadata.properties);
             if vatn_table::lifecycle::DROPS_ROWS.iter().any(|name| before.get(*name) != after.get(*name)) {

@@ -89,6 +89,13 @@ pub(super) fn parse_optimize(syntax: &mut Syntax) -> Result<Box<dyn Statement>> 
 impl Statement for Request {
     fn run<'a>(&'a self, session: &'a mut Session) -> Running<'a, Outcome> {
         Box::pin(async move {
+            if session.names_external(&self.table).await? {
+                if matches!(self.order, Order::Z(_)) {
+                    return Err(crate::external::refusal(&crate::syntax::spell(&self.table), "ZORDER BY"));
+                }
+                let filter = self.filter.as_ref().map(|(Filter::Clause(it) | Filter::Argument(it))| it);
+                return session.optimize_external(&self.table, filter).await;
+            }
             // Whoever asks for an order wants it of all the rows, however well their files are sized.
             let all = matches!(self.order, Order::Z(_)).to_string();
             compact(session, self, Options::new("OPTIMIZE", [("rewrite-all".to_owned(), all)].into())).await

@@ -51,6 +51,7 @@ impl Session {
         if object.kind != Kind::Table {
             return Err(Error::unsupported(format!("it cannot read {full}, which is not a table")));
         }
+        crate::external::refuse_external(&object, &full, "a policy's subquery")?;
         let columns = all_columns(self.transaction.table(&object).await?.metadata.schema());
         Ok(Lookup { name, id: object.id.to_string(), columns })
     }

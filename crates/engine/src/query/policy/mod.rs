@@ -65,11 +65,22 @@ impl Session {
         secret: Option<&'a str>,
     ) -> Running<'a, Option<Guarded>> {
         Box::pin(async move {
-            let Some(restriction) = self.restriction_on(&open.object, &open.table.metadata).await? else {
+            let (metadata, schema) = match scan.governed() {
+                Some(governed) => (&governed.metadata, &*governed.schema),
+                None => (&open.table.metadata, scan.stored_schema()),
+            };
+            let Some(mut restriction) = self.restriction_on(&open.object, metadata).await? else {
                 return Ok(None);
             };
+            if let Some(governed) = scan.governed().filter(|_| !restriction.covers.is_empty()) {
+                // It may be a classified column under a new name.
+                let why = "it is new to the lake, and is closed until the table's owner runs REFRESH TABLE";
+                restriction
+                    .covers
+                    .extend(governed.unknown.iter().map(|id| (*id, Cover::Refusal(why.to_owned()))));
+            }
             self.transaction.learnt.is_restricted = true;
-            let (schema, what) = (scan.stored_schema(), format!("a row policy of {}", open.name));
+            let what = format!("a row policy of {}", open.name);
             let policy = match &restriction.rows {
                 Some(any) => self.policy(any, schema, &what).await.map_err(|e| unevaluable(&what, &e))?,
                 None => Vec::new(),

@@ -32,6 +32,11 @@ impl Fence {
         !is_closed(location) && !is_closed(&real(location))
     }
 
+    /// Whether a closed place lies inside the folder.
+    pub(crate) fn closes_within(&self, folder: &Location) -> bool {
+        self.0.iter().flatten().any(|closed| closed.is_within(folder))
+    }
+
     /// Refuses if `given`, the user's own words, led to a closed place. That place is not named.
     pub(crate) fn check<'a>(
         &self,
@@ -77,6 +82,13 @@ impl Session {
             if !self.may(Action::Own, Resource::Object(table)).await? {
                 let folder = self.lake.metadata_location(table)?.parent();
                 folders.push(real(&if folder.file_name() == "metadata" { folder.parent() } else { folder }));
+            }
+        }
+        for table in &tables {
+            if let Some(folder) = self.lake.external_location(table)?
+                && !self.may(Action::Own, Resource::Object(table)).await?
+            {
+                folders.push(real(&folder));
             }
         }
         let volumes = match self.lake.catalog().await? {

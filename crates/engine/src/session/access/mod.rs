@@ -19,6 +19,7 @@ use std::sync::Arc;
 use vatn_base::{Error, ErrorKind, Result};
 use vatn_catalog::{Kind, Object, ObjectId};
 
+pub(crate) use files::Fence;
 pub use restriction::{
     Cover, Formula, Limits, Lookup, MaskFunction, PlanGuard, Restriction, SetAside, Standing,
 };
@@ -133,6 +134,10 @@ pub(crate) struct Learnt {
     pub(crate) namespaces: HashMap<ObjectId, Object>,
     pub(crate) functions: Vec<Object>,
     pub(crate) sources: crate::provenance::Sources,
+    /// The latest versions of the external tables that it has opened.
+    pub(crate) external: HashMap<ObjectId, Arc<crate::external::Opened>>,
+    /// Whether it may have changed one, and so must not run again.
+    pub(crate) has_committed: bool,
 }
 
 impl Session {

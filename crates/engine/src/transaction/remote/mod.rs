@@ -116,6 +116,8 @@ pub(super) struct Remotes {
     namespaces: BTreeMap<ObjectId, RemoteNamespace>,
     tables: BTreeMap<ObjectId, Loaded>,
     foreign: BTreeMap<ObjectId, Arc<dyn ForeignTable>>,
+    /// A metastore's tables that are not Iceberg's.
+    placed: BTreeMap<ObjectId, crate::external::Placement>,
     /// Each name is asked for once, so a table reads the same throughout.
     answers: HashMap<(ObjectId, bool, String), Option<Object>>,
 }
@@ -137,13 +139,20 @@ impl Remotes {
         if self.foreign.contains_key(&object.id) {
             return Some(Err(Error::unsupported("it is a database's table, with no snapshots or files")));
         }
+        if self.placed.contains_key(&object.id) {
+            return Some(Err(crate::external::refusal(&quote_name(&object.name), "this")));
+        }
         self.tables.get(&object.id).map(Loaded::table)
     }
 
     /// The way to a file, if it lies in the folder of one of these tables.
     pub(super) fn storage_of(&self, file: &Location) -> Option<Storage> {
         let mut tables = self.tables.values().filter_map(|loaded| loaded.table().ok());
-        tables.find(|table| file.is_within(table.paths.folder())).map(|table| table.io.storage)
+        let placed = || self.placed.values().find(|table| file.is_within(&table.location))?.storage.clone();
+        tables
+            .find(|table| file.is_within(table.paths.folder()))
+            .map(|table| table.io.storage)
+            .or_else(placed)
     }
 }
 
@@ -156,6 +165,11 @@ impl Transaction {
     /// The namespace of another catalog that `object` is, or else the one that holds it.
     pub(crate) fn remote(&self, object: &Object) -> Option<RemoteNamespace> {
         self.remotes.namespaces.get(&object.id).or(self.remotes.namespaces.get(&object.parent)).cloned()
+    }
+
+    /// What a metastore has said of a table that is not Iceberg's.
+    pub(crate) fn placement(&self, object: &Object) -> Option<&crate::external::Placement> {
+        self.remotes.placed.get(&object.id)
     }
 
     pub(crate) fn is_remote(&self, object: &Object) -> bool {

@@ -217,6 +217,7 @@ pub(super) async fn find(session: &mut Session, name: &[String]) -> Result<Objec
         return Err(Error::invalid(format!("{name} is a view, and has no changes of its own"))
             .with_hint("read its table, and put its query in the pipe; or make it a materialized view"));
     }
+    vatn_engine::external::refuse_external(&object, &name, "following changes")?;
     Ok(object)
 }
 
