@@ -36,6 +36,7 @@ mod load;
 mod loading;
 mod maintenance;
 mod memory;
+mod metastore;
 mod mirror;
 mod model;
 mod optimizer;
