@@ -1,4 +1,4 @@
-"""A real Hive Metastore and HDFS as a catalog: vatn reads what Spark made there, and both commit to one table."""
+"""A real Hive Metastore and HDFS: vatn reads what Spark made there, and both commit to one table."""
 
 import itertools
 import tarfile

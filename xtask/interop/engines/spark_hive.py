@@ -1,6 +1,6 @@
 """Spark on a Hive Metastore: its own tables are `db.table`, and Iceberg's `ice.db.table`.
 
-It has its own process and JVM, since Hive support is chosen at the start. Requests and answers are lines of JSON.
+It has its own process and JVM, since Hive support is chosen at the start. They talk in lines of JSON.
 """
 
 import contextlib

@@ -1,4 +1,4 @@
-"""A real Hive Metastore on Derby. It is Hive 2.3.10, whose whole server is among the jars of the pinned PySpark."""
+"""A real Hive Metastore on Derby: Hive 2.3.10, whose server is among the jars of the pinned PySpark."""
 
 import contextlib
 import signal
