@@ -28,7 +28,7 @@ mod types;
 mod value;
 
 pub use bind::{Signature, check_routine, evaluate, plan_query, plan_query_given};
-pub use convert::{array_items, assign, assign_array, to_text};
+pub use convert::{array_items, assign, assign_array, to_text, try_cast_array};
 pub use error::{engine_error, external};
 pub use functions::{function_names, own_aggregates};
 pub use kernel::is_risky;

@@ -11,5 +11,6 @@ use vatn_engine::Extensions;
 
 /// Lets a lake read these formats.
 pub fn plug(extensions: &mut Extensions) {
+    extensions.table_formats.push(std::sync::Arc::new(hive::files::Hive));
     extensions.metastore = Some(hive::metastore::open);
 }

@@ -50,6 +50,11 @@ pub fn assign_array(values: &ArrayRef, column: &str, to: &DataType) -> Result<Ar
     convert_array(values, to, &Mode::Store(column.to_owned()))
 }
 
+/// What `try_cast` makes of these values.
+pub fn try_cast_array(values: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
+    convert_array(values, to, &Mode::Try)
+}
+
 pub(crate) fn convert(value: Value, to: &DataType, mode: Mode) -> Result<Value> {
     let from = &value.ty;
     if from == to {

@@ -41,6 +41,11 @@ impl Session {
     pub(super) async fn authorize_external_folder(&mut self, folder: &Location) -> Result<()> {
         self.authorize_location(folder).await?;
         self.authorize(Action::Read, Resource::Path(folder.as_str())).await?;
+        if folder.local_path().is_some_and(std::path::Path::is_file) {
+            return Err(
+                Error::invalid(format!("{folder} is a file")).with_hint("give the folder that holds it")
+            );
+        }
         let real = without_links(folder);
         let own = [Location::from_path(self.lake.folder())?, self.lake.warehouse().clone()];
         if own.iter().any(|own| without_links(own).is_within(&real))
@@ -180,6 +185,16 @@ impl CreateExternal {
             super::alter::check_properties(kept.keys())?;
             let options = kept.clone().into_iter().chain(external.options.clone()).collect();
             let opened = session.open_placement(&name, Placement { options, ..placement }).await?;
+            if opened
+                .io
+                .storage
+                .list_level(&location)
+                .await
+                .map(|(files, folders)| files.len() + folders.len())?
+                == 0
+            {
+                session.warnings.push(format!("there is nothing in {location} yet"));
+            }
             let schema = Schema::clone(&opened.layout().schema);
             let spec = definition.spec(&schema)?;
             (schema, spec)

@@ -110,6 +110,12 @@ async fn restore(
             object.properties.clone_from(&old.properties);
         }
     });
+    if crate::external::is_external(&object) {
+        let name = &object.name;
+        session
+            .warnings
+            .push(format!("{name} is an external table: its definition is restored, and not its files"));
+    }
     let Some(pointer) = old.pointer.clone().filter(|pointer| Some(pointer) != object.pointer.as_ref()) else {
         return Ok(());
     };
@@ -147,6 +153,7 @@ fn updates(
     if let Some(old) = layout {
         let order = vatn_table::SortOrder { order_id: 0, fields: old.sort_fields().to_vec() };
         updates.extend([Update::SetSpec(old.spec().as_ref().clone()), Update::SetSortOrder(order)]);
+        updates.extend(old.external.clone().filter(|_| metadata.external.is_some()).map(Update::SetExternal));
     }
     updates.push(match snapshot {
         None => Update::RemoveRef(MAIN.to_owned()),

@@ -191,6 +191,9 @@ async fn check(lake: &Lake, object: &Object, silent: &[Location], report: &mut R
         return Ok("its definition can be read".to_owned());
     }
     let table = read_afresh(lake, object, &file).await?;
+    if crate::external::is_external(object) {
+        return Ok("its definition can be read; an external table's files are not examined".to_owned());
+    }
     let metadata = table.metadata.clone();
     let heads: HashSet<_> = metadata.refs.values().map(|reference| reference.snapshot_id).collect();
     let (current, older) =
