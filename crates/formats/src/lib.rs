@@ -32,6 +32,7 @@ mod xml;
 pub use folders::{Folders, HIVE_NULL, unescape_folder};
 pub use layout::{Chunks, DecodeError, Layout, Sampling};
 pub use options::ReadOptions;
+pub use orc::{OrcFile, OrcStripe};
 pub use records::{RecordDecoder, Split};
 pub use reject::{Decoded, NewColumns, Policy, Reject};
 pub use source::{Chunk, Compression, Encoder, Format, Input, Seeker};

@@ -3,12 +3,14 @@
 use std::sync::Arc;
 
 use arrow::array::{AsArray, RecordBatch};
-use arrow::datatypes::{DataType, Int64Type};
+use arrow::datatypes::{DataType, Field as ArrowField, Int64Type};
 use datafusion::datasource::provider_as_source;
 use datafusion::logical_expr::LogicalPlanBuilder;
 use futures::TryStreamExt;
 use roaring::RoaringTreemap;
 use vatn_base::{Error, Result};
+use vatn_table::read::BatchReader;
+use vatn_table::schema::file_field_id;
 use vatn_table::write::{FileCopy, NewFiles};
 use vatn_table::{Content, DataFile, Entry, Field, FieldId, FilePlace, ScanTask, Schema, StoredFile, Type};
 
@@ -26,6 +28,16 @@ pub(super) struct Files {
     pub(super) open: OpenTable,
     /// Every column that the table has had. A dropped one whose name is taken has its id after the name.
     pub(super) schema: Arc<Schema>,
+}
+
+/// The ids that a file gives a field and all inside it.
+fn add_ids(field: &ArrowField, ids: &mut Vec<FieldId>) {
+    ids.extend(file_field_id(field));
+    match field.data_type() {
+        DataType::Struct(fields) => fields.iter().for_each(|field| add_ids(field, ids)),
+        DataType::List(inner) | DataType::Map(inner, _) => add_ids(inner, ids),
+        _ => {}
+    }
 }
 
 /// A file of equality deletes is read as if it held rows.
@@ -122,17 +134,20 @@ impl Files {
     /// The columns and types in which a copy serves every snapshot that has the file.
     pub(super) async fn schema_of(&self, session: &Session, file: &StoredFile) -> Result<Schema> {
         let (table, bytes) = (&self.open.table, file.entry.file.bytes as u64);
-        let reader = session.lake.footers().open(&table.io.storage, &file.place.0, bytes, "").await?;
+        let (storage, mut ids, mut seen) = (&table.io.storage, Vec::new(), None);
+        if BatchReader::reads(&file.entry.file) {
+            let reader =
+                Box::pin(BatchReader::open(storage, &file.place.0, &file.entry.file, &mut seen)).await?;
+            reader.fields().iter().for_each(|field| add_ids(field, &mut ids));
+        } else {
+            let reader = session.lake.footers().open(storage, &file.place.0, bytes, "").await?;
+            reader.footer.schema.fields().iter().for_each(|field| add_ids(field, &mut ids));
+        }
         let oldest = table.metadata.schema_by_id(file.schema_id)?;
         // Some writers name a schema in their snapshot that is older than their files.
-        let leaves = reader.footer.metadata.file_metadata().schema_descr().columns().iter();
-        let ids = leaves
-            .map(|leaf| leaf.self_type().get_basic_info())
-            .filter(|leaf| leaf.has_id())
-            .map(|leaf| FieldId(leaf.id()));
         let is_later =
             |id: &FieldId| *id > oldest.highest_id() && table.metadata.schema().field(*id).is_some();
-        let later: Vec<_> = ids.filter(is_later).collect();
+        let later: Vec<_> = ids.into_iter().filter(is_later).collect();
         let since = table.metadata.schemas.iter().filter(|schema| schema.schema_id > oldest.schema_id);
         let fitting = std::iter::once(oldest)
             .chain(since)

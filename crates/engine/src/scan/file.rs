@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, Int64Array, StringViewArray};
 use arrow::compute::{is_not_null, kernels::zip::zip};
+use arrow::datatypes::Fields;
 use datafusion::error::DataFusionError;
 use vatn_base::{Error, ErrorKind, Result};
 use vatn_dialect::external;
@@ -14,6 +15,17 @@ use vatn_table::{Field, FieldId, ScanTask};
 use super::FileSet;
 use super::pieces::Piece;
 use crate::Lift;
+
+/// Gives some rows of a file's top-level column.
+pub(super) trait Decode {
+    fn column(&mut self, root: usize, rows: &Rows) -> Result<ArrayRef>;
+}
+
+impl Decode for GroupReader {
+    fn column(&mut self, root: usize, rows: &Rows) -> Result<ArrayRef> {
+        self.read(root, rows)
+    }
+}
 
 /// How one column of the table is made.
 pub(super) enum Made {
@@ -51,7 +63,7 @@ impl Made {
     }
 
     /// `first` is the position of the row group's first row.
-    pub(super) fn read(&self, group: &mut GroupReader, first: usize, rows: &Rows) -> Result<ArrayRef> {
+    pub(super) fn read(&self, group: &mut impl Decode, first: usize, rows: &Rows) -> Result<ArrayRef> {
         match self {
             Self::Bound(bound) => read(bound, group, rows),
             Self::Position => Ok(Arc::new(Int64Array::from(rows.numbers(first as i64)))),
@@ -67,8 +79,8 @@ impl Made {
     }
 }
 
-pub(super) fn read(bound: &Bound, group: &mut GroupReader, rows: &Rows) -> Result<ArrayRef> {
-    let stored = bound.stored().map(|(root, _)| group.read(root, rows)).transpose()?;
+pub(super) fn read(bound: &Bound, group: &mut impl Decode, rows: &Rows) -> Result<ArrayRef> {
+    let stored = bound.stored().map(|(root, _)| group.column(root, rows)).transpose()?;
     bound.read(|_| stored.as_ref(), rows.count()).lift()
 }
 
@@ -79,6 +91,20 @@ pub(super) struct Taken {
 }
 
 impl Taken {
+    /// The file's deleted rows, which its pieces share.
+    pub(super) async fn deletes(&self) -> Result<Arc<RowFilter>> {
+        let work = &self.piece.file.work;
+        let read = || async {
+            let mut filter = match &self.set.table {
+                Some((_, deletes)) => deletes.filter_for(&work.task).await?,
+                None => RowFilter::default(),
+            };
+            filter.positions |= work.also_deleted.as_ref();
+            Ok::<_, Error>(Arc::new(filter))
+        };
+        self.piece.file.deletes.get_or_try_init(read).await.cloned()
+    }
+
     /// Names the table and the file in an error.
     pub(super) fn explain(&self, error: Error) -> DataFusionError {
         let location = &self.piece.file.work.task.location;
@@ -94,46 +120,19 @@ impl Drop for Taken {
     }
 }
 
-pub(super) struct OpenFile {
-    pub(super) taken: Arc<Taken>,
-    pub(super) reader: ParquetReader,
-    pub(super) skipper: Skipper,
+/// Where the scan's columns are in one file.
+pub(super) struct Bindings {
     /// By their positions in the scan's schema.
     pub(super) columns: HashMap<usize, Made>,
-    pub(super) deletes: Arc<RowFilter>,
     /// What equality deletes compare.
     pub(super) delete_keys: Vec<Bound>,
 }
 
-impl OpenFile {
-    /// `wanted` are the positions of all the columns that the scan gives or has conditions on.
-    pub(super) async fn open(taken: Arc<Taken>, wanted: &[usize]) -> Result<Self> {
-        let (set, shared) = (&taken.set, &taken.piece.file);
-        let (work, task, file) = (&shared.work, &shared.work.task, &shared.work.task.entry.file);
-        if file.format != "PARQUET" || file.key_metadata.as_ref().is_some_and(|key| !key.is_empty()) {
-            let what = if file.format == "PARQUET" { "encrypted" } else { &file.format };
-            return Err(Error::unsupported(format!("{what} data files are not supported")));
-        }
-        let read_deletes = || async {
-            let mut filter = match &set.table {
-                Some((_, deletes)) => deletes.filter_for(task).await?,
-                None => RowFilter::default(),
-            };
-            filter.positions |= work.also_deleted.as_ref();
-            Ok(Arc::new(filter))
-        };
-        let reader = async {
-            let mut alone = if taken.piece.is_remote() { Some(shared.opening.lock().await) } else { None };
-            let (size, mut unshared) = (file.bytes as u64, None);
-            let seen = alone.as_deref_mut().unwrap_or(&mut unshared);
-            set.footers.open_again(&set.storage, &task.location, size, &work.version, seen).await
-        };
-        let (reader, deletes) = futures::try_join!(reader, shared.deletes.get_or_try_init(read_deletes))?;
-        let (stored, rows) =
-            (reader.footer.schema.fields(), reader.footer.metadata.file_metadata().num_rows());
-        if rows != file.rows && !work.is_guessed {
-            return Err(Error::corrupt(format!("it holds {rows} rows, where {} were recorded", file.rows)));
-        }
+impl Bindings {
+    /// `stored` are the file's top-level columns.
+    pub(super) fn new(taken: &Taken, stored: &Fields, deletes: &RowFilter, wanted: &[usize]) -> Result<Self> {
+        let (set, work) = (&taken.set, &taken.piece.file.work);
+        let (task, file) = (&work.task, &work.task.entry.file);
         let binder = match (&set.table, &set.mapping) {
             (None, Some(mapping)) => Binder::by_name(&set.zone, mapping),
             (_, Some(mapping)) if set.origin.as_ref().is_some_and(|origin| !origin.by_id) => {
@@ -156,9 +155,7 @@ impl OpenFile {
             wanted.iter().map(|column| Ok((*column, Made::new(&set.fields[*column], task, &bind)?)));
         let columns = columns.collect::<Result<HashMap<_, _>>>()?;
         let delete_keys = deletes.key_fields().map(bind).collect::<Result<_>>()?;
-        let bound = columns.iter().filter_map(|(column, made)| Some((&set.fields[*column], made.bound()?)));
-        let (skipper, deletes) = (Skipper::new(&reader, file, bound), deletes.clone());
-        Ok(Self { taken, reader, skipper, columns, deletes, delete_keys })
+        Ok(Self { columns, delete_keys })
     }
 
     /// The file's top-level columns that are read for the table's `columns`, and for deletes.
@@ -168,5 +165,42 @@ impl OpenFile {
         roots.sort_unstable();
         roots.dedup();
         roots
+    }
+}
+
+pub(super) struct OpenFile {
+    pub(super) taken: Arc<Taken>,
+    pub(super) reader: ParquetReader,
+    pub(super) skipper: Skipper,
+    pub(super) bindings: Bindings,
+    pub(super) deletes: Arc<RowFilter>,
+}
+
+impl OpenFile {
+    /// `wanted` are the positions of all the columns that the scan gives or has conditions on.
+    pub(super) async fn open(taken: Arc<Taken>, wanted: &[usize]) -> Result<Self> {
+        let (set, shared) = (&taken.set, &taken.piece.file);
+        let (work, task, file) = (&shared.work, &shared.work.task, &shared.work.task.entry.file);
+        if file.format != "PARQUET" || file.key_metadata.as_ref().is_some_and(|key| !key.is_empty()) {
+            let what = if file.format == "PARQUET" { "encrypted" } else { &file.format };
+            return Err(Error::unsupported(format!("{what} data files are not supported")));
+        }
+        let reader = async {
+            let mut alone = if taken.piece.is_remote() { Some(shared.opening.lock().await) } else { None };
+            let (size, mut unshared) = (file.bytes as u64, None);
+            let seen = alone.as_deref_mut().unwrap_or(&mut unshared);
+            set.footers.open_again(&set.storage, &task.location, size, &work.version, seen).await
+        };
+        let (reader, deletes) = futures::try_join!(reader, taken.deletes())?;
+        let (stored, rows) =
+            (reader.footer.schema.fields(), reader.footer.metadata.file_metadata().num_rows());
+        if rows != file.rows && !work.is_guessed {
+            return Err(Error::corrupt(format!("it holds {rows} rows, where {} were recorded", file.rows)));
+        }
+        let bindings = Bindings::new(&taken, stored, &deletes, wanted)?;
+        let bound =
+            bindings.columns.iter().filter_map(|(column, made)| Some((&set.fields[*column], made.bound()?)));
+        let skipper = Skipper::new(&reader, file, bound);
+        Ok(Self { taken, reader, skipper, bindings, deletes })
     }
 }

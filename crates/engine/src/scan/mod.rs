@@ -1,6 +1,7 @@
 //! Reading Iceberg tables, external tables, and bare Parquet files.
 
 mod bare;
+mod batched;
 mod conditions;
 mod file;
 mod guarded;

@@ -19,6 +19,7 @@ use futures::stream::{self, BoxStream};
 use futures::{FutureExt, StreamExt, TryStreamExt};
 use parking_lot::Mutex;
 use tokio::sync::Semaphore;
+use vatn_table::read::BatchReader;
 
 use super::conditions::{Condition, Record, columns_of};
 use super::file::{OpenFile, Taken};
@@ -100,9 +101,11 @@ impl Opener {
 impl FileOpener for Opener {
     fn open(&self, file: PartitionedFile) -> Result<FileOpenFuture> {
         let run = Run::of(&file).ok_or_else(|| internal_datafusion_err!("a file has no task"))?;
-        let is_plain = |piece: &Piece| piece.file.work.reader.is_none();
+        let is_plain =
+            |piece: &Piece| piece.file.work.reader.is_none() && !BatchReader::reads(piece.data_file());
         let part = |pieces: &[Piece]| match pieces[0].file.work.reader.clone() {
             Some(reader) => super::opaque::batches(self.0.clone(), pieces[0].clone(), reader),
+            None if !is_plain(&pieces[0]) => super::batched::batches(self.0.clone(), pieces[0].clone()),
             None => self.0.clone().batches(pieces.to_vec()),
         };
         let parts: Vec<_> = run.0.chunk_by(|a, b| is_plain(a) && is_plain(b)).map(part).collect();
@@ -158,7 +161,7 @@ impl Scan {
             |index: &usize| known.enough.get(*index).is_some_and(|enough| skipper.must_match(group, enough));
         let conditions: Vec<_> = (0..self.conditions.len()).filter(|index| !is_settled(index)).collect();
         let tested = conditions.iter().flat_map(|index| &self.conditions[*index].columns);
-        let roots = file.roots(
+        let roots = file.bindings.roots(
             tested
                 .chain(&self.outputs)
                 .chain(self.source.order.iter().map(|ranking| &ranking.column))

@@ -126,7 +126,8 @@ impl Run {
 /// Cuts a file about every `usual` bytes between row groups, and inside those of more than `most`.
 pub(super) fn cut(work: FileWork, usual: u64, most: u64) -> Vec<Piece> {
     let file = &work.task.entry.file;
-    let (size, most) = (file.bytes.max(0) as u64, if work.reader.is_some() { u64::MAX } else { most });
+    let is_divisible = work.reader.is_none() && file.format != "AVRO";
+    let (size, most) = (file.bytes.max(0) as u64, if is_divisible { most } else { u64::MAX });
     let mut cuts = vec![0];
     let mut group_start = 0;
     for end in

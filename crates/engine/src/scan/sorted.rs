@@ -17,7 +17,9 @@ const MAX_RUNS: usize = 16;
 /// Whether the file's manifest entry says that its rows are in the `order`.
 fn is_sorted(set: &FileSet, piece: &Piece, order: &[Ranking]) -> bool {
     let file = piece.data_file();
-    let orders = set.table.iter().flat_map(|(metadata, _)| &metadata.sort_orders);
+    // Other formats round their bounds.
+    let table = set.table.iter().filter(|_| file.format == "PARQUET");
+    let orders = table.flat_map(|(metadata, _)| &metadata.sort_orders);
     orders.filter(|own| Some(own.order_id) == file.sort_order_id && own.fields.len() >= order.len()).any(
         |own| {
             own.fields.iter().zip(order).all(|(own, wanted)| {

@@ -12,7 +12,7 @@ use vatn_table::Predicate;
 use vatn_table::read::{GroupReader, Rows};
 
 use super::conditions::{Condition, Kind, Record};
-use super::file::{self, Made, OpenFile};
+use super::file::{self, Bindings, Made, OpenFile};
 use super::opener::Scan;
 use crate::Lift;
 
@@ -129,7 +129,7 @@ impl Stretch {
     }
 
     fn remove_deleted(&mut self, rows: &mut Rows) -> Result<()> {
-        let OpenFile { deletes, delete_keys, .. } = self.planned.file.as_ref();
+        let OpenFile { deletes, bindings: Bindings { delete_keys, .. }, .. } = self.planned.file.as_ref();
         if rows.count() > 0 {
             deletes.remove_positions(self.first, rows);
         }
@@ -147,7 +147,7 @@ impl Stretch {
             if let Some((_, array)) = self.made.iter().find(|(made, _)| made == column) {
                 return Ok(array.clone());
             }
-            let array = file.columns[column]
+            let array = file.bindings.columns[column]
                 .read(&mut self.reader, self.first, rows)
                 .map_err(|e| file.taken.explain(e))?;
             self.made.push((*column, array.clone()));
@@ -186,7 +186,7 @@ impl Stretch {
         if matches!(answers, Answers::AllPass) {
             return Ok(true);
         }
-        let Made::Bound(bound) = &self.planned.file.columns[&column] else { return Ok(false) };
+        let Made::Bound(bound) = &self.planned.file.bindings.columns[&column] else { return Ok(false) };
         // A dictionary has the values of hidden rows too.
         let is_barred = condition.kind == Kind::Fallible && self.scan.source.hides_rows;
         let open = !is_barred && condition.kind != Kind::Rising && !matches!(answers, Answers::Failed);

@@ -1,5 +1,6 @@
 //! ORC files.
 
+mod stripes;
 mod types;
 
 use std::io;
@@ -13,6 +14,7 @@ use orc_rust::statistics::{ColumnStatistics, TypeStatistics};
 use orc_rust::{ArrowReaderBuilder, TimestampPrecision};
 use vatn_base::{Error, Result};
 
+pub use self::stripes::{OrcFile, OrcStripe};
 use crate::source::wrapped;
 use crate::typed::{Batches, damaged};
 use crate::{Format, Input};
@@ -30,18 +32,30 @@ impl Ranges {
         let (name, cause) = (&self.input.name, error.to_string());
         match self.failure.get() {
             Some(failure) => failure.clone(),
-            // Some writers give such a time a negative fraction, which the library takes for a huge one.
-            None if cause.split("nanoseconds=").nth(1).is_some_and(|rest| rest.find(',') > Some(9)) => {
-                before_1970(name)
-            }
-            None if cause.contains("while decoding timestamp") => {
-                Error::data(format!("{name} holds a timestamp that does not fit"))
-                    .because(cause)
-                    .with_hint("if it is finer than a microsecond, pass nanoseconds => true")
-            }
-            None => damaged(name, Format::Orc, cause),
+            None => explain(name, cause, "if it is finer than a microsecond, pass nanoseconds => true"),
         }
     }
+}
+
+/// `finer` is the way out for a timestamp that does not fit.
+fn explain(name: &str, cause: String, finer: &str) -> Error {
+    // Some writers give such a time a negative fraction, which the library takes for a huge one.
+    if cause.split("nanoseconds=").nth(1).is_some_and(|rest| rest.find(',') > Some(9)) {
+        before_1970(name)
+    } else if cause.contains("while decoding timestamp") {
+        Error::data(format!("{name} holds a timestamp that does not fit")).because(cause).with_hint(finer)
+    } else {
+        damaged(name, Format::Orc, cause)
+    }
+}
+
+/// For a file that belongs to a table, where no option can be passed.
+fn unreadable(name: &str, cause: impl std::fmt::Display) -> Error {
+    explain(
+        name,
+        cause.to_string(),
+        "if it is finer than a microsecond, rewrite the file with the engine that wrote it",
+    )
 }
 
 fn before_1970(name: &str) -> Error {

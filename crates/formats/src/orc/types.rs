@@ -1,10 +1,10 @@
 //! A look at a file's types before the library's, which follows a cycle among them until the stack ends.
 
+use std::collections::HashMap;
 use std::io::{self, Read};
 
+use bytes::Bytes;
 use orc_rust::reader::ChunkReader;
-
-use super::Ranges;
 
 const MAX_DEPTH: u32 = 64;
 const MAX_FOOTER_BYTES: u64 = 256 << 20;
@@ -46,22 +46,43 @@ fn fields(mut bytes: &[u8]) -> Option<Vec<(u64, Wire<'_>)>> {
     Some(fields)
 }
 
-/// The footer, or nothing if it is compressed with a codec that only the library has.
-fn footer(file: &Ranges) -> io::Result<Vec<u8>> {
-    let tail = file.get_bytes(file.len().saturating_sub(256), file.len().min(256))?;
-    let (&length, before) = tail.split_last().ok_or_else(|| io::Error::other("it is empty"))?;
-    let script = before.len().checked_sub(length.into()).and_then(|start| fields(&before[start..]));
-    let script = script.ok_or_else(|| broken("end"))?;
-    let setting = |wanted| match script.iter().rfind(|(tag, _)| *tag == wanted) {
-        Some((_, Wire::Number(number))) => *number,
-        _ => 0,
-    };
-    let (size, codec, block, statistics) = (setting(1), setting(2), setting(3), setting(5));
-    let end = file.len() - 1 - u64::from(length);
-    if size == 0 || size.saturating_add(statistics) > end || block > MAX_BLOCK_BYTES {
-        return Err(broken("end"));
+/// What the postscript says.
+pub(super) struct Script {
+    /// Where the stripes' statistics start, which the footer follows.
+    pub(super) tail_start: u64,
+    footer_start: u64,
+    footer_size: u64,
+    codec: u64,
+}
+
+impl Script {
+    pub(super) fn of(file: &impl ChunkReader) -> io::Result<Self> {
+        let tail = file.get_bytes(file.len().saturating_sub(256), file.len().min(256))?;
+        let (&length, before) = tail.split_last().ok_or_else(|| io::Error::other("it is empty"))?;
+        let script = before.len().checked_sub(length.into()).and_then(|start| fields(&before[start..]));
+        let script = script.ok_or_else(|| broken("end"))?;
+        let setting = |wanted| match script.iter().rfind(|(tag, _)| *tag == wanted) {
+            Some((_, Wire::Number(number))) => *number,
+            _ => 0,
+        };
+        let (size, codec, block, statistics) = (setting(1), setting(2), setting(3), setting(5));
+        let end = file.len() - 1 - u64::from(length);
+        if size == 0 || size.saturating_add(statistics) > end || block > MAX_BLOCK_BYTES {
+            return Err(broken("end"));
+        }
+        Ok(Self { tail_start: end - size - statistics, footer_start: end - size, footer_size: size, codec })
     }
-    let (stored, mut plain) = (file.get_bytes(end - size, size)?, Vec::new());
+
+    /// The footer as it is stored.
+    pub(super) fn footer(&self, file: &impl ChunkReader) -> io::Result<Bytes> {
+        file.get_bytes(self.footer_start, self.footer_size)
+    }
+}
+
+/// The footer, or nothing if it is compressed with a codec that only the library has.
+fn footer(file: &impl ChunkReader) -> io::Result<Vec<u8>> {
+    let script = Script::of(file)?;
+    let (stored, codec, mut plain) = (script.footer(file)?, script.codec, Vec::new());
     let mut rest = &stored[..];
     while codec != 0 && !rest.is_empty() {
         let (&[a, b, c], after) = rest.split_first_chunk().ok_or_else(|| broken("footer"))?;
@@ -86,7 +107,7 @@ fn footer(file: &Ranges) -> io::Result<Vec<u8>> {
 }
 
 /// The specification lists types in pre-order, so each has one parent, which comes before it.
-pub(super) fn check(file: &Ranges) -> io::Result<()> {
+pub(super) fn check(file: &impl ChunkReader) -> io::Result<()> {
     let footer = footer(file)?;
     let mut types = fields(&footer).ok_or_else(|| broken("footer"))?;
     types.retain(|(tag, _)| *tag == 4);
@@ -106,6 +127,34 @@ pub(super) fn check(file: &Ranges) -> io::Result<()> {
         }
     }
     Ok(())
+}
+
+pub(super) type Attributes = HashMap<String, String>;
+
+/// The fields of a message that have this tag, and are text or messages.
+fn nested(message: &[u8], wanted: u64) -> Option<Vec<&[u8]>> {
+    let mut found = Vec::new();
+    for (tag, field) in fields(message)? {
+        match field {
+            Wire::Bytes(bytes) if tag == wanted => found.push(bytes),
+            _ => {}
+        }
+    }
+    Some(found)
+}
+
+/// Those of each type, by its number.
+pub(super) fn attributes(footer: &[u8]) -> Option<Vec<Attributes>> {
+    let text = |pair: &[u8], tag: u64| String::from_utf8(nested(pair, tag)?.concat()).ok();
+    let of_type = |ty: &[u8]| -> Option<Attributes> {
+        nested(ty, 7)?.into_iter().map(|pair| text(pair, 1).zip(text(pair, 2))).collect()
+    };
+    nested(footer, 4)?.into_iter().map(of_type).collect()
+}
+
+/// A reader without the key would be given masked values in place of the real ones.
+pub(super) fn is_encrypted(footer: &[u8]) -> bool {
+    nested(footer, 10).is_some_and(|encryption| encryption.iter().any(|message| !message.is_empty()))
 }
 
 fn children(ty: &Wire) -> Option<Vec<u64>> {

@@ -51,7 +51,7 @@ impl Inflater {
     }
 }
 
-/// A whole container file.
+/// A container file: all of it, or as much as it has been fed.
 pub(crate) struct Container {
     metadata: HashMap<Vec<u8>, Vec<u8>>,
     schema: Node,
@@ -136,6 +136,30 @@ impl Container {
             }
         }
         Ok(blocks)
+    }
+
+    /// Takes the next block, if it has all of one.
+    pub(crate) fn next_block(&mut self) -> Result<Option<Block>> {
+        let start = self.body.at;
+        match (self.body.varint(), self.body.sized(None), self.body.array::<16>()) {
+            (Ok(records), Ok(stored), Ok(sync)) if sync == self.sync => {
+                Ok(Some(Block { records, stored: vec![stored] }))
+            }
+            (Ok(_), Ok(_), Ok(_)) => Err(malformed("a block does not end where it should")),
+            _ => {
+                self.body.at = start;
+                Ok(None)
+            }
+        }
+    }
+
+    pub(crate) fn bytes_left(&self) -> usize {
+        self.body.block.len() - self.body.at
+    }
+
+    /// Takes in the bytes that follow those it has.
+    pub(crate) fn feed(&mut self, more: &[u8]) {
+        self.body = Cursor::new([&self.body.block[self.body.at..], more].concat().into(), 0);
     }
 
     /// Decodes the records of a block, and also gives the bytes that they were read from.

@@ -122,7 +122,7 @@ impl Cursor {
         }
     }
 
-    fn length(&mut self) -> Result<usize> {
+    pub(super) fn length(&mut self) -> Result<usize> {
         usize::try_from(self.varint()?).map_err(|_| malformed("a length is negative"))
     }
 

@@ -3,18 +3,19 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, BooleanBufferBuilder};
+use arrow::array::{ArrayRef, AsArray, BooleanBufferBuilder, RecordBatch};
 use arrow::compute::cast;
-use arrow::datatypes::{DataType, Int64Type};
+use arrow::datatypes::{DataType, Fields, Int64Type};
 use arrow::row::{RowConverter, SortField};
-use futures::TryStreamExt;
+use futures::stream::BoxStream;
+use futures::{StreamExt, TryStreamExt};
 use parking_lot::Mutex;
 use roaring::RoaringTreemap;
 use tokio::sync::OnceCell;
 use vatn_base::{Error, Result};
 use vatn_storage::{Location, Storage};
 
-use super::{Binder, FooterCache, ParquetReader, Rows};
+use super::{BatchReader, Binder, FooterCache, ParquetReader, Rows};
 use crate::schema::leaf_column;
 use crate::write::decode_vector;
 use crate::{
@@ -53,6 +54,36 @@ struct KeyColumns {
     /// For each id, its top-level column cut down to that one leaf.
     roots: Vec<Field>,
     converter: RowConverter,
+}
+
+/// An open delete file.
+enum Opened {
+    Parquet(Box<ParquetReader>),
+    Other(Box<BatchReader>),
+}
+
+impl Opened {
+    fn fields(&self) -> &Fields {
+        match self {
+            Self::Parquet(reader) => reader.footer.schema.fields(),
+            Self::Other(reader) => reader.fields(),
+        }
+    }
+
+    fn version(&self) -> Arc<str> {
+        match self {
+            Self::Parquet(reader) => reader.version(),
+            Self::Other(reader) => reader.version(),
+        }
+    }
+
+    /// The top-level columns at the rising `roots`.
+    fn batches(self, roots: &[usize]) -> Result<BoxStream<'static, Result<RecordBatch>>> {
+        Ok(match self {
+            Self::Parquet(reader) => reader.batches(roots)?.boxed(),
+            Self::Other(reader) => reader.all(roots.to_vec()),
+        })
+    }
 }
 
 fn internal(error: impl std::fmt::Display) -> Error {
@@ -190,21 +221,29 @@ impl DeleteReader {
         Ok((Positions::from([(path.to_owned(), decode_vector(&blob)?)]), version.into()))
     }
 
-    async fn open(&self, delete: &DeleteFile) -> Result<ParquetReader> {
+    async fn open(&self, delete: &DeleteFile) -> Result<Opened> {
         let file = &delete.entry.file;
+        if BatchReader::reads(file) {
+            let mut seen = None;
+            let reader =
+                Box::pin(BatchReader::open(&self.storage, &delete.location, file, &mut seen)).await?;
+            return Ok(Opened::Other(Box::new(reader)));
+        }
         if file.format != "PARQUET" {
             return Err(Error::unsupported(format!("delete files in {} are not supported", file.format)));
         }
-        self.footers.open(&self.storage, &delete.location, file.bytes as u64, "").await
+        let reader = self.footers.open(&self.storage, &delete.location, file.bytes as u64, "").await?;
+        Ok(Opened::Parquet(Box::new(reader)))
     }
 
     async fn read_positions(&self, delete: &DeleteFile) -> Result<Versioned<Positions>> {
         let reader = self.open(delete).await?;
         let version = reader.version();
         let malformed = || Error::corrupt("it lacks the columns file_path and pos");
-        let roots =
-            ["file_path", "pos"].map(|name| reader.footer.schema.index_of(name).map_err(|_| malformed()));
-        let mut batches = reader.batches(&roots.into_iter().collect::<Result<Vec<_>>>()?)?;
+        let roots = ["file_path", "pos"].map(|name| reader.fields().find(name).map(|(root, _)| root));
+        let mut roots = roots.into_iter().collect::<Option<Vec<_>>>().ok_or_else(malformed)?;
+        roots.sort_unstable();
+        let mut batches = reader.batches(&roots)?;
         let mut by_path = Positions::new();
         while let Some(batch) = batches.try_next().await? {
             let column = |name, ty| {
@@ -232,7 +271,7 @@ impl DeleteReader {
 
     async fn read_keys(&self, delete: &DeleteFile, columns: &KeyColumns) -> Result<Arc<Keys>> {
         let reader = self.open(delete).await?;
-        let (fields, mapping) = (reader.footer.schema.fields().clone(), self.metadata.name_mapping()?);
+        let (fields, mapping) = (reader.fields().clone(), self.metadata.name_mapping()?);
         let binder = Binder::by_id("UTC", &fields, mapping.as_ref())?;
         let sources =
             columns.roots.iter().map(|root| binder.bind(root, &fields)).collect::<Result<Vec<_>>>()?;

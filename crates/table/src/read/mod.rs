@@ -1,11 +1,13 @@
 //! Reading a stored file: footers, skipping by statistics, decoding, binding by field id, and deletes.
 
+mod batched;
 mod bind;
 mod decode;
 mod deletes;
 mod parquet_file;
 mod skip;
 
+pub use batched::{BatchReader, Positioned};
 pub use bind::{Binder, Source};
 pub use decode::{GroupReader, Rows};
 pub use deletes::{DeleteReader, RowFilter};

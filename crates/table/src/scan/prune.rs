@@ -80,7 +80,25 @@ pub(crate) fn column_range(file: &DataFile, column: FieldId, ty: &Type) -> Range
         ordinary: !only(special),
         ..Range::ANYTHING
     };
-    range.bounded(stats.lower.as_deref(), stats.upper.as_deref(), ty)
+    let mut range = range.bounded(stats.lower.as_deref(), stats.upper.as_deref(), ty);
+    // Some writers of ORC cut a timestamp's bounds to the millisecond.
+    if let Type::Timestamp { nanos, .. } = ty
+        && file.format == "ORC"
+    {
+        let millisecond = if *nanos { 1_000_000 } else { 1_000 };
+        if let Some(Value::Long(lower)) = &mut range.lower
+            && *lower < 0
+            && *lower % millisecond == 0
+        {
+            *lower = lower.saturating_sub(millisecond - 1);
+        }
+        if let Some(Value::Long(upper)) = &mut range.upper
+            && *upper % millisecond == 0
+        {
+            *upper = upper.saturating_add(millisecond - 1);
+        }
+    }
+    range
 }
 
 impl DataFile {

@@ -56,7 +56,6 @@ impl FileLayout {
         new_files: NewFiles,
     ) -> Result<Self> {
         table.check_writable()?;
-        properties::FILE_FORMAT.get(settings)?;
         let floats = schema.all_fields().into_iter().filter(|field| field.ty.is_floating());
         let parquet = parquet_schema(&schema).map_err(encoding_error)?;
         Ok(Self {

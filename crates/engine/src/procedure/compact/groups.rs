@@ -1,4 +1,5 @@
-//! Which files are worth rewriting, and which go together. The rules are those of Iceberg's planner.
+//! Which files are worth rewriting, and which go together. The rules are those of Iceberg's planner, and ORC
+//! and Avro files are worth it too.
 
 use std::collections::BTreeMap;
 
@@ -89,7 +90,8 @@ impl Limits {
         let own = task.deletes.iter().filter(|delete| delete.entry.file.only_target().is_some());
         let deleted: i64 = own.map(|delete| delete.entry.file.rows).sum();
         let size = file.bytes as u64;
-        let is_misplaced = file.spec_id != metadata.default_spec_id || size > self.largest;
+        let is_misplaced =
+            file.spec_id != metadata.default_spec_id || size > self.largest || file.format != "PARQUET";
         let repaid_by = if self.tiered { (size / BYTES_PER_DELETE_FILE).min(MANY_DELETE_FILES) } else { 0 };
         self.everything
             || is_misplaced && !self.tiered
