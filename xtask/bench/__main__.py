@@ -13,6 +13,7 @@ from bench import (
     compact,
     count,
     deletes,
+    external,
     governance,
     jobs,
     load,
@@ -37,6 +38,7 @@ def _late(module: str, function: str) -> Callable[[Options], None]:
 BENCHMARKS = {
     "tpch": queries.tpch,
     "tpch-pyiceberg": queries.tpch_by_pyiceberg,
+    "tpch-external": external.run,
     "tpcds": queries.tpcds,
     "load": load.run,
     "merge": merge.run,

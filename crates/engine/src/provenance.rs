@@ -161,8 +161,8 @@ impl Session {
     pub(crate) async fn derive_table(&mut self, open: &OpenTable, plan: &LogicalPlan) -> Result<()> {
         let schema = open.table.metadata.schema();
         let columns = schema.fields.iter().map(|field| field.name.clone()).collect();
-        let (target, branch) =
-            (self.source_for(&open.object, Some(schema), None), Some(open.branch.as_str()));
+        let target = self.source_for(&open.object, Some(schema), None);
+        let branch = Some(open.branch.as_str()).filter(|_| !self.is_external_table(&open.object));
         self.derive(Derivation { target, branch, plan: Some(plan), columns, pipe: None }).await
     }
 

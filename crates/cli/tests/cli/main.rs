@@ -20,6 +20,7 @@ mod doctor;
 mod dormant_grants;
 mod embedded;
 mod erase;
+mod external;
 mod federation;
 mod flight;
 mod formats;

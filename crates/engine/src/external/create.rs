@@ -48,7 +48,7 @@ impl Session {
         }
         let real = without_links(folder);
         let own = [Location::from_path(self.lake.folder())?, self.lake.warehouse().clone()];
-        if own.iter().any(|own| without_links(own).is_within(&real))
+        if own.iter().any(|own| without_links(own).may_be_within(&real))
             || self.file_fence().await?.closes_within(&real)
         {
             return Err(Error::denied(format!("{folder} cannot be the location"))

@@ -34,7 +34,7 @@ impl Fence {
 
     /// Whether a closed place lies inside the folder.
     pub(crate) fn closes_within(&self, folder: &Location) -> bool {
-        self.0.iter().flatten().any(|closed| closed.is_within(folder))
+        self.0.iter().flatten().any(|closed| closed.may_be_within(folder))
     }
 
     /// Refuses if `given`, the user's own words, led to a closed place. That place is not named.
