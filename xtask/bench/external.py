@@ -1,4 +1,4 @@
-"""TPC-H over Hive Parquet and Delta, beside Iceberg. All read the very same files, so only the format differs."""
+"""TPC-H over Hive Parquet and Delta, beside Iceberg. All read the same files, so only the format differs."""
 
 import subprocess
 import sys
@@ -41,7 +41,7 @@ def run(options: Options) -> None:
     lakes = {"Iceberg": iceberg}
     for format_ in ("Hive", "Delta"):
         create = [definitions[format_] for definitions in tables.values()]
-        # vatn counts distinct values as it loads an Iceberg table. An external one has none until it is analyzed.
+        # Loading an Iceberg table counts its distinct values. An external one needs ANALYZE for that.
         analyze = [f"ANALYZE TABLE {table}" for table in tables]
         for name, statements in ((format_, create), (f"{format_} analyzed", create + analyze)):
             lakes[name] = Lake(options.scratch / "lakes" / name)

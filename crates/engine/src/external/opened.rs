@@ -15,7 +15,7 @@ use vatn_table::{
     ScanTask, SnapshotId, SortOrder, Status, Table, TableIo, TableMetadata, Transform,
 };
 
-use super::describe::{from_footer, with_partition};
+use super::describe::{Describer, with_partition};
 use super::governed::Governed;
 use super::{ExternalTable, Layout, Listed, ListedFile, Placement, Wanted};
 use crate::lake::without_links;
@@ -126,31 +126,28 @@ impl Opened {
         })
     }
 
-    async fn read_footer(&self, file: &ListedFile) -> Result<DataFile> {
-        let reader = self.footers.open(&self.io.storage, &file.location, file.bytes, &file.version).await?;
-        let described = from_footer(self.layout(), &reader.footer)?;
-        match file.rows.filter(|rows| *rows != described.rows as u64) {
-            None => Ok(described),
-            Some(rows) => Err(Error::corrupt(format!(
-                "{} holds {} rows, where {rows} were recorded",
-                file.location, described.rows
-            ))),
-        }
-    }
-
     /// The files as a scan takes them, with what their footers add.
     pub(super) async fn work_for(&self, files: Vec<ListedFile>) -> Result<Vec<FileWork>> {
         let every = files.len().div_ceil(FOOTERS).max(1);
         let mut reads = Vec::new();
         for (position, file) in files.iter().enumerate() {
             if file.reader.is_none() && (every == 1 || file.rows.is_none() && position % every == 0) {
-                reads.push(self.read_footer(file).map(move |read| Ok::<_, Error>((position, read?))).boxed());
+                let open = self.footers.open(&self.io.storage, &file.location, file.bytes, &file.version);
+                reads.push(async move { open.await.map(|reader| (position, reader.footer)) }.boxed());
             }
         }
-        let mut reads = futures::stream::iter(reads).buffer_unordered(FOOTERS_IN_FLIGHT);
-        let (mut footers, mut rows, mut bytes) = (BTreeMap::new(), 0_u64, 0_u64);
-        while let Some((position, described)) = reads.try_next().await? {
-            (rows, bytes) = (rows + described.rows as u64, bytes + files[position].bytes);
+        let mut reads = futures::stream::iter(reads).buffer_unordered(FOOTERS_IN_FLIGHT).boxed();
+        let (mut describer, mut footers) = (Describer::new(self.layout()), BTreeMap::new());
+        let (mut rows, mut bytes) = (0_u64, 0_u64);
+        while let Some((position, footer)) = reads.try_next().await? {
+            let (file, described) = (&files[position], describer.describe(&footer)?);
+            if let Some(recorded) = file.rows.filter(|recorded| *recorded != described.rows as u64) {
+                return Err(Error::corrupt(format!(
+                    "{} holds {} rows, where {recorded} were recorded",
+                    file.location, described.rows
+                )));
+            }
+            (rows, bytes) = (rows + described.rows as u64, bytes + file.bytes);
             footers.insert(position, described);
         }
         drop(reads);

@@ -66,7 +66,10 @@ async fn rewrite_table_path(session: &mut Session, arguments: Arguments) -> Resu
         session.authorize(Action::Administer, Resource::Lake).await?;
         let listing = session.transaction.list().await?;
         let owned = listing.of(Family::Relation).filter(|(_, object)| {
-            object.kind == Kind::Table && object.home.is_some() && !is_temporary(object)
+            object.kind == Kind::Table
+                && object.home.is_some()
+                && !is_temporary(object)
+                && !crate::external::is_external(object)
         });
         owned.map(|(name, _)| [&[crate::transaction::CATALOG.to_owned()], &name[..]].concat()).collect()
     };
