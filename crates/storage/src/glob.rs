@@ -71,10 +71,10 @@ impl Storage {
         if is_pattern {
             return Err(Error::not_found(format!("no file matches {pattern}")));
         }
-        if location.local_path().is_some_and(std::path::Path::is_dir) {
+        let (siblings, folders) = self.list_level(&location.parent()).await.unwrap_or_default();
+        if location.local_path().is_some_and(std::path::Path::is_dir) || folders.contains(&location) {
             return Err(Error::not_found(format!("the folder {pattern} holds no file")));
         }
-        let siblings = self.list_to_depth(&location.parent(), 0).await.unwrap_or_default();
         Err(Error::not_found(format!("the file {pattern} does not exist"))
             .with_hint(format!("vatn looked for {location}"))
             .suggest(location.file_name(), siblings.iter().map(|file| file.location.file_name())))

@@ -80,13 +80,15 @@ class Spark:
         operations = self._catalog.loadTable(self._identifier(name)).operations()
         return Table(operations.current().metadataFileLocation(), schema)
 
-    def write(self, case: Case, version: int = 2) -> Table:
+    def write(self, case: Case, version: int = 2, properties: Mapping[str, str] | None = None) -> Table:
         # Through Iceberg's Java API, because Spark's SQL cannot declare UUID, FIXED or void.
         name = f"db.{case.name}_v{version}"
         schema = self._iceberg.SchemaParser.fromJson(case.schema.model_dump_json())
         spec = self._iceberg.PartitionSpecParser.fromJson(schema, partition_spec(case).model_dump_json())
         builder = self._catalog.buildTable(self._identifier(name), schema).withPartitionSpec(spec)
-        builder.withProperty("format-version", str(version)).create()
+        for key, value in {"format-version": str(version), **(properties or {})}.items():
+            builder.withProperty(key, value)
+        builder.create()
         inserts = (f"INSERT INTO {name} {values_clause(case.schema, batch)}" for batch in case.batches)
         return self.after(name, case.schema, *inserts)
 

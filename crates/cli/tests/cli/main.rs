@@ -41,6 +41,7 @@ mod metastore;
 mod mirror;
 mod model;
 mod optimizer;
+mod orc_avro;
 mod output;
 mod ownership;
 mod parameters;
