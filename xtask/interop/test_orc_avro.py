@@ -227,7 +227,8 @@ def test_a_large_file_keeps_its_rows_positions(vatn, pyiceberg, tmp_path, ending
     *_, [figures] = vatn.lake.sql(
         f"CALL system.register_table('t', {text(table.metadata_location)})",
         "DELETE FROM t WHERE id % 1000 = 999",
-        "SELECT count(DISTINCT words) AS n, max(abs(_pos - id)) AS drift, count_if(id % 1000 = 999) AS gone FROM t",
+        "SELECT count(DISTINCT words) AS n, max(abs(_pos - id)) AS drift,"
+        " count_if(id % 1000 = 999) AS gone FROM t",
     )
     assert figures == {"n": count - count // 1000, "drift": 0, "gone": 0}
 
@@ -275,7 +276,8 @@ def test_vatn_carries_on_from_sparks_deletes_and_spark_follows(vatn, spark, file
     table = spark.after(
         name,
         schema,
-        f"CREATE TABLE {name} (id INT, old STRING, p INT) USING iceberg PARTITIONED BY (p) TBLPROPERTIES ({listed})",
+        f"CREATE TABLE {name} (id INT, old STRING, p INT) USING iceberg PARTITIONED BY (p)"
+        f" TBLPROPERTIES ({listed})",
         f"INSERT INTO {name} SELECT id, concat('v', id), id % 3 FROM range(30000)",
         f"DELETE FROM {name} WHERE id % 7 = 0",
         f"ALTER TABLE {name} RENAME COLUMN old TO v",
