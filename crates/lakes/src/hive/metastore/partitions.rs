@@ -40,7 +40,7 @@ fn values_in(name: &str, keys: &[Field]) -> Option<Vec<String>> {
         let (name, value) = part.split_once('=')?;
         same_name(&unescape_folder(name), &key.name).then(|| unescape_folder(value))
     };
-    parts.iter().zip(keys).map(value).collect::<Option<_>>().filter(|_| parts.len() == keys.len())
+    parts.iter().zip(keys).map(value).collect::<Option<Vec<_>>>().filter(|_| parts.len() == keys.len())
 }
 
 /// False only if no row with these values is wanted.
@@ -56,7 +56,7 @@ fn may_match(values: &[String], keys: &[Field], wanted: &Wanted) -> bool {
             .iter()
             .zip(keys)
             .map(typed)
-            .collect::<Option<_>>()
+            .collect::<Option<Vec<_>>>()
             .is_none_or(|it| wanted.keeps_partition(&it))
 }
 
@@ -180,6 +180,6 @@ impl InFolders {
 
 impl Partitions for InFolders {
     fn matching<'a>(&'a self, _: &'a Wanted) -> Running<'a, Vec<Folder>> {
-        Box::pin(async { self.found.get_or_try_init(|| self.find()).await.cloned() })
+        Box::pin(async move { self.found.get_or_try_init(|| self.find()).await.cloned() })
     }
 }
