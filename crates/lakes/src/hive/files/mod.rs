@@ -27,7 +27,7 @@ use vatn_table::{Field, Partition};
 use self::stored::Stored;
 
 /// Hive's times carry no zone. They are taken to be in this one, so that a row is the same for every reader.
-const ZONE: &str = "UTC";
+pub(super) const ZONE: &str = "UTC";
 const LISTINGS_IN_FLIGHT: usize = 32;
 
 pub(crate) struct Hive;

@@ -11,10 +11,11 @@ use vatn_engine::extend::Running;
 use vatn_engine::external::{Folder, Options, Partitions, Placement, Wanted, partition_value};
 use vatn_formats::{HIVE_NULL, unescape_folder};
 use vatn_storage::{Location, Storage};
-use vatn_table::{Field, Predicate, Type};
+use vatn_table::{Field, Predicate};
 
 use super::client::Client;
 use super::placement::absolute;
+use crate::hive::files::ZONE;
 use crate::hive::thrift::{Fields, Parameters, Partition, StorageDescriptor, Table};
 
 /// As many as Hive's own client asks for at once.
@@ -45,11 +46,8 @@ fn values_in(name: &str, keys: &[Field]) -> Option<Vec<String>> {
 
 /// False only if no row with these values is wanted.
 fn may_match(values: &[String], keys: &[Field], wanted: &Wanted) -> bool {
-    let typed = |(text, key): (&String, &Field)| match key.ty {
-        _ if text == HIVE_NULL => Some(None),
-        // It depends on the session's zone, so it is for the caller to judge.
-        Type::Timestamp { zoned: true, .. } => None,
-        _ => partition_value(text, key, "UTC").ok().map(Some),
+    let typed = |(text, key): (&String, &Field)| {
+        (text != HIVE_NULL).then(|| partition_value(text, key, ZONE)).transpose().ok()
     };
     wanted.predicate == Predicate::Always
         || values
