@@ -6,11 +6,13 @@
 //! It never reaches a file except through the storage that a session was allowed.
 
 pub mod hive;
+mod hudi;
 
 use vatn_engine::Extensions;
 
 /// Lets a lake read these formats.
 pub fn plug(extensions: &mut Extensions) {
     extensions.table_formats.push(std::sync::Arc::new(hive::files::Hive));
+    extensions.table_formats.push(std::sync::Arc::new(hudi::Hudi::default()));
     extensions.metastore = Some(hive::metastore::open);
 }

@@ -31,6 +31,7 @@ mod value;
 pub mod view;
 pub mod write;
 
+pub use avro::{AvroRecords, avro_as_json};
 pub use cache::Cache;
 pub use commit::{Change, Check, FilePlace, Removal, Rewritten, Staged, StoredFile};
 pub use expire::{Checkpoint, Expiry, FileRole, Reach, Retention, SOURCE_SNAPSHOT, Thinned, Thinning};

@@ -162,10 +162,11 @@ impl Shape {
     }
 }
 
-/// `None` for the name of another type. Whether a timestamp has a zone is for the table to say.
+/// `None` for the name of another type. An Iceberg table says itself whether a timestamp has a zone.
 fn primitive(kind: &str, json: &Json) -> Result<Option<(Form, DataType)>> {
     let logical = json["logicalType"].as_str().unwrap_or_default();
-    let timestamp = |unit| (Form::Whole(1), DataType::Timestamp(unit, None));
+    let is_zoned = !logical.starts_with("local-") && json["adjust-to-utc"].as_bool() != Some(false);
+    let timestamp = |unit| (Form::Whole(1), DataType::Timestamp(unit, is_zoned.then(|| "UTC".into())));
     Ok(Some(match (kind, logical.trim_start_matches("local-")) {
         ("null", _) => (Form::Null, DataType::Null),
         ("boolean", _) => (Form::Boolean, DataType::Boolean),

@@ -299,7 +299,7 @@ impl ParquetReader {
     }
 
     /// Every row of the top-level columns at `roots`, which come back in the file's order.
-    pub(super) fn batches(
+    pub fn batches(
         self,
         roots: &[usize],
     ) -> Result<impl Stream<Item = Result<RecordBatch>> + Send + Unpin + use<>> {
