@@ -27,6 +27,7 @@ mod formats;
 mod functions;
 mod grouping;
 mod http;
+mod hudi;
 mod intake;
 mod jobs;
 mod joins;

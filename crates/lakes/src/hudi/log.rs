@@ -69,7 +69,8 @@ impl Block {
 
 /// Keeps what it has read when it fails.
 fn read_header(cursor: &mut Cursor, header: &mut Header) -> Result<()> {
-    for _ in 0..cursor.int()? {
+    let count = u32::try_from(cursor.int()?).map_err(|_| Error::corrupt("a count in it is negative"))?;
+    for _ in 0..count {
         header.insert(cursor.int()?, text(&cursor.sized()?)?);
     }
     Ok(())
