@@ -79,8 +79,14 @@ impl ViewMetadata {
         }
     }
 
+    pub fn uuid(&self) -> Uuid {
+        self.view_uuid
+    }
+
+    /// Iceberg's Java library gzips a view's file unless it is told not to.
     pub fn parse(bytes: &[u8]) -> Result<Self> {
-        let view: Self = serde_json::from_slice(bytes).map_err(malformed)?;
+        let bytes = crate::metadata::unzipped(bytes).map_err(malformed)?;
+        let view: Self = serde_json::from_slice(&bytes).map_err(malformed)?;
         match view.format_version {
             1 => Ok(view),
             other => Err(Error::unsupported(format!("view format version {other} is not supported"))),

@@ -35,7 +35,7 @@ pub(crate) fn parse_folder(text: &str) -> Result<Location> {
 }
 
 /// A name as part of a path. The folder's UUID, not this, is what makes it unique.
-fn folder_name(name: &str) -> String {
+pub(crate) fn folder_name(name: &str) -> String {
     name.chars()
         .take(64)
         .map(|c| if c.is_ascii_alphanumeric() { c.to_ascii_lowercase() } else { '_' })

@@ -134,11 +134,9 @@ fn create<'a>(
 }
 
 /// Other engines take paths literally, and so would write to the original of a table that was copied.
-fn check_in_place(object: &Object, table: &Table) -> Result<()> {
+pub(super) fn check_in_place(object: &Object, table: &Table) -> Result<()> {
     let (declared, folder) = (&table.metadata.location, without_links(table.paths.folder()));
-    let is_folder = |place: Location| {
-        without_links(&place).is_within(&folder) && folder.is_within(&without_links(&place))
-    };
+    let is_folder = |place: Location| places::is_same(&place, &folder);
     if object.home.is_some() || Location::parse(declared).is_ok_and(is_folder) {
         return Ok(());
     }

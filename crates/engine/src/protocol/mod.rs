@@ -2,12 +2,16 @@
 //!
 //! So a call has the privileges, the commit path and the place in `system.queries` that SQL has. Clients
 //! match on the messages of Iceberg's Java library, so those about names keep to its words.
+//!
+//! A Hive Metastore's clients share these calls, but write each metadata file themselves: see `swap`.
 
 mod commit;
 mod names;
 mod namespaces;
 mod needs;
 mod places;
+mod successor;
+mod swap;
 mod tables;
 mod views;
 
@@ -18,10 +22,26 @@ pub use vatn_catalog::Kind;
 
 pub use names::Page;
 pub(crate) use places::{check_free, follow_home};
+pub use swap::{Content, Entry, Swap};
 pub use tables::LoadedTable;
 
 use crate::session::{Outcome, Session};
 use crate::syntax::{Running, Statement};
+
+/// The door of the Hive Metastore's protocol.
+pub const HIVE_DOOR: &str = "hive";
+
+/// What the calls that both protocols have are called when they come through that door.
+const IN_HIVES_WORDS: [(&str, &str); 8] = [
+    ("REST LIST", "HIVE LIST"),
+    ("REST RENAME", "HIVE RENAME"),
+    ("REST CREATE NAMESPACE", "HIVE CREATE DATABASE"),
+    ("REST LOAD NAMESPACE", "HIVE GET DATABASE"),
+    ("REST ALTER NAMESPACE", "HIVE ALTER DATABASE"),
+    ("REST DROP NAMESPACE", "HIVE DROP DATABASE"),
+    ("REST DROP TABLE", "HIVE DROP TABLE"),
+    ("REST DROP VIEW", "HIVE DROP VIEW"),
+];
 
 /// What the protocol tells apart, and an error's kind does not.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -109,6 +129,9 @@ impl Protocol {
         input: I,
         work: Work<I, T>,
     ) -> Answering<'a, T> {
+        let is_hives = self.0.client.door.as_deref() == Some(HIVE_DOOR);
+        let words = IN_HIVES_WORDS.into_iter().find(|(rest, _)| is_hives && *rest == operation);
+        let operation = words.map_or(operation, |(_, hives)| hives);
         self.0.sql = format!("{operation} {}", crate::syntax::spell(subject)).trim_end().into();
         Box::pin(async move {
             let call = Call { input, work, answer: Mutex::new(None) };

@@ -8,7 +8,7 @@ use vatn_table::rest::Identifier;
 use super::names::{holder, taken};
 use super::{Answering, Refusal};
 use crate::Lake;
-use crate::ddl::location::{of_namespace, parse_folder};
+use crate::ddl::location::{folder_name, of_namespace, parse_folder};
 use crate::lake::{home_id, without_links};
 use crate::session::Session;
 use crate::syntax::Running;
@@ -42,8 +42,19 @@ pub(super) fn folder_of(lake: &Lake, object: &Object) -> Result<Location> {
     if let Some(home) = &object.home {
         return lake.locate(home);
     }
-    let folder = lake.metadata_location(object)?.parent();
-    Ok(if folder.file_name() == "metadata" { folder.parent() } else { folder })
+    Ok(folder_around(&lake.metadata_location(object)?))
+}
+
+/// The same, as far as the path of its metadata file tells.
+pub(super) fn folder_around(file: &Location) -> Location {
+    let folder = file.parent();
+    if folder.file_name() == "metadata" { folder.parent() } else { folder }
+}
+
+/// Whether two spellings name one file or folder.
+pub(super) fn is_same(one: &Location, other: &Location) -> bool {
+    let (one, other) = (without_links(one), without_links(other));
+    one.is_within(&other) && other.is_within(&one)
 }
 
 /// Refuses a folder that shares files with any table or view but `own`, or could come to.
@@ -104,6 +115,45 @@ pub(super) fn choose<'a>(
             check_free(session, &place, own).await?;
         }
         Ok(place)
+    })
+}
+
+/// A folder that a Hive client has filled for the new table or view `own`, whose home would have been `home`.
+///
+/// Such a client can only put it in the folder that its database shows. So a place there takes no privilege, if
+/// vatn has no other use for it. It is still not vatn's own.
+pub(super) fn claim<'a>(
+    session: &'a mut Session,
+    place: &'a Location,
+    own: &'a Object,
+    home: &'a Location,
+) -> Running<'a, ()> {
+    Box::pin(async move {
+        if !is_same(&place.parent(), &home.parent()) {
+            return choose(session, place.as_str(), own.id, None).await.map(drop);
+        }
+        let (lake, real) = (session.lake.clone(), without_links(&parse_folder(place.as_str())?));
+        let refuse = |cause: &str| Error::denied(format!("{place} cannot be the location")).because(cause);
+        lake.check_same_storage(place, home).await?;
+        let is_staged = home_id(place.file_name()).is_some()
+            && match lake.storage().head(&staged_file(place)).await {
+                Err(e) if e.kind() == ErrorKind::NotFound => false,
+                found => found.map(|_| true)?,
+            };
+        if is_staged || lake.owner_of(&real).await?.is_some() {
+            return Err(refuse("vatn made that folder for another table"));
+        }
+        let namespaces = session.transaction.of_family(Family::Namespace).await?;
+        if namespaces.iter().any(|inner| inner.parent == own.parent && folder_name(&inner.name) == real.file_name()) {
+            return Err(refuse("it is the folder of a namespace").with_hint("give the table a LOCATION"));
+        }
+        check_free(session, place, own.id).await.map_err(|e| match e.kind() {
+            ErrorKind::Denied => e.with_hint(
+                "a renamed table keeps its folder; give this one a LOCATION, or set the catalog's property \
+                 unique-table-location to true",
+            ),
+            _ => e,
+        })
     })
 }
 

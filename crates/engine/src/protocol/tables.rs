@@ -76,7 +76,7 @@ fn granted<'a>(session: &'a mut Session, object: &'a Object, wants_keys: bool) -
 }
 
 /// The metadata may come from a cache, but the client is told of a file that it may go on to read.
-async fn check_stored(lake: &Lake, object: &Object) -> Result<()> {
+pub(super) async fn check_stored(lake: &Lake, object: &Object) -> Result<()> {
     let file = lake.metadata_location(object)?;
     lake.storage().head(&file).await.map(drop).map_err(|e| match e.kind() {
         ErrorKind::NotFound => e.context(format!("Failed to open input stream for file: {}", file.as_str())),
@@ -86,7 +86,7 @@ async fn check_stored(lake: &Lake, object: &Object) -> Result<()> {
 
 /// Other engines take paths literally. In a moved lake they would find nothing, and in a copy they would
 /// read and delete the original's files.
-fn check_not_moved(name: &Identifier, object: &Object, table: &Table) -> Result<()> {
+pub(super) fn check_not_moved(name: &Identifier, object: &Object, table: &Table) -> Result<()> {
     let head = table.metadata.current_snapshot_id.and_then(|id| table.metadata.snapshot(id).ok());
     let Some(list) = head.and_then(|head| head.manifest_list.as_ref()).filter(|_| object.home.is_some())
     else {
@@ -118,7 +118,7 @@ fn create<'a>(
     })
 }
 
-fn register<'a>(
+pub(super) fn register<'a>(
     session: &'a mut Session,
     (name, request): &'a (Identifier, RegisterRequest),
 ) -> Answering<'a, ObjectId> {

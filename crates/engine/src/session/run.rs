@@ -16,8 +16,8 @@ use crate::syntax::{self, Running, Statement};
 
 /// How often a statement outside a transaction runs again after losing a race.
 const RERUNS: u32 = 100;
-/// The door whose statements are calls of the REST catalog.
-const CATALOG_DOOR: &str = "iceberg";
+/// The doors whose statements are other engines' calls of the catalog.
+const CATALOG_DOORS: [&str; 2] = ["iceberg", crate::protocol::HIVE_DOOR];
 
 impl Session {
     /// Runs a statement that was not parsed from text.
@@ -39,7 +39,7 @@ impl Session {
             let (token, text) = (self.monitor.start(), syntax::for_the_record(&self.sql));
             let now = self.lake.ambient().now_ms();
             let query = Query::new(&self.principal, self.client.clone(), operation, &text, now);
-            let is_call = self.client.door.as_deref() == Some(CATALOG_DOOR);
+            let is_call = self.client.door.as_deref().is_some_and(|door| CATALOG_DOORS.contains(&door));
             let entry = self.audit(
                 if is_call { AuditEvent::CATALOG } else { AuditEvent::STATEMENT },
                 operation,

@@ -274,14 +274,16 @@ impl Transaction {
                 object = rebased(base, object, &fresh)?;
                 start = self.revalidate(pending, base, &fresh).await?;
             }
-            // Only registering another metadata file in its place moves a table's pointer by itself.
+            // Only registering or adopting another metadata file moves a table's pointer by itself.
+            let is_adopted = pending.adopted.is_some();
             let snapshot = |table: &Object| table.pointer.as_ref()?.snapshot_id;
-            if snapshot(&pending.object) != snapshot(base) {
+            if snapshot(&pending.object) != snapshot(base) && !is_adopted {
                 object.properties.insert(BREAK.to_owned(), Break::Replaced.mark(self.lake.ambient().uuid()));
             }
             if base.kind == vatn_catalog::Kind::Table
                 && pending.object.pointer != base.pointer
                 && start.is_none()
+                && !is_adopted
             {
                 let (before, after) =
                     (self.lake.load_table(&fresh).await.ok(), self.lake.load_table(&object).await?);
@@ -292,6 +294,15 @@ impl Transaction {
                     changes: Vec::new(),
                 });
             }
+        }
+        if let Some(adopted) = &pending.adopted {
+            let broken = adopted.broken();
+            if let Some(broken) = broken {
+                object.properties.insert(BREAK.to_owned(), broken.mark(self.lake.ambient().uuid()));
+            }
+            attempt.tables.push(adopted.landing(&object));
+            attempt.moves.extend(self.follow_rows(object.id, broken).await?);
+            garbage = adopted.expired().map(Some);
         }
         if let Some(start) = start.filter(|_| !pending.dropped) {
             let last_break = Break::mark_of(&object).to_owned();

@@ -2,6 +2,7 @@
 //!
 //! A statement outside `BEGIN` is a transaction of one statement, so both take the same path.
 
+mod adopt;
 mod commit;
 pub(crate) mod guard;
 mod loads;
@@ -67,6 +68,8 @@ struct Pending {
     steps: Vec<Step>,
     /// The table after so many of the steps, worked out when a later statement reads it.
     staged: Option<(usize, Table)>,
+    /// Set if its next metadata file is one that another engine has written.
+    adopted: Option<adopt::Adopted>,
 }
 
 /// A scan that a statement has planned.
@@ -420,6 +423,7 @@ impl Transaction {
             start: None,
             steps: Vec::new(),
             staged: None,
+            adopted: None,
         })
     }
 

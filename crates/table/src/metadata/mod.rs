@@ -4,6 +4,7 @@ mod external;
 mod snapshot;
 mod update;
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::io::Read;
 use std::sync::Arc;
@@ -95,6 +96,16 @@ impl SortField {
     }
 }
 
+/// The text of a metadata file, which its writer may have gzipped.
+pub(crate) fn unzipped(bytes: &[u8]) -> std::io::Result<Cow<'_, [u8]>> {
+    if !bytes.starts_with(&[0x1f, 0x8b]) {
+        return Ok(Cow::Borrowed(bytes));
+    }
+    let mut text = Vec::new();
+    flate2::read::MultiGzDecoder::new(bytes).read_to_end(&mut text)?;
+    Ok(Cow::Owned(text))
+}
+
 impl TableMetadata {
     /// The metadata of a new, empty table. The spec's fields are numbered here.
     pub fn new(
@@ -132,14 +143,8 @@ impl TableMetadata {
     pub fn parse(bytes: &[u8]) -> Result<Self> {
         let malformed =
             |cause: &dyn std::fmt::Display| Error::corrupt("it is not Iceberg table metadata").because(cause);
-        let mut unzipped = Vec::new();
-        let bytes = if bytes.starts_with(&[0x1f, 0x8b]) {
-            flate2::read::MultiGzDecoder::new(bytes).read_to_end(&mut unzipped).map_err(|e| malformed(&e))?;
-            &unzipped
-        } else {
-            bytes
-        };
-        let mut metadata: Self = serde_json::from_slice(bytes).map_err(|e| malformed(&e))?;
+        let bytes = unzipped(bytes).map_err(|e| malformed(&e))?;
+        let mut metadata: Self = serde_json::from_slice(&bytes).map_err(|e| malformed(&e))?;
         match metadata.format_version {
             0 => return Err(malformed(&"it has no format-version")),
             1..=3 => metadata.fill_in_older_spellings().map_err(|e| malformed(&e))?,
