@@ -1,4 +1,5 @@
-//! The doors to a lake: HTTP with the Iceberg REST catalog, the PostgreSQL wire and Flight SQL.
+//! The doors to a lake: HTTP with the Iceberg REST catalog, the PostgreSQL wire, Flight SQL and the Hive
+//! Metastore's protocol.
 //!
 //! Each door finds out who is calling, hands their work to a [`Session`](vatn_engine::Session), and
 //! streams back what comes. A [`Server`] keeps its sockets on a runtime of its own and runs statements
@@ -8,6 +9,7 @@
 
 pub mod api;
 mod flight;
+mod hive;
 mod http;
 mod iceberg;
 mod listen;

@@ -19,7 +19,7 @@ const BUCKETS: [f64; 8] = [0.005, 0.025, 0.1, 0.5, 2.5, 10.0, 60.0, f64::INFINIT
 
 pub(crate) struct Metrics {
     started: Instant,
-    doors: [Connections; 3],
+    doors: [Connections; Door::ALL.len()],
     /// By the route's pattern and never its path, so clients cannot make the map grow.
     routes: Mutex<BTreeMap<String, Route>>,
 }

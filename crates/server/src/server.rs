@@ -13,7 +13,7 @@ use vatn_engine::Lake;
 use vatn_govern::Authenticator;
 
 use crate::metrics::Metrics;
-use crate::{Door, Listen, Settings, Shared, flight, http, listen, postgres, tls};
+use crate::{Door, Listen, Settings, Shared, flight, hive, http, listen, postgres, tls};
 
 /// How long cancelled work has to tell its client so, and then dropped work to clean up.
 const LAST_WORDS: Duration = Duration::from_secs(2);
@@ -41,15 +41,24 @@ impl Server {
     pub async fn start(lake: Lake, authenticator: Authenticator, settings: Settings) -> Result<Self> {
         let cannot_start = |error: std::io::Error| Error::limit("cannot start the server").because(error);
         let tls = settings.tls.as_ref().map(tls::configure).transpose()?;
+        Box::pin(hive::check_user(&lake, &settings)).await?;
         let (mut addresses, mut listeners) = (Vec::new(), Vec::new());
-        let mut doors: Vec<_> =
-            Door::ALL.into_iter().zip([&settings.http, &settings.postgres, &settings.flight]).collect();
+        let mut doors: Vec<_> = Door::ALL
+            .into_iter()
+            .zip([&settings.http, &settings.postgres, &settings.flight, &settings.hive])
+            .collect();
         // A default gives way to an address that the user named for another door.
         doors.sort_by_key(|(_, listen)| matches!(listen, Listen::IfFree(_)));
         for (door, listen) in doors {
             let Some(listener) = listen::bind(door, listen).await? else { continue };
             let address = listener.local_addr().map_err(cannot_start)?;
-            if tls.is_none() && !address.ip().to_canonical().is_loopback() {
+            let is_local = address.ip().to_canonical().is_loopback();
+            if door == Door::Hive && !is_local {
+                tracing::warn!(
+                    "the hive door listens on {address} and asks for no credential, so whoever reaches it acts as {}",
+                    settings.hive_user.as_deref().unwrap_or_default()
+                );
+            } else if tls.is_none() && !is_local {
                 tracing::warn!(
                     "the {} door listens on {address} without TLS, so credentials and rows cross the network \
                      in the clear; pass --tls-cert and --tls-key",
@@ -90,6 +99,7 @@ impl Server {
                 Door::Http => shared.tasks.spawn(http::serve(shared.clone(), listener)),
                 Door::Postgres => shared.tasks.spawn(postgres::serve(shared.clone(), listener)),
                 Door::Flight => shared.tasks.spawn(flight::serve(shared.clone(), listener)),
+                Door::Hive => shared.tasks.spawn(hive::serve(shared.clone(), listener)),
             };
         }
         Ok(Self { shared, _sockets: sockets })

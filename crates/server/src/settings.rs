@@ -25,6 +25,9 @@ pub struct Settings {
     pub http: Listen,
     pub postgres: Listen,
     pub flight: Listen,
+    pub hive: Listen,
+    /// As whom all clients of that door act, since its protocol has no credentials.
+    pub hive_user: Option<String>,
     pub tls: Option<TlsFiles>,
     /// The largest request or message, other than an upload.
     pub max_request_bytes: usize,
@@ -48,6 +51,8 @@ impl Default for Settings {
             http: Listen::At("127.0.0.1:8181".into()),
             postgres: Listen::IfFree("127.0.0.1:5433".into()),
             flight: Listen::IfFree("127.0.0.1:32010".into()),
+            hive: Listen::Off,
+            hive_user: None,
             tls: None,
             max_request_bytes: 16 << 20,
             max_upload_bytes: 10 << 30,

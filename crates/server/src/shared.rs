@@ -21,16 +21,18 @@ pub enum Door {
     Http,
     Postgres,
     Flight,
+    Hive,
 }
 
 impl Door {
-    pub const ALL: [Self; 3] = [Self::Http, Self::Postgres, Self::Flight];
+    pub const ALL: [Self; 4] = [Self::Http, Self::Postgres, Self::Flight, Self::Hive];
 
     pub fn name(self) -> &'static str {
         match self {
             Self::Http => "http",
             Self::Postgres => "postgres",
             Self::Flight => "flight",
+            Self::Hive => vatn_engine::protocol::HIVE_DOOR,
         }
     }
 
@@ -42,6 +44,7 @@ impl Door {
             (Self::Postgres, _) => "postgresql",
             (Self::Flight, false) => "grpc",
             (Self::Flight, true) => "grpc+tls",
+            (Self::Hive, _) => "thrift",
         };
         format!("{scheme}://{address}")
     }

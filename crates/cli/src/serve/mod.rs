@@ -63,8 +63,8 @@ pub(crate) async fn run(lake: &Lake, flags: Options, scaling: Scaling) -> Result
     if print(greeting(&server, scheduler.as_ref(), token.as_deref()).as_bytes()).is_err() {
         tracing::warn!("cannot print the addresses; vatn token create admin makes a token to sign in with");
     }
-    let [http, postgres, flight] = Door::ALL.map(|door| server.url(door));
-    tracing::info!(version = env!("CARGO_PKG_VERSION"), lake = %lake.folder().display(), http, postgres, flight, "started");
+    let [http, postgres, flight, hive] = Door::ALL.map(|door| server.url(door));
+    tracing::info!(version = env!("CARGO_PKG_VERSION"), lake = %lake.folder().display(), http, postgres, flight, hive, "started");
 
     signals.next().await;
     tracing::info!(grace_s = grace.as_secs(), "stopping; another signal cancels running work at once");
@@ -108,6 +108,9 @@ fn greeting(server: &Server, scheduler: Option<&Scheduler>, first_token: Option<
     let mut text = String::new();
     for (name, url) in doors {
         let _ = writeln!(text, "{name:<10}{}", url.as_deref().unwrap_or("off"));
+    }
+    if let Some(url) = server.url(Door::Hive) {
+        let _ = writeln!(text, "{:<10}{url}", "hive");
     }
     if let Some(scheduler) = scheduler {
         let _ = writeln!(text, "{:<10}{}", "cluster", scheduler.address());

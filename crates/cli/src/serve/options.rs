@@ -33,6 +33,14 @@ pub(crate) struct Options {
     #[arg(long, value_name = "ADDR")]
     flight_listen: Option<Address>,
 
+    /// Where the Hive Metastore's protocol listens, or off. It asks for no credential [default: off]
+    #[arg(long, value_name = "ADDR")]
+    hive_listen: Option<Address>,
+
+    /// The user as whom all its clients act
+    #[arg(long, value_name = "USER")]
+    hive_user: Option<String>,
+
     /// Where workers join, or off [default: off]
     #[arg(long, value_name = "ADDR")]
     cluster_listen: Option<Address>,
@@ -192,6 +200,8 @@ impl Options {
             listen: self.listen.or(file.listen),
             pg_listen: self.pg_listen.or(file.pg_listen),
             flight_listen: self.flight_listen.or(file.flight_listen),
+            hive_listen: self.hive_listen.or(file.hive_listen),
+            hive_user: self.hive_user.or(file.hive_user),
             cluster_listen: self.cluster_listen.or(file.cluster_listen),
             tls_cert: self.tls_cert.or(file.tls_cert),
             tls_key: self.tls_key.or(file.tls_key),
@@ -228,6 +238,8 @@ impl Options {
             http: door(&self.listen, default.http),
             postgres: door(&self.pg_listen, default.postgres),
             flight: door(&self.flight_listen, default.flight),
+            hive: door(&self.hive_listen, default.hive),
+            hive_user: self.hive_user.clone(),
             tls,
             max_request_bytes: self.max_request_size.map_or(default.max_request_bytes, |size| size.0),
             max_upload_bytes: self.max_upload_size.map_or(default.max_upload_bytes, |size| size.0 as u64),

@@ -183,7 +183,7 @@ fn a_door_whose_default_port_is_taken_stays_shut() {
         };
         let server = Server::start(lake.clone(), vatn_govern::Authenticator::new(lake).unwrap(), settings);
         let server = server.await.unwrap();
-        assert_eq!(Door::ALL.map(|door| server.address(door).is_some()), [false, false, true]);
+        assert_eq!(Door::ALL.map(|door| server.address(door).is_some()), [false, false, true, false]);
     };
     vatn_cli::block_on(test).unwrap();
 }

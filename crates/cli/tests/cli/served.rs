@@ -46,7 +46,8 @@ impl Served {
         let server =
             Server::start(lake.clone(), Authenticator::new(lake.clone()).unwrap(), settings).await.unwrap();
         let token = Box::pin(vatn_govern::create_token(&lake, ADMIN)).await.unwrap();
-        let [http, postgres, flight] = Door::ALL.map(|door| server.address(door).unwrap());
+        let [http, postgres, flight] =
+            [Door::Http, Door::Postgres, Door::Flight].map(|door| server.address(door).unwrap());
         Self { lake, url: server.url(Door::Http).unwrap(), http, postgres, flight, token, server, folder }
     }
 

@@ -144,7 +144,10 @@ pub(super) fn claim<'a>(
             return Err(refuse("vatn made that folder for another table"));
         }
         let namespaces = session.transaction.of_family(Family::Namespace).await?;
-        if namespaces.iter().any(|inner| inner.parent == own.parent && folder_name(&inner.name) == real.file_name()) {
+        if namespaces
+            .iter()
+            .any(|inner| inner.parent == own.parent && folder_name(&inner.name) == real.file_name())
+        {
             return Err(refuse("it is the folder of a namespace").with_hint("give the table a LOCATION"));
         }
         check_free(session, place, own.id).await.map_err(|e| match e.kind() {

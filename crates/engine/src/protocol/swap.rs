@@ -53,7 +53,8 @@ fn metadata_file(text: &str) -> Result<Location> {
     if [".metadata.json", ".metadata.json.gz"].iter().any(|ending| file.file_name().ends_with(ending)) {
         return Ok(file);
     }
-    Err(Error::invalid(format!("{file} is not a metadata file")).with_hint("its name must end in .metadata.json"))
+    Err(Error::invalid(format!("{file} is not a metadata file"))
+        .with_hint("its name must end in .metadata.json"))
 }
 
 fn means(text: &str, file: &Location) -> bool {
@@ -92,7 +93,9 @@ fn check_at_home(name: &Identifier, object: &Object, table: &Table) -> Result<()
     }
     Err(Error::invalid(format!("other engines cannot use the table {name}"))
         .because("the lake has moved, and the table's metadata names the old place")
-        .with_hint("run CALL system.rewrite_table_path() in vatn; if the table is empty, change any property"))
+        .with_hint(
+            "run CALL system.rewrite_table_path() in vatn; if the table is empty, change any property",
+        ))
 }
 
 fn look_up<'a>(session: &'a mut Session, name: &'a Identifier) -> Answering<'a, Entry> {
@@ -171,7 +174,8 @@ fn create<'a>(session: &'a mut Session, swap: &'a Swap) -> Answering<'a, ()> {
         // One that has a past, or has been copied here, is not the client's own work.
         if !table.metadata.metadata_log.is_empty() || check_in_place(&object, &table).is_err() {
             let (metadata_location, overwrite) = (swap.file.clone(), false);
-            let request = (name.clone(), RegisterRequest { name: name.name.clone(), metadata_location, overwrite });
+            let request =
+                (name.clone(), RegisterRequest { name: name.name.clone(), metadata_location, overwrite });
             return register(session, &request).await.map(drop);
         }
         let folder = table.paths.folder();
@@ -260,11 +264,14 @@ fn change_table<'a>(session: &'a mut Session, swap: &'a Swap) -> Answering<'a, (
         let metadata = read_table(&lake, &file).await?;
         // Iceberg's Java library sends a REPLACE TABLE on top of any later commit, which would then be lost.
         if !metadata.metadata_log.last().is_some_and(|last| means(&last.metadata_file, &current)) {
-            return Err(stale(name, &current).because(format!("the log of {file} does not end with that")).into());
+            return Err(stale(name, &current)
+                .because(format!("the log of {file} does not end with that"))
+                .into());
         }
         let updates = successor::updates(Some(&before.metadata), &metadata, lake.ambient().now_ms())
             .map_err(|e| e.context(format!("{file} cannot be the next metadata of {name}")))?;
-        let needed = if updates.is_empty() { vec![Action::Insert] } else { needs(&before.metadata, &updates) };
+        let needed =
+            if updates.is_empty() { vec![Action::Insert] } else { needs(&before.metadata, &updates) };
         for action in needed {
             session.authorize(action, Resource::Object(&object)).await?;
         }

@@ -141,6 +141,8 @@ async fn front_page(State(shared): State<Arc<Shared>>) -> String {
         let _ = match door {
             Door::Http => continue,
             Door::Postgres => writeln!(page, "PostgreSQL wire        port {}", address.port()),
+            // This page is open to anybody, and that door asks for no credential.
+            Door::Hive => continue,
             Door::Flight => writeln!(page, "Flight SQL             port {}", address.port()),
         };
     }

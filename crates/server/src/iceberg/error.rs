@@ -88,7 +88,7 @@ impl From<Failure> for Rejection {
 }
 
 /// The message, causes and hint on one line, which is how clients show them.
-pub(super) fn one_line(error: &Error) -> String {
+pub(crate) fn one_line(error: &Error) -> String {
     let parts = [error.message()].into_iter().chain(error.causes().iter().map(String::as_str));
     let hint = error.hint().map(|hint| format!(" ({hint})"));
     parts.collect::<Vec<_>>().join(": ") + &hint.unwrap_or_default()

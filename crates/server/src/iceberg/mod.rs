@@ -20,6 +20,7 @@ use vatn_engine::extend::AuditEvent;
 use vatn_engine::protocol::Protocol;
 
 use self::error::Rejection;
+pub(crate) use self::error::one_line;
 use crate::Shared;
 use crate::http::{Caller, read_body};
 

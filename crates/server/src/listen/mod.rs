@@ -37,6 +37,7 @@ pub(crate) async fn bind(door: Door, listen: &Listen) -> Result<Option<TcpListen
         Door::Http => "--listen",
         Door::Postgres => "--pg-listen",
         Door::Flight => "--flight-listen",
+        Door::Hive => "--hive-listen",
     };
     match open(address).await {
         Ok(listener) => Ok(Some(listener)),
@@ -124,7 +125,7 @@ fn refusal(shared: &Shared, door: Door) -> Vec<u8> {
             let fields = format!("SFATAL\0VFATAL\0C53300\0M{message}\0\0");
             [&b"E"[..], &(fields.len() as u32 + 4).to_be_bytes(), fields.as_bytes()].concat()
         }
-        Door::Http | Door::Flight => Vec::new(),
+        Door::Http | Door::Flight | Door::Hive => Vec::new(),
     }
 }
 
