@@ -61,6 +61,9 @@ pub(crate) async fn table_changes(session: &mut Session, call: Call) -> Result<A
         _ => return Err(Error::invalid("table_changes has the wrong number of arguments").with_hint(USAGE)),
     };
     let name = parse_text(name, |syntax| syntax.name())?;
+    if session.names_external(&name).await? {
+        return session.provide_external_changes(&name, &call).await;
+    }
     let open = session.open_table(&name, Action::Query).await?;
     let metadata = &open.table.metadata;
     let ((from, _), (to, mut schema)) =

@@ -318,6 +318,10 @@ impl Merge {
                 Some(_) => Expr::Case(Case::new(None, arms, None)),
             });
         }
+        if session.records_changes(open) {
+            let is_new = (Box::new(columns[1].clone().is_null()), Box::new(lit("insert")));
+            values.push(Expr::Case(Case::new(None, vec![is_new], Some(Box::new(lit("update_postimage"))))));
+        }
         let writes = places.iter().map(|(number, _)| is(*number)).reduce(Expr::or).unwrap_or(lit(false));
         marked_rows(
             plan,
@@ -365,6 +369,7 @@ impl Statement for Merge {
                 self.clauses.iter().all(|clause| clause.side != Side::Both || clause.values.is_none());
             let write = Write {
                 lineage: has_lineage(&open),
+                labelled: session.records_changes(&open),
                 marks: Some(if only_deletes { Twice::Allowed } else { Twice::Refused }),
                 ..Write::sketching(Sketching::IfMany)
             };

@@ -1,10 +1,10 @@
 //! Changing an external table: the statement runs as on an Iceberg table, and the format commits its files.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
 use datafusion::datasource::provider_as_source;
-use datafusion::logical_expr::LogicalPlanBuilder;
+use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder};
 use vatn_base::{Error, ErrorKind, Result};
 use vatn_table::{DataFile, Predicate, Removal};
 
@@ -66,6 +66,12 @@ impl Session {
         })
     }
 
+    pub(super) fn rows_of_files(&self, opened: &Arc<Opened>, files: Vec<FileWork>) -> Result<LogicalPlan> {
+        let scan = provider_as_source(Arc::new(TableScan::of_external(self, opened)?.only(files)));
+        let columns = (0..opened.layout().schema.fields.len()).collect();
+        LogicalPlanBuilder::scan("files", scan, Some(columns)).and_then(LogicalPlanBuilder::build).lift()
+    }
+
     /// Writes the rows of `files` that are not deleted to new ones.
     async fn copy_external(
         &self,
@@ -76,14 +82,7 @@ impl Session {
         if files.is_empty() {
             return Ok(Vec::new());
         }
-        let (scan, columns) =
-            (TableScan::of_external(self, opened)?.only(files), opened.layout().schema.fields.len());
-        let plan = LogicalPlanBuilder::scan(
-            "survivors",
-            provider_as_source(Arc::new(scan)),
-            Some((0..columns).collect()),
-        );
-        Ok(self.write(open, plan.and_then(LogicalPlanBuilder::build).lift()?, Write::default()).await?.files)
+        Ok(self.write(open, self.rows_of_files(opened, files)?, Write::default()).await?.files)
     }
 
     /// Commits at once. From here on the transaction never deletes the files, whatever becomes of it.
@@ -93,13 +92,14 @@ impl Session {
         operation: Operation,
         added: Vec<DataFile>,
         removed: &[FileWork],
+        changes: Vec<DataFile>,
     ) -> Result<()> {
         if added.is_empty() && removed.is_empty() {
             return Ok(());
         }
         let read = opened.read.lock().iter().map(|predicate| opened.wanted(predicate)).collect();
         let removed = removed.iter().map(|file| file.task.location.clone()).collect();
-        let commit = Commit { operation, added, removed, read, principal: self.principal.clone() };
+        let commit = Commit { operation, added, removed, changes, read, principal: self.principal.clone() };
         let (committer, written) = (opened.table.committer()?, self.transaction.new_files().take());
         let committed = committer.commit(commit).await;
         match &committed {
@@ -116,12 +116,13 @@ impl Session {
     /// Commits new files in the place of those that `removal` selects.
     pub(crate) fn insert_external<'a>(
         &'a mut self,
-        opened: &'a Opened,
+        opened: &'a Arc<Opened>,
         operation: Operation,
         added: Vec<DataFile>,
         removal: Removal,
     ) -> Running<'a, ()> {
         Box::pin(async move {
+            self.check_conditions(opened, &added).await?;
             let mut removed = Vec::new();
             if !matches!(removal, Removal::Nothing) {
                 opened.record_read(&Predicate::Always);
@@ -131,7 +132,7 @@ impl Session {
                 let written: HashSet<_> = added.iter().map(|file| &file.partition).collect();
                 removed.retain(|file| written.contains(&file.task.entry.file.partition));
             }
-            self.commit_external(opened, operation, added, &removed).await
+            self.commit_external(opened, operation, added, &removed, Vec::new()).await
         })
     }
 
@@ -144,6 +145,9 @@ impl Session {
         written: Written,
     ) -> Running<'a, ()> {
         Box::pin(async move {
+            let replaces = operation == Operation::Delete && !written.files.is_empty();
+            let operation = if replaces { Operation::Replace } else { operation };
+            self.check_conditions(opened, &written.files).await?;
             let plans = opened.plans.lock().clone();
             let read: HashMap<_, _> = plans
                 .iter()
@@ -151,20 +155,24 @@ impl Session {
                 .map(|file| (&file.task.entry.file.path, file))
                 .collect();
             let mut removed = Vec::new();
-            for (path, positions) in written.marked.into_iter().collect::<BTreeMap<_, _>>() {
-                let mut file = read.get(&path).map(|file| FileWork::clone(file)).ok_or_else(|| {
+            for path in written.marked.keys().collect::<BTreeSet<_>>() {
+                let mut file = read.get(path).map(|file| FileWork::clone(file)).ok_or_else(|| {
                     Error::unsupported(
                         "changing rows is not supported where a column is called _file or _pos",
                     )
                 })?;
-                file.also_deleted = Arc::new(positions | file.also_deleted.as_ref());
+                file.also_deleted = Arc::new(&written.marked[path] | file.also_deleted.as_ref());
                 removed.push(file);
+            }
+            let (mut changes, folder) = (Vec::new(), opened.table.committer()?.change_folder());
+            if let Some(folder) = &folder {
+                changes = self.record_changes(open, opened, folder, operation, &written, &removed).await?;
             }
             let mut copied = removed.clone();
             copied
                 .retain(|file| file.is_guessed || file.also_deleted.len() < file.task.entry.file.rows as u64);
             let added = [written.files, self.copy_external(open, opened, copied).await?].concat();
-            self.commit_external(opened, operation, added, &removed).await
+            self.commit_external(opened, operation, added, &removed, changes).await
         })
     }
 
@@ -208,7 +216,7 @@ impl Session {
             }
             let added = self.copy_external(&open, &opened, removed.clone()).await?;
             let [before, after] = [removed.len(), added.len()].map(|files| counted(files as u64, "file"));
-            self.commit_external(&opened, Operation::Optimize, added, &removed).await?;
+            self.commit_external(&opened, Operation::Optimize, added, &removed, Vec::new()).await?;
             Ok(Outcome::done(format!("Optimized {}: rewrote {before} as {after}", open.name)))
         })
     }

@@ -8,6 +8,7 @@ use arrow::array::RecordBatch;
 use vatn_base::Result;
 use vatn_storage::Location;
 use vatn_table::DataFile;
+use vatn_table::write::ForeignStyle;
 
 use super::Wanted;
 use crate::syntax::Running;
@@ -18,7 +19,8 @@ pub enum Operation {
     /// `INSERT OVERWRITE`.
     Overwrite,
     Truncate,
-    /// Also `REPLACE WHERE`, which adds rows too.
+    /// `REPLACE WHERE`, or an overwrite of named partitions.
+    Replace,
     Delete,
     Update,
     Merge,
@@ -33,10 +35,22 @@ pub struct Commit {
     pub added: Vec<DataFile>,
     /// Files of the version that was opened, as the format listed them.
     pub removed: Vec<Location>,
+    /// Where there is a [`change_folder`](Committer::change_folder), and single rows were changed: files with those
+    /// rows and their `_change_type`. Some may be among the added ones.
+    pub changes: Vec<DataFile>,
     /// What the statement read of the table. A file that another writer has since added or removed, and that one of
     /// these [keeps](Wanted::keeps), is a conflict.
     pub read: Vec<Wanted>,
     pub principal: String,
+}
+
+/// What must be true of each new row.
+#[derive(Debug, Clone)]
+pub struct Condition {
+    /// For errors, such as "the constraint positive".
+    pub name: String,
+    /// In Spark's SQL, over the table's columns.
+    pub sql: String,
 }
 
 /// What `VACUUM` was given.
@@ -50,6 +64,14 @@ pub struct Vacuum {
 pub trait Committer: Send + Sync {
     /// Refuses, before anything is written, what the table's settings and features forbid.
     fn allows(&self, operation: Operation) -> Result<()>;
+
+    fn style(&self) -> ForeignStyle;
+
+    /// vatn holds new rows to these. Rows that are only copied have met them before.
+    fn conditions(&self) -> Vec<Condition>;
+
+    /// Set if the table keeps a record of changed rows, whose files go there.
+    fn change_folder(&self) -> Option<Location>;
 
     /// Makes the next version, after whatever others have committed that does not conflict. After an error of the
     /// kind `Conflict` the statement may run again. After any but `CommitUnknown`, the added files are deleted.

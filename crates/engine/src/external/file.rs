@@ -8,7 +8,10 @@ use futures::stream::BoxStream;
 use roaring::RoaringTreemap;
 use vatn_base::{Error, Result};
 use vatn_storage::{FileInfo, Location};
-use vatn_table::{ColumnStats, DataFile, Field, Partition, Predicate, Pruner, TableMetadata, Type, Value};
+use vatn_table::{ColumnStats, DataFile, Field, Partition, Predicate, Pruner, Type, Value};
+
+use super::Opened;
+use super::opened::Reach;
 
 /// A Parquet file, or with a `reader` any other piece of a table.
 #[derive(Debug, Clone)]
@@ -37,6 +40,12 @@ impl ListedFile {
 
     pub fn of(file: FileInfo, partition: Partition) -> Self {
         Self { version: file.version, ..Self::new(file.location, file.size, partition) }
+    }
+
+    /// One that the statement has just written.
+    pub(super) fn written(file: &DataFile) -> Result<Self> {
+        let listed = Self::new(Location::parse(&file.path)?, file.bytes as u64, file.partition.clone());
+        Ok(Self { rows: Some(file.rows as u64), ..listed })
     }
 
     /// As a manifest would have it. Rows that are not known count as so many that no figure covers them all.
@@ -75,11 +84,23 @@ pub struct Wanted {
     /// Over the layout's ids. It is true of every wanted row.
     pub predicate: Predicate,
     pruner: Pruner,
+    table: String,
+    reach: Arc<Reach>,
 }
 
 impl Wanted {
-    pub(super) fn new(predicate: &Predicate, metadata: &TableMetadata) -> Self {
-        Self { predicate: predicate.clone(), pruner: Pruner::new(predicate, metadata) }
+    pub(super) fn new(predicate: &Predicate, opened: &Opened) -> Self {
+        Self {
+            predicate: predicate.clone(),
+            pruner: Pruner::new(predicate, &opened.likeness.metadata),
+            table: opened.name.clone(),
+            reach: opened.reach.clone(),
+        }
+    }
+
+    /// Refuses a file that is closed to the reader. A format asks before it opens one whose path the table has chosen.
+    pub fn may_read(&self, file: &Location) -> Result<()> {
+        self.reach.check(&self.table, file)
     }
 
     /// False only if no row of the partition is wanted.

@@ -178,6 +178,11 @@ pub trait ExternalTable: Send + Sync {
         Box::pin(async { Ok(None) })
     }
 
+    /// The rows that changed from a point up to this version, both included, if the format keeps such a record.
+    fn changes(&self, _from: At) -> Running<'_, Option<Arc<dyn ExternalTable>>> {
+        Box::pin(async { Ok(None) })
+    }
+
     /// The way to change the table. The error says why there is none, and what to do.
     fn committer(&self) -> Result<&dyn Committer>;
 }

@@ -15,8 +15,10 @@ mod alter;
 mod change;
 mod clauses;
 mod commit;
+mod conditions;
 mod create;
 mod describe;
+mod feed;
 mod file;
 mod format;
 mod governed;
@@ -31,7 +33,7 @@ use vatn_table::TableMetadata;
 
 pub(crate) use alter::check_edit;
 pub(crate) use clauses::Clauses;
-pub use commit::{Commit, Committer, Operation, Vacuum};
+pub use commit::{Commit, Committer, Condition, Operation, Vacuum};
 pub(crate) use create::CreateExternal;
 pub use file::{Listed, ListedFile, RowReader, Wanted, partition_value};
 pub use format::{

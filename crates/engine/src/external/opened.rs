@@ -30,6 +30,7 @@ const FOOTERS_IN_FLIGHT: usize = 32;
 const BYTES_PER_VALUE: u64 = 8;
 
 /// Where a table's files may be. Whoever writes a table's log chooses the paths in it.
+#[derive(Debug)]
 pub(super) enum Reach {
     Anywhere,
     /// Where the reader may go by path.
@@ -39,7 +40,7 @@ pub(super) enum Reach {
 }
 
 impl Reach {
-    fn check(&self, name: &str, file: &Location) -> Result<()> {
+    pub(super) fn check(&self, name: &str, file: &Location) -> Result<()> {
         match self {
             Self::Anywhere => Ok(()),
             Self::Fenced(fence) => fence.check(name, [file]),
@@ -75,7 +76,7 @@ pub struct Opened {
     pub(crate) likeness: Table,
     /// Set for a table of the lake's own catalog.
     pub(crate) governed: Option<Governed>,
-    pub(super) reach: Reach,
+    pub(super) reach: Arc<Reach>,
     pub(super) footers: FooterCache,
     pub(super) plans: Mutex<Vec<Arc<Planned>>>,
     /// What each scan that will run is after.
@@ -111,7 +112,7 @@ impl Opened {
     }
 
     pub(super) fn wanted(&self, predicate: &Predicate) -> Wanted {
-        Wanted::new(predicate, &self.likeness.metadata)
+        Wanted::new(predicate, self)
     }
 
     /// The files that may hold a row that matches, oldest first.

@@ -55,6 +55,7 @@ pub(super) struct WriteExec {
     /// The writer, and how many of the input's columns are its.
     writer: Option<(Arc<TableWriter>, usize)>,
     marks: Option<Twice>,
+    notes_replaced: bool,
     in_order: bool,
     screening: Option<Arc<Screening>>,
     /// Whether the screen is yet to divert rows.
@@ -86,11 +87,15 @@ impl WriteExec {
         let in_order = in_order || input.output_ordering().is_some();
         let (sketched, properties) = (Arc::default(), Arc::new(properties));
         let (writer, screening, sifts, own_files) = (None, None, false, None);
-        Self { input, writer, marks, in_order, screening, sifts, sketched, own_files, monitor, properties }
+        Self { input, writer, marks, notes_replaced: false, in_order, screening, sifts, sketched, own_files, monitor, properties }
     }
 
     pub(super) fn on_worker(self, storage: Storage, files: NewFiles) -> Self {
         Self { own_files: Some((storage, files)), ..self }
+    }
+
+    pub(super) fn noting_replaced(self, notes_replaced: bool) -> Self {
+        Self { notes_replaced, ..self }
     }
 
     pub(super) fn screened(mut self, screening: Option<Arc<Screening>>, is_sifted: bool) -> Self {
@@ -182,6 +187,9 @@ impl WriteExec {
                 mark(&mut written.lock().marked, batch.column(first), batch.column(first + 1), twice)?;
                 if rows.is_some() {
                     batch = filter_record_batch(&batch, batch.column(first + 2).as_boolean()).lift()?;
+                }
+                if self.notes_replaced {
+                    mark(&mut written.lock().replaced, batch.column(first), batch.column(first + 1), twice)?;
                 }
             }
             if let Some((rows, columns)) = &mut rows {

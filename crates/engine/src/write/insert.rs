@@ -197,7 +197,7 @@ impl Insert {
             self.replace_where.is_some() || !self.partition.is_empty() && !session.settings.dynamic_overwrite;
         let operation = match self.overwrite || self.replace_where.is_some() {
             false => external::Operation::Append,
-            true if replaces_some => external::Operation::Delete,
+            true if replaces_some => external::Operation::Replace,
             true => external::Operation::Overwrite,
         };
         session.open_for_rows(&self.table, Action::Insert, operation).await

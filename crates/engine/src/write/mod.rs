@@ -63,6 +63,8 @@ pub(crate) struct Write {
     /// Set when the plan gives only a file and a position, and nothing is written.
     pub(crate) deletes_only: bool,
     pub(crate) lineage: bool,
+    /// Set when the table's columns are followed by `_change_type`, which is stored too.
+    pub(crate) labelled: bool,
     /// Set when the change that adds the files will have its commit wait for the disk.
     pub(crate) unsynced: bool,
     pub(crate) marks: Option<Twice>,
@@ -94,6 +96,8 @@ pub(crate) struct Written {
     pub(crate) files: Vec<DataFile>,
     /// The marked positions, by the stored path of their file.
     pub(crate) marked: HashMap<String, RoaringTreemap>,
+    /// Those of them whose rows were written anew. Only a labelled write notes them.
+    pub(crate) replaced: HashMap<String, RoaringTreemap>,
     /// The rows that were written, marked or both.
     pub(crate) touched: u64,
     pub(crate) sketches: Sketches,
@@ -161,10 +165,12 @@ impl Session {
         let (mut layout, mut in_order, mut sketched) = (None, write.order.is_some(), Vec::new());
         if !write.deletes_only {
             let mut schema = Schema::clone(metadata.schema());
+            let mut settings = metadata.properties.clone();
             if let Some(external) = &external {
                 schema.fields.clone_from(&external.layout().stored);
+                schema.fields.extend(write.labelled.then(Field::change_type));
+                external.table.committer()?.style().add_to(&mut settings)?;
             }
-            let mut settings = metadata.properties.clone();
             settings.extend(write.properties);
             // Another catalog may refuse a whole commit for its statistics.
             if write.sketching != Sketching::Never
@@ -192,7 +198,11 @@ impl Session {
             false => (files, columns),
         });
         let state = write.state.as_ref().unwrap_or(&self.state);
-        let execution = write.execution.unwrap_or(self.settings.execution);
+        // Workers do not tell which of the rows that they mark are replaced.
+        let execution = match write.labelled && write.marks.is_some() {
+            true => Execution::Local,
+            false => write.execution.unwrap_or(self.settings.execution),
+        };
         let bound = self.bind_plan(&plan, state, execution, Purpose::Write).await?;
         // Rows that may be diverted are judged beside each other, and beside the lake, on the server.
         let diverts = write.screening.as_ref().is_some_and(|screening| screening.diverts());
@@ -217,7 +227,7 @@ impl Session {
             }
             None => {
                 let node = exec::WriteExec::new(placed.plan, write.marks, in_order, self.monitor.clone());
-                let node = node.screened(write.screening, write.is_sifted);
+                let node = node.screened(write.screening, write.is_sifted).noting_replaced(write.labelled);
                 Box::pin(
                     node.writing(writer, state.config().target_partitions()).sketching(sketched).run(context),
                 )

@@ -22,6 +22,9 @@ impl FieldId {
     pub const POSITION: Self = Self(i32::MAX - 2);
     pub const DELETED_FILE: Self = Self(i32::MAX - 101);
     pub const DELETED_POSITION: Self = Self(i32::MAX - 102);
+    pub const CHANGE_TYPE: Self = Self(i32::MAX - 104);
+    pub const CHANGE_ORDINAL: Self = Self(i32::MAX - 105);
+    pub const COMMIT: Self = Self(i32::MAX - 106);
     pub const ROW_ID: Self = Self(i32::MAX - 107);
     pub const LAST_UPDATED: Self = Self(i32::MAX - 108);
 
@@ -194,6 +197,11 @@ impl Field {
     pub fn lineage() -> [Self; 2] {
         [("_row_id", FieldId::ROW_ID), ("_last_updated_sequence_number", FieldId::LAST_UPDATED)]
             .map(|(name, id)| Self::optional(name, Type::Long).with_id(id))
+    }
+
+    /// The column that says what happened to a row.
+    pub fn change_type() -> Self {
+        Self::optional("_change_type", Type::String).with_id(FieldId::CHANGE_TYPE)
     }
 
     /// Gives `fields` new ids after `last`, a level at a time, as Iceberg's Java library does.

@@ -25,7 +25,8 @@ fn encode_vector(positions: &RoaringTreemap) -> std::io::Result<Vec<u8>> {
     Ok([&(body.len() as u32).to_be_bytes()[..], &body, &crc32fast::hash(&body).to_be_bytes()].concat())
 }
 
-pub(crate) fn decode_vector(blob: &[u8]) -> Result<RoaringTreemap> {
+/// A length, a bitmap and a checksum, as Iceberg and Delta Lake both store them.
+pub fn decode_vector(blob: &[u8]) -> Result<RoaringTreemap> {
     let decode = || {
         let (length, rest) = blob.split_first_chunk::<4>()?;
         let (body, checksum) = rest.split_last_chunk::<4>()?;

@@ -14,7 +14,7 @@ use vatn_storage::{Location, Upload};
 use super::encoder::Encoder;
 use super::parquet_schema::parquet_schema;
 use super::settings::{ROW_GROUP_ROWS, file_properties};
-use super::{NewFiles, dictionary, metrics, stored};
+use super::{ForeignStyle, NewFiles, dictionary, metrics, stored};
 use crate::properties::{self, Metrics, Properties};
 use crate::schema::leaf_column;
 use crate::{DataFile, FieldId, Partition, Schema, Table, Type};
@@ -42,6 +42,9 @@ pub(super) struct FileLayout {
     group_bytes: usize,
     new_files: NewFiles,
     parquet: SchemaDescriptor,
+    /// The field of each leaf column.
+    ids: Vec<Option<FieldId>>,
+    style: Option<ForeignStyle>,
     properties: WriterProperties,
     modes: HashMap<FieldId, (Type, Metrics)>,
     floats: Vec<(FieldId, Vec<usize>)>,
@@ -57,7 +60,13 @@ impl FileLayout {
     ) -> Result<Self> {
         table.check_writable()?;
         let floats = schema.all_fields().into_iter().filter(|field| field.ty.is_floating());
-        let parquet = parquet_schema(&schema).map_err(encoding_error)?;
+        let mut parquet = parquet_schema(&schema, None).map_err(encoding_error)?;
+        let leaves = parquet.columns().iter();
+        let ids: Vec<_> = leaves.map(|leaf| Some(FieldId(leaf.self_type().get_basic_info().id()))).collect();
+        let style = ForeignStyle::of(settings, &table.metadata.properties)?;
+        if style.is_some() {
+            parquet = parquet_schema(&schema, style.as_ref()).map_err(encoding_error)?;
+        }
         Ok(Self {
             unsynced: false,
             threads: 1,
@@ -68,6 +77,8 @@ impl FileLayout {
             new_files,
             properties: file_properties(&schema, &parquet, settings)?,
             parquet,
+            ids,
+            style,
             modes: metrics::modes(&schema, settings)?,
             floats: floats.filter_map(|field| Some((field.id, schema.struct_path(field.id)?))).collect(),
             schema,
@@ -231,16 +242,17 @@ impl RollingFile {
             return Ok(());
         };
         let footer = file.encoder.finish().await.map_err(encoding_error)?;
+        if let Some(style) = &self.layout.style {
+            style.check(&footer, &self.layout.ids, &self.layout.schema)?;
+        }
         let bytes = file.encoder.file_bytes() as i64;
         file.send().await?;
         match self.layout.unsynced {
             true => file.upload.finish_unsynced().await?,
             false => file.upload.finish().await?,
         }
-        let leaves = self.layout.parquet.columns().iter();
-        let ids: Vec<_> = leaves.map(|leaf| Some(FieldId(leaf.self_type().get_basic_info().id()))).collect();
         let DataFile { format, rows, split_offsets, columns, .. } =
-            metrics::describe(&footer, &ids, &self.layout.modes, &file.nans);
+            metrics::describe(&footer, &self.layout.ids, &self.layout.modes, &file.nans);
         let path = file.location.as_str().to_owned();
         self.done.push(DataFile {
             path,

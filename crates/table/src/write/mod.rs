@@ -6,6 +6,7 @@ mod dictionary;
 mod encoder;
 mod fanout;
 mod file;
+mod foreign;
 mod metrics;
 mod parquet_schema;
 mod pool;
@@ -21,8 +22,9 @@ use vatn_storage::Location;
 
 pub use copy::FileCopy;
 pub use deletes::DeleteWriter;
-pub(crate) use deletes::decode_vector;
+pub use deletes::decode_vector;
 pub use fanout::{RowWriter, TableWriter};
+pub use foreign::ForeignStyle;
 pub use metrics::describe_parquet;
 pub(crate) use metrics::modes as metrics_modes;
 pub use settings::writer_properties;

@@ -16,6 +16,7 @@ use crate::syntax::Running;
 const SYSTEM_FOLDERS: [&str; 3] = ["/proc", "/sys", "/dev"];
 
 /// The places that a principal who is no administrator may not reach by path.
+#[derive(Debug)]
 pub(crate) struct Fence(Option<Vec<Location>>);
 
 impl Fence {
