@@ -5,6 +5,7 @@
 //!
 //! It never reaches a file except through the storage that a session was allowed.
 
+mod delta;
 pub mod hive;
 mod hudi;
 
@@ -13,6 +14,7 @@ use vatn_engine::Extensions;
 /// Lets a lake read these formats.
 pub fn plug(extensions: &mut Extensions) {
     extensions.table_formats.push(std::sync::Arc::new(hive::files::Hive));
+    delta::plug(extensions);
     extensions.table_formats.push(std::sync::Arc::new(hudi::Hudi::default()));
     extensions.metastore = Some(hive::metastore::open);
 }

@@ -25,7 +25,8 @@ async fn only(opened: &Opened, mut file: FileWork, positions: &RoaringTreemap) -
     if file.is_guessed {
         let own = &file.task.entry.file;
         let listed = ListedFile::new(file.task.location.clone(), own.bytes as u64, own.partition.clone());
-        file = opened.work_for(vec![listed]).await?.pop().ok_or_else(|| Error::internal("a file was lost"))?;
+        file =
+            opened.work_for(vec![listed]).await?.pop().ok_or_else(|| Error::internal("a file was lost"))?;
     }
     Ok(file.only(positions))
 }
@@ -51,7 +52,8 @@ impl Session {
         let rows = self.rows_of_files(opened, files)?;
         let mut values = columns_of(&rows);
         values.push(lit(kind).alias("__vatn_change"));
-        let plan = LogicalPlanBuilder::from(rows).project(values).and_then(LogicalPlanBuilder::build).lift()?;
+        let plan =
+            LogicalPlanBuilder::from(rows).project(values).and_then(LogicalPlanBuilder::build).lift()?;
         Ok(self.write(target, plan, Write { labelled: true, ..Write::default() }).await?.files)
     }
 
@@ -92,7 +94,8 @@ impl Session {
             changes.extend_from_slice(&written.files);
         } else {
             let new = written.files.iter().map(ListedFile::written).collect::<Result<Vec<_>>>()?;
-            let (new, kind) = (opened.work_for(new).await?, if is_update { "update_postimage" } else { "insert" });
+            let (new, kind) =
+                (opened.work_for(new).await?, if is_update { "update_postimage" } else { "insert" });
             changes.extend(self.write_changes(&target, opened, new, kind).await?);
         }
         Ok(changes)

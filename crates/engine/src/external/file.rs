@@ -18,7 +18,7 @@ use super::opened::Reach;
 pub struct ListedFile {
     pub location: Location,
     pub bytes: u64,
-    /// [`FileInfo::version`], if a listing has just given it. Else empty.
+    /// [`FileInfo::version`], if a listing has just given it, or anything else that changes with the file. Else empty.
     pub version: String,
     /// For each of the layout's partition columns.
     pub partition: Partition,

@@ -153,7 +153,12 @@ impl Session {
         placement.storage.is_none() && self.transaction.remote(object).is_some_and(|place| !is_trusted(place))
     }
 
-    pub(super) async fn open_in_catalog(&mut self, name: &str, object: &Object, at: Option<At>) -> Result<Opened> {
+    pub(super) async fn open_in_catalog(
+        &mut self,
+        name: &str,
+        object: &Object,
+        at: Option<At>,
+    ) -> Result<Opened> {
         if let Some(placement) = self.transaction.placement(object).cloned() {
             let mut reach = Reach::Anywhere;
             if self.goes_by_path(object, &placement) {

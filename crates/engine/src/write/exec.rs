@@ -87,7 +87,19 @@ impl WriteExec {
         let in_order = in_order || input.output_ordering().is_some();
         let (sketched, properties) = (Arc::default(), Arc::new(properties));
         let (writer, screening, sifts, own_files) = (None, None, false, None);
-        Self { input, writer, marks, notes_replaced: false, in_order, screening, sifts, sketched, own_files, monitor, properties }
+        Self {
+            input,
+            writer,
+            marks,
+            notes_replaced: false,
+            in_order,
+            screening,
+            sifts,
+            sketched,
+            own_files,
+            monitor,
+            properties,
+        }
     }
 
     pub(super) fn on_worker(self, storage: Storage, files: NewFiles) -> Self {

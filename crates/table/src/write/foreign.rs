@@ -22,7 +22,8 @@ pub struct ForeignStyle {
 impl ForeignStyle {
     /// Puts it among a write's settings, with which it travels to workers.
     pub fn add_to(&self, settings: &mut Properties) -> Result<()> {
-        let text = serde_json::to_string(self).map_err(|e| Error::internal("cannot describe a write").because(e))?;
+        let text =
+            serde_json::to_string(self).map_err(|e| Error::internal("cannot describe a write").because(e))?;
         settings.insert(SETTING.to_owned(), text);
         Ok(())
     }
@@ -39,7 +40,12 @@ impl ForeignStyle {
     }
 
     /// Readers would silently cut a number to its column's width. `ids` has the field of each leaf.
-    pub(super) fn check(&self, footer: &ParquetMetaData, ids: &[Option<FieldId>], schema: &Schema) -> Result<()> {
+    pub(super) fn check(
+        &self,
+        footer: &ParquetMetaData,
+        ids: &[Option<FieldId>],
+        schema: &Schema,
+    ) -> Result<()> {
         for (leaf, id) in ids.iter().enumerate() {
             let Some((id, bits)) = id.and_then(|id| Some((id, self.bits(id)?))) else { continue };
             let (limit, ty) = if bits == 8 { (1_i32 << 7, "TINYINT") } else { (1_i32 << 15, "SMALLINT") };
@@ -50,8 +56,10 @@ impl ForeignStyle {
                 let mut bounds = figures.min_opt().into_iter().chain(figures.max_opt()).copied();
                 if let Some(value) = bounds.find(|value| !(-limit..limit).contains(value)) {
                     let name = schema.name_of(id).unwrap_or_default();
-                    return Err(Error::data(format!("{value} does not fit column {name}, which is stored as {ty}"))
-                        .with_hint(format!("give it values from -{limit} to {}", limit - 1)));
+                    return Err(Error::data(format!(
+                        "{value} does not fit column {name}, which is stored as {ty}"
+                    ))
+                    .with_hint(format!("give it values from -{limit} to {}", limit - 1)));
                 }
             }
         }

@@ -33,8 +33,7 @@ fn convert(field: &Field, style: Option<&ForeignStyle>, named: bool) -> Result<P
         let builder = ParquetType::primitive_type_builder(&name, physical).with_logical_type(logical);
         builder.with_repetition(repetition).with_id(id)
     };
-    let group =
-        || ParquetType::group_type_builder(&name).with_repetition(repetition).with_id(id);
+    let group = || ParquetType::group_type_builder(&name).with_repetition(repetition).with_id(id);
     let repeated = |logical, name| {
         let inner = ParquetType::group_type_builder(name).with_repetition(Repetition::REPEATED);
         let inner = inner.with_fields(convert_all(field.ty.children(), style, false)?).build()?;
