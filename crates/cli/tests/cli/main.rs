@@ -26,6 +26,7 @@ mod flight;
 mod formats;
 mod functions;
 mod grouping;
+mod hive_door;
 mod http;
 mod hudi;
 mod intake;

@@ -46,6 +46,11 @@ impl<'a> Serving<'a> {
         serving
     }
 
+    /// The rest of the line of its greeting that starts with this word.
+    pub fn printed(&self, name: &str) -> Option<&str> {
+        self.printed.get(name).map(String::as_str)
+    }
+
     /// A command that works on the server.
     pub fn command(&self, arguments: &[&str]) -> Command {
         let mut command = self.sandbox.command(&[arguments, &["--url", &self.printed["http"]]].concat());
