@@ -108,8 +108,13 @@ def _drained(iterator: Any) -> Iterator[Any]:
 
 
 @contextlib.contextmanager
-def flink(folder: Path, catalog: Mapping[str, str], tuning: Sequence[str] = jvm.OPTIONS) -> Iterator[Flink]:
-    """`catalog` has the properties of the REST catalog that statements know as `lake`."""
+def flink(
+    folder: Path,
+    catalog: Mapping[str, str],
+    tuning: Sequence[str] = jvm.OPTIONS,
+    more_jars: Sequence[Path] = (),
+) -> Iterator[Flink]:
+    """`catalog` has the properties of the catalog `lake`, which by default is a REST catalog."""
     opened = (f"--add-opens=java.base/java.{package}=ALL-UNNAMED" for package in ("lang", "nio", "util"))
-    with jvm.gateway("flink", *opened, tuning=tuning) as java:
+    with jvm.gateway("flink", *opened, tuning=tuning, more_jars=more_jars) as java:
         yield Flink(java, folder, catalog)

@@ -12,7 +12,8 @@ use crate::serve::Serving;
 #[test]
 fn the_door_is_shut_until_it_is_given_an_address_and_a_user() {
     let sandbox = Sandbox::new();
-    let serve = ["--lake=served", "serve", "--listen=0", "--pg-listen=off", "--flight-listen=off", "--hive-listen=0"];
+    let serve =
+        ["--lake=served", "serve", "--listen=0", "--pg-listen=off", "--flight-listen=off", "--hive-listen=0"];
     sandbox.vatn(&serve).failed(&["--hive-user"]);
     sandbox.vatn(&[&serve[..], &["--hive-user=nobody"][..]].concat()).failed(&["no user nobody"]);
     assert_eq!(Serving::start(&sandbox, &["--hive-user=admin"]).printed("hive"), None);
@@ -24,7 +25,9 @@ fn the_door_is_shut_until_it_is_given_an_address_and_a_user() {
 #[test]
 fn clients_have_the_users_privileges_whoever_they_say_they_are() {
     with_door(async |world, _| {
-        world.sql("CREATE USER ana; CREATE TABLE db.t AS SELECT 1 AS v; CREATE TABLE db.hidden (v INT)").await;
+        world
+            .sql("CREATE USER ana; CREATE TABLE db.t AS SELECT 1 AS v; CREATE TABLE db.hidden (v INT)")
+            .await;
         let door = open_door(&world.served.lake, "ana").await;
         let mut hive = Hive::connect(&door, &world.served.lake).await;
         hive.call("set_ugi", texts(&["admin"]).with(2, &vec!["admin".to_owned()])).await.unwrap();
@@ -48,9 +51,11 @@ fn clients_have_the_users_privileges_whoever_they_say_they_are() {
         let refused = hive.call("get_table", texts(&["db", "t"])).await.unwrap_err();
         assert!(refused.0 == 1 && !refused.1.contains("metadata.json"), "{refused:?}");
 
-        let audit = "SELECT DISTINCT kind, operation, outcome FROM system.audit WHERE door = 'hive' AND user = 'ana'
+        let audit =
+            "SELECT DISTINCT kind, operation, outcome FROM system.audit WHERE door = 'hive' AND user = 'ana'
             AND address LIKE '127.0.0.1:%' AND operation IN ('HIVE CALL', 'HIVE COMMIT', 'HIVE DROP TABLE')";
-        let expected = ["HIVE CALL succeeded", "HIVE COMMIT denied", "HIVE COMMIT succeeded", "HIVE DROP TABLE denied"];
+        let expected =
+            ["HIVE CALL succeeded", "HIVE COMMIT denied", "HIVE COMMIT succeeded", "HIVE DROP TABLE denied"];
         assert_eq!(world.sql(audit).await, expected.map(|line| format!("catalog {line}")));
         assert_eq!(world.sql("SELECT v FROM db.t").await, ["1", "2"]);
     });
@@ -67,7 +72,9 @@ fn a_folder_in_the_databases_own_takes_no_privilege_if_it_is_free() {
         hive.append("u", 1).await.unwrap();
         assert_eq!(world.sql("INSERT INTO db.u VALUES (2); SELECT v FROM db.u").await, ["1", "2"]);
 
-        world.sql("CREATE TABLE db.ours (v INT); CREATE TABLE db.gone (v INT); CREATE DATABASE db.nested").await;
+        world
+            .sql("CREATE TABLE db.ours (v INT); CREATE TABLE db.gone (v INT); CREATE DATABASE db.nested")
+            .await;
         let (ours, gone) = (hive.record("ours").await, hive.record("gone").await);
         world.sql("DROP TABLE db.gone; ALTER TABLE db.t RENAME TO db.renamed").await;
         let taken = [
@@ -93,16 +100,28 @@ fn any_other_place_takes_a_privilege_and_no_drop_deletes_a_file() {
         let record = hive.draft("t", &at("t")).await;
         assert_thrown(hive.create(&record).await, 2, "LOCATION");
         hive.make("near").await;
-        assert_thrown(hive.edit("near", set_property("write.data.path", &at("data")), |_| {}).await, 2, "LOCATION");
+        assert_thrown(
+            hive.edit("near", set_property("write.data.path", &at("data")), |_| {}).await,
+            2,
+            "LOCATION",
+        );
         assert_thrown(hive.edit("near", vec![Update::SetLocation(at("moved"))], |_| {}).await, 2, "LOCATION");
 
         world.sql("GRANT LOCATION ON LAKE TO etl; CREATE TABLE db.ours (v INT)").await;
         hive.create(&record).await.unwrap();
         hive.append("near", 1).await.unwrap();
-        assert_thrown(hive.edit("near", vec![Update::SetLocation(at("t"))], |_| {}).await, 2, "another table");
+        assert_thrown(
+            hive.edit("near", vec![Update::SetLocation(at("t"))], |_| {}).await,
+            2,
+            "another table",
+        );
         hive.edit("near", vec![Update::SetLocation(at("moved"))], |_| {}).await.unwrap();
         assert_eq!(world.sql("INSERT INTO db.near VALUES (2); SELECT v FROM db.near").await, ["1", "2"]);
-        assert_thrown(hive.edit("ours", vec![Update::SetLocation(at("away"))], |_| {}).await, 2, "leave its location");
+        assert_thrown(
+            hive.edit("ours", vec![Update::SetLocation(at("away"))], |_| {}).await,
+            2,
+            "leave its location",
+        );
 
         hive.append("t", 5).await.unwrap();
         let last = hive.record("t").await;
@@ -128,9 +147,12 @@ fn a_databases_location_takes_a_privilege_unless_the_client_made_it_up() {
         world.sql("GRANT CREATE ON LAKE TO etl").await;
         let (warehouse, outside) = (world.served.lake.warehouse().as_str(), tempfile::tempdir().unwrap());
         let at = |name: &str, location: String| {
-            Fields::new().with(1, &Database { name: name.to_owned(), location: Some(location), ..Database::default() })
+            Fields::new()
+                .with(1, &Database { name: name.to_owned(), location: Some(location), ..Database::default() })
         };
-        for (name, location) in [("a", format!("{warehouse}/a.db")), ("b", "/user/hive/warehouse/b.db".to_owned())] {
+        for (name, location) in
+            [("a", format!("{warehouse}/a.db")), ("b", "/user/hive/warehouse/b.db".to_owned())]
+        {
             hive.call("create_database", at(name, location)).await.unwrap();
             let made: Database = hive.get("get_database", texts(&[name])).await;
             assert_eq!(made.location, Some(format!("{warehouse}/{name}")));

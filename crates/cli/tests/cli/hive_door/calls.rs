@@ -22,7 +22,10 @@ fn databases_are_made_changed_and_dropped() {
         hive.call("create_database_req", new.clone()).await.unwrap();
         assert_thrown(hive.call("create_database_req", new).await, 1, "already exists");
         assert_eq!(hive.names("get_databases", &["@hive#sa*|db"]).await, ["db", "Sales"]);
-        assert_eq!(hive.names("get_databases", &["@hive#"]).await, hive.names("get_all_databases", &[]).await);
+        assert_eq!(
+            hive.names("get_databases", &["@hive#"]).await,
+            hive.names("get_all_databases", &[]).await
+        );
 
         // Its location comes back as it was shown, which takes no privilege.
         let mut sales: Database = hive.get("get_database", texts(&["@hive#sales"])).await;
@@ -41,7 +44,11 @@ fn databases_are_made_changed_and_dropped() {
         assert_thrown(hive.call("drop_database", cascade).await, 1, "does not exist");
         hive.call("drop_database_req", request(&texts(&["sales"]).with(3, &true))).await.unwrap();
         assert_thrown(hive.call("get_database", texts(&["sales"])).await, 1, "does not exist");
-        assert_thrown(hive.call("get_database", texts(&["@spark#db"])).await, 2, "\"spark\" is not supported");
+        assert_thrown(
+            hive.call("get_database", texts(&["@spark#db"])).await,
+            2,
+            "\"spark\" is not supported",
+        );
     });
 }
 
@@ -54,13 +61,21 @@ fn tables_are_listed_in_every_way_that_clients_ask() {
         assert!(hive.names("get_tables", &["db", "(one"]).await.is_empty());
         assert!(hive.names("get_all_tables", &["none"]).await.is_empty());
 
-        let (by_filter, iceberg) = ("get_table_names_by_filter", r#"hive_filter_field_params__table_type like "ICEBERG""#);
+        let (by_filter, iceberg) =
+            ("get_table_names_by_filter", r#"hive_filter_field_params__table_type like "ICEBERG""#);
         assert_eq!(hive.names(by_filter, &["db", iceberg]).await, ["one", "two"]);
-        assert_eq!(hive.get::<Vec<String>>(by_filter, texts(&["db", iceberg]).with(3, &1_i16)).await, ["one"]);
+        assert_eq!(
+            hive.get::<Vec<String>>(by_filter, texts(&["db", iceberg]).with(3, &1_i16)).await,
+            ["one"]
+        );
         let either = r#"hive_filter_field_params__presto_view = "true" OR hive_filter_field_params__table_type = "iceberg-view""#;
         assert_eq!(hive.names(by_filter, &["db", either]).await, ["three"]);
         assert_thrown(hive.call(by_filter, texts(&["none", iceberg])).await, 3, "does not exist");
-        assert_thrown(hive.call(by_filter, texts(&["db", "hive_filter_field_owner__ = \"x\""])).await, 1, "filter");
+        assert_thrown(
+            hive.call(by_filter, texts(&["db", "hive_filter_field_owner__ = \"x\""])).await,
+            1,
+            "filter",
+        );
 
         let named = texts(&["db"]).with(2, &["THREE", "two", "none"].map(str::to_owned).to_vec());
         let records: Vec<Table> = hive.get("get_table_objects_by_name", named.clone()).await;
@@ -74,7 +89,11 @@ fn tables_are_listed_in_every_way_that_clients_ask() {
 
         let result: Fields = hive.get("get_table_req", request(&texts(&["db", "one"]))).await;
         assert_eq!(result.need::<Table>(1).unwrap(), hive.record("one").await);
-        assert_thrown(hive.call("get_table_req", request(&texts(&["db", "none"]))).await, 2, "does not exist");
+        assert_thrown(
+            hive.call("get_table_req", request(&texts(&["db", "none"]))).await,
+            2,
+            "does not exist",
+        );
         assert_thrown(hive.call("get_table", texts(&["none", "one"])).await, 2, "does not exist");
     });
 }
@@ -92,7 +111,9 @@ fn what_is_not_iceberg_is_refused_by_name() {
 
         let outside = tempfile::tempdir().unwrap();
         let location = outside.path().display();
-        world.sql(&format!("CREATE EXTERNAL TABLE db.files (v INT) STORED AS PARQUET LOCATION '{location}'")).await;
+        world
+            .sql(&format!("CREATE EXTERNAL TABLE db.files (v INT) STORED AS PARQUET LOCATION '{location}'"))
+            .await;
         assert_thrown(hive.call("get_table", texts(&["db", "files"])).await, 1, "external table");
         assert_eq!(hive.names("get_all_tables", &["db"]).await, ["t"]);
 
@@ -106,7 +127,11 @@ fn what_is_not_iceberg_is_refused_by_name() {
         assert_thrown(hive.alter("t", &onto).await, 1, "new table db.files already exists");
         assert_eq!(file_of(&hive.record("t").await), file_of(&given));
 
-        assert_thrown(hive.call("add_partition", Fields::new()).await, -1, "Invalid method name: 'add_partition'");
+        assert_thrown(
+            hive.call("add_partition", Fields::new()).await,
+            -1,
+            "Invalid method name: 'add_partition'",
+        );
         assert_thrown(hive.call("get_function", texts(&["db", "f"])).await, 2, "does not exist");
         assert_thrown(hive.call("get_table", Fields::new().with(1, &7_i32)).await, 1, "malformed");
         assert_eq!(hive.names("get_all_tables", &["db"]).await, ["t"]);
@@ -116,7 +141,9 @@ fn what_is_not_iceberg_is_refused_by_name() {
 #[test]
 fn another_protocol_or_too_long_a_call_is_told_why() {
     with_door(async |world, mut hive| {
-        let too_long = [&b"\x80\x01\0\x01\0\0\0\x01x\0\0\0\x01\x0b\0\x01"[..], &(2_i32 << 20).to_be_bytes()[..]].concat();
+        let too_long =
+            [&b"\x80\x01\0\x01\0\0\0\x01x\0\0\0\x01\x0b\0\x01"[..], &(2_i32 << 20).to_be_bytes()[..]]
+                .concat();
         let openings: [(&[u8], u8, &str); 4] = [
             (b"\x01\0\0\0\x06GSSAPI", 3, "SASL (Kerberos)"),
             (b"\0\0\0\x20\x80\x01\0\x01", 0x80, "framed"),
@@ -148,7 +175,12 @@ fn another_lake_attaches_the_door_as_its_catalog() {
         let folder = tempfile::tempdir().unwrap();
         let (lake, session) = embedded::open(&folder.path().join("lake"), 1, None).await;
         let mut other = OtherLake(session);
-        other.run(&format!("CREATE CATALOG old WITH ('type' = 'hive', 'uri' = 'thrift://{}')", world.address())).await;
+        other
+            .run(&format!(
+                "CREATE CATALOG old WITH ('type' = 'hive', 'uri' = 'thrift://{}')",
+                world.address()
+            ))
+            .await;
         other.run("CREATE TABLE old.db.t AS SELECT 1 AS v; INSERT INTO old.db.t VALUES (2)").await;
         world.sql("INSERT INTO db.t VALUES (3)").await;
         other.run("DELETE FROM old.db.t WHERE v = 1; ALTER TABLE old.db.t RENAME TO old.db.u").await;

@@ -9,7 +9,8 @@ use tokio_util::codec::Framed;
 use vatn_engine::Lake;
 use vatn_lakes::hive::iceberg_record::{METADATA_LOCATION, new_record, point_at};
 use vatn_lakes::hive::thrift::{
-    ApplicationException, Codec, Database, EnvironmentContext, Exception, Fields, Message, MessageKind, Table, Wire,
+    ApplicationException, Codec, Database, EnvironmentContext, Exception, Fields, Message, MessageKind,
+    Table, Wire,
 };
 use vatn_server::{Door, Server};
 use vatn_storage::Location;
@@ -26,7 +27,10 @@ pub type Answer = Result<Fields, Thrown>;
 #[track_caller]
 pub fn assert_thrown(answer: Answer, number: i32, words: &str) {
     let Thrown(found, message) = answer.expect_err(words);
-    assert!(found == number && message.contains(words), "expected {number} {words:?}, and got {found} {message}");
+    assert!(
+        found == number && message.contains(words),
+        "expected {number} {words:?}, and got {found} {message}"
+    );
 }
 
 #[track_caller]
@@ -67,7 +71,9 @@ impl Hive {
         }
         let thrown = answer.body.numbers().find(|number| *number != 0);
         match thrown {
-            Some(number) => Err(Thrown(number.into(), answer.body.need::<Exception>(number).unwrap().message)),
+            Some(number) => {
+                Err(Thrown(number.into(), answer.body.need::<Exception>(number).unwrap().message))
+            }
             None => Ok(answer.body),
         }
     }
@@ -102,7 +108,8 @@ impl Hive {
 
     /// Writes a metadata file, and points the record at it. Its path is spelt as Hadoop would.
     pub async fn store(&self, mut record: Table, metadata: &TableMetadata) -> Table {
-        let (folder, version) = (metadata.location.replace("file:///", "file:/"), metadata.metadata_log.len());
+        let (folder, version) =
+            (metadata.location.replace("file:///", "file:/"), metadata.metadata_log.len());
         let file = format!("{folder}/metadata/{version:05}-{}.metadata.json", self.io.ambient.uuid());
         self.put(&file, metadata.to_json().unwrap()).await;
         point_at(&mut record, &file, metadata, &Properties::new());
@@ -113,7 +120,8 @@ impl Hive {
     pub async fn draft(&self, name: &str, location: &str) -> Table {
         let (id, now) = (self.io.ambient.uuid(), self.io.ambient.now_ms());
         let schema = Schema::new(vec![Field::optional("v", Type::Int)]);
-        let metadata = TableMetadata::new(id, location, 2, schema, Default::default(), Properties::new(), now);
+        let metadata =
+            TableMetadata::new(id, location, 2, schema, Default::default(), Properties::new(), now);
         self.store(new_record("db", name, "someone", now), &metadata.unwrap()).await
     }
 
@@ -130,7 +138,12 @@ impl Hive {
     }
 
     /// The record of a commit that is written and not yet sent. `tamper` has the last word on its metadata.
-    pub async fn propose(&self, base: Table, updates: Vec<Update>, tamper: impl FnOnce(&mut TableMetadata)) -> Table {
+    pub async fn propose(
+        &self,
+        base: Table,
+        updates: Vec<Update>,
+        tamper: impl FnOnce(&mut TableMetadata),
+    ) -> Table {
         let before = self.open(&base).await.metadata;
         let mut after = before.updated(updates, self.io.ambient.now_ms()).unwrap();
         after.succeed(file_of(&base), &before).unwrap();
@@ -142,7 +155,8 @@ impl Hive {
     pub async fn row(&self, base: &Table, value: i32) -> Vec<Update> {
         let table = self.open(base).await;
         let schema = Schema::clone(table.metadata.schema());
-        let writer = Arc::new(TableWriter::new(&table, schema, &Default::default(), NewFiles::default()).unwrap());
+        let writer =
+            Arc::new(TableWriter::new(&table, schema, &Default::default(), NewFiles::default()).unwrap());
         let (mut rows, column) = (writer.rows(), Arc::new(Int32Array::from(vec![value])) as ArrayRef);
         rows.write(&RecordBatch::try_from_iter([("v", column)]).unwrap()).await.unwrap();
         let mut change = Change::new(&table, MAIN, Operation::Append);
@@ -169,7 +183,12 @@ impl Hive {
         self.alter(name, &record).await
     }
 
-    pub async fn edit(&mut self, name: &str, updates: Vec<Update>, tamper: impl FnOnce(&mut TableMetadata)) -> Answer {
+    pub async fn edit(
+        &mut self,
+        name: &str,
+        updates: Vec<Update>,
+        tamper: impl FnOnce(&mut TableMetadata),
+    ) -> Answer {
         let base = self.record(name).await;
         let record = self.propose(base, updates, tamper).await;
         self.alter(name, &record).await

@@ -55,7 +55,8 @@ fn a_commit_that_vatn_made_meanwhile_is_never_lost() {
         let context = EnvironmentContext { properties, ..EnvironmentContext::default() };
         let arguments = texts(&["db", "t"]).with(3, &bare).with(4, &context);
         assert_modified(hive.call("alter_table_with_environment_context", arguments).await);
-        let request = texts(&["hive", "db", "t"]).with(4, &bare).with_text(10, METADATA_LOCATION).with_text(11, &base);
+        let request =
+            texts(&["hive", "db", "t"]).with(4, &bare).with_text(10, METADATA_LOCATION).with_text(11, &base);
         assert_modified(hive.call("alter_table_req", Fields::new().with(1, &request)).await);
         assert_thrown(hive.alter("t", &bare).await, 2, PREVIOUS_METADATA_LOCATION);
 
@@ -123,12 +124,18 @@ fn a_call_that_is_sent_again_succeeds_and_changes_nothing() {
 #[test]
 fn checks_refuse_a_clients_rows_and_columns() {
     with_door(async |world, mut hive| {
-        world.sql("CREATE TABLE db.t (v INT); CREATE CHECK positive ON db.t EXPECT (v > 0) ON FAILURE REJECT").await;
+        world
+            .sql("CREATE TABLE db.t (v INT); CREATE CHECK positive ON db.t EXPECT (v > 0) ON FAILURE REJECT")
+            .await;
         assert_thrown(hive.append("t", -1).await, 2, "the check positive");
         hive.append("t", 1).await.unwrap();
         let mut without = Schema::new(vec![Field::optional("v", Type::Int), Field::optional("w", Type::Int)]);
         without.fields.remove(0);
-        assert_thrown(hive.edit("t", vec![Update::SetSchema(without)], |_| {}).await, 2, "would break the check");
+        assert_thrown(
+            hive.edit("t", vec![Update::SetSchema(without)], |_| {}).await,
+            2,
+            "would break the check",
+        );
         assert_eq!(world.sql("SELECT v FROM db.t").await, ["1"]);
     });
 }
@@ -162,7 +169,9 @@ fn metadata_that_no_commit_could_make_is_refused() {
         let mut sent = hive.propose(before.clone(), set_property("k", "v"), |_| {}).await;
         hive.put(file_of(&sent), b"{\"format-version\": ".to_vec()).await;
         assert_thrown(hive.alter("t", &sent).await, 2, "not Iceberg table metadata");
-        for (ending, words) in [("-lost.metadata.json", "-lost.metadata.json"), (".txt", "not a metadata file")] {
+        for (ending, words) in
+            [("-lost.metadata.json", "-lost.metadata.json"), (".txt", "not a metadata file")]
+        {
             sent.parameters.insert(METADATA_LOCATION.to_owned(), format!("{}{ending}", file_of(&before)));
             assert_thrown(hive.alter("t", &sent).await, 2, words);
         }
@@ -216,7 +225,10 @@ fn old_metadata_files_go_only_from_a_folder_that_vatn_made() {
 /// Writes the view's next file, gzipped as Iceberg's Java library does.
 async fn define(hive: &Hive, view: &mut ViewMetadata, record: &mut Table, number: i64) {
     let (sql, schema) = (format!("SELECT {number} AS v"), Schema::new(vec![Field::optional("v", Type::Int)]));
-    view.define(ViewDefinition { sql, namespace: vec!["db".to_owned()], schema, query_columns: None }, number);
+    view.define(
+        ViewDefinition { sql, namespace: vec!["db".to_owned()], schema, query_columns: None },
+        number,
+    );
     let mut zipped = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
     zipped.write_all(&view.trimmed_json().unwrap()).unwrap();
     let file = format!("{}/metadata/{number:05}-a.gz.metadata.json", view.location);
@@ -230,7 +242,8 @@ fn views_are_made_replaced_renamed_and_dropped() {
     with_door(async |world, mut hive| {
         let mut view = ViewMetadata::new(world.served.lake.ambient().uuid(), &hive.place("w").await);
         let parameters = Parameters::from([("table_type".to_owned(), "ICEBERG-VIEW".to_owned())]);
-        let mut record = Table { database: "db".to_owned(), name: "w".to_owned(), parameters, ..Table::default() };
+        let mut record =
+            Table { database: "db".to_owned(), name: "w".to_owned(), parameters, ..Table::default() };
         define(&hive, &mut view, &mut record, 1).await;
         hive.create(&record).await.unwrap();
         assert_eq!(world.sql("SELECT v FROM db.w").await, ["1"]);

@@ -10,7 +10,8 @@ const START_MS: i64 = 1_750_000_000_000;
 
 fn request(table: &str, agent: &str, lock_type: i32) -> Fields {
     let (database, table) = ("db".to_owned(), Some(table.to_owned()));
-    let part = LockComponent { lock_type, level: LockComponent::TABLE, database, table, ..Default::default() };
+    let part =
+        LockComponent { lock_type, level: LockComponent::TABLE, database, table, ..Default::default() };
     let request = LockRequest { components: vec![part], agent: Some(agent.to_owned()), ..Default::default() };
     Fields::new().with(1, &request)
 }
@@ -60,7 +61,11 @@ fn a_lock_holds_across_servers_until_it_is_released_or_lapses() {
         one.call("heartbeat", about(next.id)).await.unwrap();
 
         let shared_read = 1;
-        assert_thrown(one.call("lock", request("t", "fifth", shared_read)).await, -6, "only an exclusive lock");
+        assert_thrown(
+            one.call("lock", request("t", "fifth", shared_read)).await,
+            -6,
+            "only an exclusive lock",
+        );
         assert_thrown(one.call("check_lock", about(-5)).await, 3, "not held");
     });
 }
