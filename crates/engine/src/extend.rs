@@ -20,7 +20,7 @@ pub use crate::query::{Call, TableFunction};
 pub use crate::query::{Declared, Function, KeptFunction, Language, Returns, ScriptCompiler, parse_type};
 pub use crate::query::{Ordering, Published};
 pub use crate::remote::foreign::{Attachment, Federation, ForeignCatalog, ForeignKind, ForeignTable};
-pub use crate::remote::metastore::{DatabaseChange, Metastore, MetastoreOpener, Registered, Swap};
+pub use crate::remote::metastore::{Backup, DatabaseChange, Metastore, MetastoreOpener, Registered, Swap};
 pub use crate::session::access::PART_OF;
 pub use crate::session::access::{ADMIN, Authority, Grants, Privilege, Proof, Rights, owner_key};
 pub use crate::session::access::{

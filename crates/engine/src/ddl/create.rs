@@ -123,7 +123,7 @@ impl TableDefinition {
     }
 
     /// The properties to store. The three modes are always written, since other engines default differently.
-    fn stored_properties(&self, schema: &Schema) -> Result<Properties> {
+    pub(crate) fn stored_properties(&self, schema: &Schema) -> Result<Properties> {
         let modes = [properties::DELETE_MODE.name, properties::UPDATE_MODE.name, properties::MERGE_MODE.name];
         let mut stored: Properties = modes.map(|name| (name.to_owned(), "merge-on-read".to_owned())).into();
         stored.extend(self.properties.clone());

@@ -229,6 +229,11 @@ impl Session {
         Box::pin(async move {
             let (open, opened) = self.open_to_change(name, Action::Alter).await?;
             self.authorize(Action::Read, Resource::Object(&open.object)).await?;
+            if !vacuum.dry_run {
+                self.check_unshared(&opened)
+                    .await
+                    .map_err(|e| e.context(format!("cannot vacuum {}", open.name)))?;
+            }
             let rows = opened.table.committer()?.vacuum(vacuum).await;
             rows.map(Outcome::batch).map_err(|e| e.context(format!("cannot vacuum {}", open.name)))
         })

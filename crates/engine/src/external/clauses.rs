@@ -9,7 +9,7 @@ const TEXT_INPUT: &str = "org.apache.hadoop.mapred.TextInputFormat";
 const LAZY_SIMPLE: &str = "org.apache.hadoop.hive.serde2.lazy.LazySimpleSerDe";
 
 /// Each word after `STORED AS`, with the classes that Hive records for it.
-const STORED_AS: [(&str, &str, &str); 4] = [
+pub(super) const STORED_AS: [(&str, &str, &str); 4] = [
     ("TEXTFILE", TEXT_INPUT, LAZY_SIMPLE),
     (
         "PARQUET",

@@ -22,6 +22,8 @@ pub(super) struct Describer {
     columns: Schema,
     mapping: NameMapping,
     by_id: bool,
+    /// Which figures to keep, as an Iceberg table's properties say.
+    pub(super) settings: Properties,
     /// The last file's columns, and where each of those above is among them.
     last: Option<(SchemaRef, Vec<Option<usize>>)>,
 }
@@ -34,6 +36,7 @@ impl Describer {
             columns: Schema { fields, ..Schema::default() },
             mapping: layout.mapping(),
             by_id: layout.by_id,
+            settings: Properties::new(),
             last: None,
         }
     }
@@ -71,7 +74,7 @@ impl Describer {
             }
         }
         self.last = Some((footer.schema.clone(), positions));
-        describe_parquet(&footer.metadata, &ids, &self.columns, &Properties::new())
+        describe_parquet(&footer.metadata, &ids, &self.columns, &self.settings)
     }
 }
 

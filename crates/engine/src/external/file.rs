@@ -76,6 +76,11 @@ pub trait RowReader: fmt::Debug + Send + Sync {
     /// Batches with at least these top-level columns, of which there may be none. Their columns and structs' fields
     /// are found by the table's names, in any case, and widened to its types. One that they lack is NULL.
     fn read(self: Arc<Self>, columns: Vec<Field>) -> BoxStream<'static, Result<RecordBatch>>;
+
+    /// `ORC` or `AVRO`, if it gives the rows of one such file as they are stored, which Iceberg could read too.
+    fn iceberg_format(&self) -> Option<&'static str> {
+        None
+    }
 }
 
 /// The rows that a scan is after.

@@ -23,6 +23,8 @@ pub(crate) struct Governed {
 
 struct Matching<'a> {
     names: &'a [(FieldId, String)],
+    /// Ids above this have never been given out.
+    last_known: FieldId,
     last_id: FieldId,
     unknown: Vec<FieldId>,
     stored_names: Vec<(FieldId, String)>,
@@ -39,7 +41,10 @@ impl Matching<'_> {
             match old {
                 Some(old) => (field.id, field.doc) = (old.id, old.doc.clone().or(field.doc.take())),
                 None => {
-                    field.id = self.last_id.advance();
+                    // Files may carry the format's id, and can then be migrated as they are.
+                    if field.id <= self.last_known {
+                        field.id = self.last_id.advance();
+                    }
                     self.unknown.push(field.id);
                 }
             }
@@ -60,7 +65,8 @@ impl Governed {
         let mut fields = layout.schema.fields.clone();
         let mut matching = Matching {
             names: metadata.external.as_ref().map_or(&[], |external| external.stored_names.as_slice()),
-            last_id: metadata.last_column_id,
+            last_known: metadata.last_column_id,
+            last_id: metadata.last_column_id.max(layout.schema.highest_id()),
             unknown: Vec::new(),
             stored_names: Vec::new(),
         };

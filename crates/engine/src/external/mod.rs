@@ -22,6 +22,7 @@ mod feed;
 mod file;
 mod format;
 mod governed;
+pub(crate) mod migrate;
 mod open;
 mod opened;
 mod partitions;
@@ -51,6 +52,8 @@ pub const HIVE: &str = "hive";
 /// Properties of the catalog's object, which no statement can set. The second holds a path as a home is spelt.
 pub const FORMAT: &str = "vatn.external";
 pub const LOCATION: &str = "vatn.path.external";
+/// The same folder, of an Iceberg table that has taken files over from there.
+const SOURCE: &str = "vatn.path.source";
 /// Whether whoever made it was an administrator, and whether they could write files.
 const TRUSTED: &str = "vatn.external.trusted";
 const WRITABLE: &str = "vatn.external.writable";

@@ -12,7 +12,7 @@ use super::governed::Governed;
 use super::opened::{Reach, likeness};
 use super::{
     At, Declared, FORMAT, Folder, HIVE, LOCATION, ListedFile, Opened, Opening, Options, Partitions,
-    Placement, TRUSTED, TableFormat, is_external,
+    Placement, SOURCE, TRUSTED, TableFormat, is_external,
 };
 use crate::Lake;
 use crate::lake::without_links;
@@ -45,6 +45,14 @@ impl Lake {
             .filter(|_| is_external(table))
             .map(|stored| self.locate(stored))
             .transpose()
+    }
+
+    /// The same, or where a migrated table has those that it began with.
+    pub(crate) fn source_location(&self, table: &Object) -> Result<Option<Location>> {
+        match table.properties.get(SOURCE).filter(|_| table.kind == Kind::Table) {
+            Some(stored) => self.locate(stored).map(Some),
+            None => self.external_location(table),
+        }
     }
 
     pub(super) fn table_format(&self, name: &str) -> Result<Arc<dyn TableFormat>> {

@@ -75,6 +75,8 @@ struct Confined {
     anchor: Location,
     /// The folders of the table's tiers, once a file may be in one.
     tiers: tokio::sync::OnceCell<Vec<Location>>,
+    /// The folder that the table was migrated from, once a file may be in it.
+    source: tokio::sync::OnceCell<Option<Location>>,
 }
 
 impl Confined {
@@ -93,6 +95,16 @@ impl Confined {
             Ok::<_, Error>(owner.map_or(Vec::new(), |(_, paths)| paths.tiers().to_vec()))
         };
         Ok(self.tiers.get_or_try_init(find).await?.iter().any(|folder| location.is_within(folder)))
+    }
+
+    /// That folder, if it holds the file. As with a tier, whoever migrated the table was allowed the place.
+    async fn source_around(&self, location: &Location) -> Result<Option<&Location>> {
+        let find = || async {
+            let lake = self.stores.lake()?;
+            let owner = lake.owner_of(&without_links(&self.anchor)).await?;
+            owner.map_or(Ok::<_, Error>(None), |(table, _)| lake.source_location(&table))
+        };
+        Ok(self.source.get_or_try_init(find).await?.as_ref().filter(|folder| location.is_within(folder)))
     }
 
     /// A check at the commit would not hold, since the writer can replace a manifest afterwards.
@@ -125,7 +137,10 @@ impl Routes for Confined {
             }
             let (own, wanted) =
                 (self.stores.covering(&self.anchor).await?, self.stores.covering(location).await?);
-            check_same(location, wanted.as_ref(), own.as_ref())?;
+            if let Err(refusal) = check_same(location, wanted.as_ref(), own.as_ref()) {
+                let source = self.source_around(location).await?.ok_or(refusal)?;
+                check_same(location, wanted.as_ref(), self.stores.covering(source).await?.as_ref())?;
+            }
             wanted.map(|storage| storage.store).transpose()
         })
     }
@@ -253,7 +268,12 @@ impl Lake {
     /// The way to the files of the table whose folder or metadata file is `anchor`.
     pub(crate) fn io_of(&self, anchor: &Location) -> TableIo {
         let (mut io, stores) = (self.io().for_one_use(), self.0.stores.clone());
-        let routes = Confined { stores, anchor: anchor.clone(), tiers: Default::default() };
+        let routes = Confined {
+            stores,
+            anchor: anchor.clone(),
+            tiers: Default::default(),
+            source: Default::default(),
+        };
         io.storage = io.storage.routed(Arc::new(routes));
         io
     }
@@ -308,7 +328,7 @@ impl Lake {
             };
             let tiers = self.own_paths(&object)?.map_or(Vec::new(), |paths| paths.tiers().to_vec());
             let what = format!("the {} {}", object.kind.as_str(), quote_name(&object.name));
-            let external = self.external_location(&object)?;
+            let external = self.source_location(&object)?;
             places.extend(place.into_iter().chain(tiers).chain(external).map(|place| (place, what.clone())));
         }
         Ok(places)

@@ -132,16 +132,34 @@ impl Arguments {
 
     /// The parts of the name in the argument `table`.
     pub(crate) fn table_name(&self) -> Result<Vec<String>> {
-        let text = self.required("table", Self::text)?;
-        let name = parse_text(&text, |syntax| syntax.name())
-            .map_err(|e| e.context(format!("'{text}' is not the name of a table")))?;
-        Ok(match &self.catalog {
+        self.name("table")?.map(|name| self.in_scope(name)).ok_or_else(|| self.missing("table"))
+    }
+
+    /// The parts of a name, as they were given.
+    pub(super) fn name(&self, argument: &str) -> Result<Option<Vec<String>>> {
+        let noun = if argument.ends_with("database") { "database" } else { "table" };
+        let parse = |text: String| {
+            parse_text(&text, |syntax| syntax.name())
+                .map_err(|e| e.context(format!("'{text}' is not the name of a {noun}")))
+        };
+        self.text(argument)?.map(parse).transpose()
+    }
+
+    /// A database's name, in the catalog that the call gives.
+    pub(super) fn in_catalog(&self, name: Vec<String>) -> Vec<String> {
+        let catalog = self.catalog.clone().filter(|_| name.len() == 1);
+        catalog.into_iter().chain(name).collect()
+    }
+
+    /// A table's name, in the catalog or namespace that the call gives.
+    pub(super) fn in_scope(&self, name: Vec<String>) -> Vec<String> {
+        match &self.catalog {
             _ if name.len() == 1 && !self.namespace.is_empty() => [self.namespace.clone(), name].concat(),
             Some(catalog) if name.len() == 1 || !same_name(catalog, &name[0]) => {
                 [vec![catalog.clone()], name].concat()
             }
             _ => name,
-        })
+        }
     }
 
     /// Opens the table in the argument `table`, to change it.

@@ -8,6 +8,7 @@ pub(crate) mod editor;
 mod history;
 mod import;
 mod lake;
+mod migrate;
 mod options;
 mod register;
 mod relocate;
@@ -46,6 +47,7 @@ const PROCEDURES: &[&[Procedure]] = &[
     history::PROCEDURES,
     import::PROCEDURES,
     lake::PROCEDURES,
+    migrate::PROCEDURES,
     register::PROCEDURES,
     relocate::PROCEDURES,
     tidy::PROCEDURES,

@@ -83,7 +83,7 @@ pub(crate) fn check_free<'a>(
         for other in session.transaction.of_family(Family::Relation).await? {
             // A table that this very commit makes has no metadata file yet.
             folders.extend(folder_of(&lake, &other).ok().filter(|_| other.id != own));
-            folders.extend(lake.external_location(&other)?.filter(|_| other.id != own));
+            folders.extend(lake.source_location(&other)?.filter(|_| other.id != own));
         }
         if let Some(catalog) = lake.catalog().await? {
             let garbage = catalog.garbage(lake.ambient().now_ms()).await?;

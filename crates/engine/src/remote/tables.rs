@@ -152,7 +152,7 @@ impl TableCatalog {
     ) -> Result<()> {
         match self {
             Self::Rest(client) => client.commit(table, request).await,
-            Self::Metastore(client) => client.commit(table, before, after).await,
+            Self::Metastore(client) => client.commit(table, before, after, None).await,
         }
     }
 

@@ -309,6 +309,12 @@ impl Transaction {
         Ok(())
     }
 
+    /// Has the next look-up of a table that is not Iceberg's find it as it is by then.
+    pub(crate) fn look_again(&mut self) {
+        self.learnt.external.clear();
+        self.remotes.ask_again();
+    }
+
     /// Moves a statement that has staged nothing back to an earlier commit.
     pub(crate) async fn rewind(&mut self, at: CommitNumber) -> Result<()> {
         let moment = self.moment().await?;
@@ -395,6 +401,12 @@ impl Transaction {
             .lake
             .load_table(&catalog.last_state(object.id).await?.unwrap_or_else(|| object.clone()))
             .await?;
+        if crate::external::is_external(object) && table.metadata.external.is_none() {
+            // Today's file would make it an Iceberg table with no rows.
+            let lost =
+                |e: Error| e.context("it has been migrated since, and its definition of that time is gone");
+            return self.lake.load_table(object).await.map_err(lost);
+        }
         table.metadata =
             Arc::new(table.metadata.as_it_was(then.snapshot_id.map(SnapshotId), then.schema_id as i32)?);
         Ok(table)

@@ -82,6 +82,12 @@ async fn restore(
         None => catalog.last_state(old.id).await?.unwrap_or_else(|| old.clone()),
     };
     session.authorize(Action::Own, Resource::Object(&object)).await?;
+    if crate::external::is_external(old) && !crate::external::is_external(&object) {
+        return Err(Error::unsupported(
+            "it was an external table then, and has been migrated to Iceberg since",
+        )
+        .with_hint("restore to a time after the migration, or roll tables back one by one"));
+    }
     // The storage that covered an earlier location may be gone, or be another's by now.
     let location = crate::ddl::location::of_namespace(old)?;
     if let Some(location) = location.filter(|_| current.is_none_or(|now| now.properties != old.properties)) {

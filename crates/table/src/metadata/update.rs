@@ -169,6 +169,9 @@ impl TableMetadata {
             Update::SetProperties(set) => self.properties.extend(set),
             Update::RemoveProperties(names) => self.properties.retain(|name, _| !names.contains(name)),
             Update::SetLocation(location) => self.location = location,
+            Update::SetExternal(_) if self.external.is_none() => {
+                return Err(Error::conflict("the table has been migrated to Iceberg"));
+            }
             Update::SetExternal(external) => self.external = Some(external),
             Update::SetStatistics(file) => {
                 self.list("statistics", "snapshot-id", file.snapshot_id.0, Some(file))?

@@ -7,7 +7,7 @@ mod deletes;
 mod parquet_file;
 mod skip;
 
-pub use batched::{BatchReader, Positioned};
+pub use batched::{BatchReader, Outline, Positioned};
 pub use bind::{Binder, Source};
 pub use decode::{GroupReader, Rows};
 pub use deletes::{DeleteReader, RowFilter};

@@ -25,6 +25,8 @@ const FOOTER_CACHE_BYTES: usize = 256 << 20;
 const DELETE_CACHE_BYTES: usize = 128 << 20;
 /// One request of this size usually brings the footer and the page index.
 const FOOTER_GUESS: usize = 256 << 10;
+/// The same for a small footer alone. A longer one takes a second request.
+const SHORT_FOOTER_GUESS: usize = 4 << 10;
 
 /// Names the file in an error from the Parquet library, or passes on the store's own error.
 pub fn parquet_error(location: &Location, error: &ParquetError) -> Error {
@@ -95,6 +97,16 @@ impl Footer {
             first_leaves,
             first_rows,
         })
+    }
+
+    /// For a file whose rows will not be read: it has no page index, and goes into no cache.
+    pub async fn read_alone(storage: &Storage, location: &Location, size: u64) -> Result<Self> {
+        let storage = storage.clone().one_off();
+        let mut file = Ranges { storage, location: location.clone(), version: None, whole: None };
+        let reader = ParquetMetaDataReader::new().with_prefetch_hint(Some(SHORT_FOOTER_GUESS));
+        let reader = reader.with_page_index_policy(PageIndexPolicy::Skip);
+        let metadata = reader.load_and_finish(&mut file, size).await;
+        metadata.and_then(Self::new).map_err(|e| parquet_error(location, &e))
     }
 
     /// The positions in the file of a row group's rows.

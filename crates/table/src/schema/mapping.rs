@@ -48,6 +48,24 @@ impl NameMapping {
         }
     }
 
+    /// The id of the field that has this very spelling. Other engines match no other.
+    pub fn exactly(&self, name: &str) -> Option<FieldId> {
+        self.0.iter().find(|mapped| mapped.names.iter().any(|known| known == name))?.id
+    }
+
+    /// Gives a field a name that no other has, and returns the mapping of its children.
+    pub fn add(&mut self, name: &str, id: FieldId) -> &mut Self {
+        let position = self.0.iter().position(|mapped| mapped.id == Some(id)).unwrap_or_else(|| {
+            self.0.push(MappedField { id: Some(id), names: Vec::new(), fields: Self::default() });
+            self.0.len() - 1
+        });
+        let mapped = &mut self.0[position];
+        if mapped.names.iter().all(|known| known != name) {
+            mapped.names.push(name.to_owned());
+        }
+        &mut mapped.fields
+    }
+
     pub fn to_json(&self) -> String {
         serde_json::to_string(self).unwrap_or_default()
     }

@@ -41,6 +41,17 @@ pub struct Swap<'a> {
     pub before: Option<(&'a str, &'a TableMetadata)>,
     pub file: &'a str,
     pub metadata: &'a TableMetadata,
+    /// Set if the new table takes the name of one that is not Iceberg's.
+    pub backup: Option<&'a Backup>,
+}
+
+/// What becomes of a table that an Iceberg table replaces. Its files stay where they are.
+#[derive(Debug, Clone)]
+pub struct Backup {
+    /// In the same database.
+    pub name: String,
+    /// Whether to drop it, once the new table is there.
+    pub is_dropped: bool,
 }
 
 /// A change to a database. Its `location` and `comment` are among its properties.
@@ -91,7 +102,7 @@ impl fmt::Debug for MetastoreCatalog {
 }
 
 /// Every release of Hive takes such a name, and it is safe as a folder's.
-pub(super) fn check_new_name(name: &str) -> Result<String> {
+pub(crate) fn check_new_name(name: &str) -> Result<String> {
     if name.is_empty() || !name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_') {
         return Err(Error::invalid(format!("{name:?} cannot be a name in a Hive Metastore"))
             .with_hint("use the letters a to z, digits and underscores"));
@@ -208,11 +219,12 @@ impl MetastoreCatalog {
     }
 
     /// Stores `after` and points the table at it, if the table is still exactly `before`.
-    pub(super) async fn commit(
+    pub(crate) async fn commit(
         &self,
         table: &Identifier,
         before: Option<&TableMetadata>,
         after: &TableMetadata,
+        backup: Option<&Backup>,
     ) -> Result<()> {
         let (mut metadata, mut previous, mut version) = (after.clone(), None, 0);
         if let Some(before) = before {
@@ -229,8 +241,13 @@ impl MetastoreCatalog {
         let file = folder.join(&format!("metadata/{version:05}-{id}.metadata.json"));
         self.io.storage.write_all(vec![(file.clone(), metadata.to_json()?.into())], Vec::new()).await?;
 
-        let swap =
-            Swap { table, before: previous.as_deref().zip(before), file: file.as_str(), metadata: &metadata };
+        let swap = Swap {
+            table,
+            before: previous.as_deref().zip(before),
+            file: file.as_str(),
+            metadata: &metadata,
+            backup,
+        };
         let Err(failure) = self.service.swap(swap).await else { return Ok(()) };
         // Even a refusal may answer a proxy's second sending of a request that landed.
         let has_landed = |(current, now): &(String, Arc<TableMetadata>)| {

@@ -86,7 +86,7 @@ impl Session {
             }
         }
         for table in &tables {
-            if let Some(folder) = self.lake.external_location(table)?
+            if let Some(folder) = self.lake.source_location(table)?
                 && !self.may(Action::Own, Resource::Object(table)).await?
             {
                 folders.push(real(&folder));

@@ -160,4 +160,10 @@ impl RowReader for Reader {
             Stored::Parquet => Err(Error::internal("Parquet files are read by the scan itself")),
         })
     }
+
+    fn iceberg_format(&self) -> Option<&'static str> {
+        use self::typed::Typed::{Avro, Orc};
+        matches!(*self.stored, Stored::Typed(Orc { by_position: false } | Avro { .. }))
+            .then(|| self.stored.name())
+    }
 }

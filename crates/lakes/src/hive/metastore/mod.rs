@@ -7,6 +7,7 @@ mod databases;
 mod lock;
 mod partitions;
 mod placement;
+mod replace;
 mod settings;
 
 use std::sync::Arc;
@@ -52,7 +53,10 @@ impl Metastore for HiveMetastore {
     }
 
     fn swap<'a>(&'a self, swap: Swap<'a>) -> Running<'a, ()> {
-        Box::pin(commit::swap(&self.0, swap))
+        match swap.backup {
+            Some(backup) => Box::pin(replace::replace(&self.0, swap, backup)),
+            None => Box::pin(commit::swap(&self.0, swap)),
+        }
     }
 
     fn rename<'a>(&'a self, table: &'a Identifier, to: &'a Identifier) -> Running<'a, ()> {

@@ -50,6 +50,26 @@ pub struct BatchReader {
     rows: i64,
 }
 
+/// What an ORC file's tail or an Avro file's header says of it.
+pub struct Outline {
+    pub fields: Fields,
+    /// An Avro file does not say.
+    pub rows: Option<u64>,
+    pub split_offsets: Vec<i64>,
+}
+
+impl Outline {
+    /// For a file that is in no manifest yet. `format` is `ORC` or `AVRO`.
+    pub async fn read(storage: &Storage, location: &Location, size: u64, format: &str) -> Result<Self> {
+        let version = Arc::<str>::from(Box::pin(storage.version(location)).await?);
+        let stored = Stored { storage: storage.clone().one_off(), location: location.clone(), version, size };
+        if format == "ORC" {
+            return Ok(Orc::open(&stored, None).await?.outline());
+        }
+        Ok(Self { fields: Avro::open(&stored).await?.fields, rows: None, split_offsets: Vec::new() })
+    }
+}
+
 /// A batch, after the position of its first row in the file.
 pub type Positioned = (u64, RecordBatch);
 
@@ -97,7 +117,7 @@ impl BatchReader {
         *seen = Some(version.clone());
         let stored = Stored { storage: storage.clone(), location: location.clone(), version, size };
         let format = match file.format.as_str() {
-            "ORC" => Format::Orc(Box::new(Orc::open(&stored, file.rows).await?)),
+            "ORC" => Format::Orc(Box::new(Orc::open(&stored, Some(file.rows)).await?)),
             "AVRO" => Format::Avro(Box::new(Avro::open(&stored).await?)),
             other => return Err(Error::unsupported(format!("files in {other} are not supported"))),
         };

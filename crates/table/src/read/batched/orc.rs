@@ -13,7 +13,7 @@ use parquet::arrow::PARQUET_FIELD_ID_META_KEY;
 use vatn_base::{Error, Result};
 use vatn_formats::{Batches, OrcFile, OrcStripe};
 
-use super::{Positioned, Stored, batch_of, miscounted, project};
+use super::{Outline, Positioned, Stored, batch_of, miscounted, project};
 
 /// One request of this size usually brings the footer and the stripes' statistics.
 const TAIL_GUESS: u64 = 256 << 10;
@@ -51,7 +51,7 @@ fn all_retyped(fields: &Fields, is_final: bool) -> Fields {
 }
 
 impl Orc {
-    pub(super) async fn open(stored: &Stored, rows: i64) -> Result<Self> {
+    pub(super) async fn open(stored: &Stored, recorded: Option<i64>) -> Result<Self> {
         let (name, size) = (stored.location.to_string(), stored.size);
         let mut tail = stored.read(size.saturating_sub(TAIL_GUESS)..size).await?;
         let length = OrcFile::tail_length(&name, size, tail.clone())?;
@@ -59,7 +59,7 @@ impl Orc {
             tail = stored.read(size - length..size).await?;
         }
         let file = OrcFile::new(&name, size, tail)?;
-        if i64::try_from(file.rows()) != Ok(rows) {
+        if let Some(rows) = recorded.filter(|rows| i64::try_from(file.rows()) != Ok(*rows)) {
             return Err(miscounted(file.rows(), rows));
         }
         Ok(Self {
@@ -67,6 +67,11 @@ impl Orc {
             fields: all_retyped(file.fields(), true),
             file,
         })
+    }
+
+    pub(super) fn outline(self) -> Outline {
+        let split_offsets = self.file.stripes().iter().map(|stripe| stripe.offset as i64).collect();
+        Outline { fields: self.fields, rows: Some(self.file.rows()), split_offsets }
     }
 
     pub(super) fn batches(
