@@ -52,6 +52,7 @@ const TOOLS: &[Tool] = &[
         installer: Installer::Maven,
         pins: "io.openlineage:openlineage-spark_2.13:1.53.0",
     },
+    Tool { name: "delta-spark", installer: Installer::Maven, pins: "io.delta:delta-spark_4.1_2.13:4.4.1" },
     Tool { name: "flink", installer: Installer::Maven, pins: include_str!("../jars/flink.txt") },
     Tool { name: "hadoop", installer: Installer::Maven, pins: include_str!("../jars/hadoop.txt") },
     Tool { name: "kafka", installer: Installer::Maven, pins: include_str!("../jars/kafka.txt") },

@@ -14,6 +14,7 @@ mod cache;
 mod cluster;
 #[path = "../../../catalog/tests/catalog/databases.rs"]
 mod databases;
+mod delta;
 mod demo;
 mod docs;
 mod doctor;
