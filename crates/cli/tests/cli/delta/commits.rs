@@ -17,7 +17,15 @@ fn random_statement(dice: &Dice, step: usize) -> String {
     let key = || dice.pick(&["'a'", "'a/b=%20'", "'é'", "CAST(NULL AS STRING)"]);
     let test = dice.pick(&["id % 3 = 0", "n > 2", "n IS NULL", "k = 'a'", "k IS NULL", "false", "id < 12"]);
     let (fresh, other) = (step * 4, dice.below(step * 4 + 1));
-    let new = format!("VALUES ({}, 1, {}), ({}, NULL, {}), ({}, 5, {})", fresh + 1, key(), fresh + 2, key(), fresh + 3, key());
+    let new = format!(
+        "VALUES ({}, 1, {}), ({}, NULL, {}), ({}, 5, {})",
+        fresh + 1,
+        key(),
+        fresh + 2,
+        key(),
+        fresh + 3,
+        key()
+    );
     match dice.below(10) {
         0..=2 => format!("INSERT INTO @ {new}"),
         3 => format!("DELETE FROM @ WHERE {test}"),
@@ -57,7 +65,11 @@ async fn statements_do_what_they_do_to_an_iceberg_table_and_the_feed_adds_up() {
         // Another process has no cached version, and starts from a checkpoint.
         let (_other, mut fresh) = open(&folder.path().join("other"), seed + 100, None).await;
         let path = location(folder.path());
-        assert_eq!(rows(&mut fresh, &format!("SELECT * FROM delta_scan({path})")).await, expected, "seed {seed}");
+        assert_eq!(
+            rows(&mut fresh, &format!("SELECT * FROM delta_scan({path})")).await,
+            expected,
+            "seed {seed}"
+        );
         let net = format!(
             "SELECT id, n, k, sum(CASE WHEN _change_type IN ('insert', 'update_postimage') THEN 1 ELSE -1 END) AS times
              FROM delta_scan({path}, starting_version => 0) GROUP BY id, n, k HAVING times != 0"
@@ -76,11 +88,15 @@ fn racing_writers_neither_lose_nor_double_a_row() {
             0 | 1 => "UPDATE t SET n = n + 1 WHERE id = 0;".to_owned(),
             2 => format!("INSERT INTO t VALUES ({round}, 0); OPTIMIZE t;"),
             // Both would insert the same row.
-            _ => format!("MERGE INTO t USING (SELECT {round} + 100 AS id, 0 AS n) s ON t.id = s.id WHEN NOT MATCHED THEN INSERT *;"),
+            _ => format!(
+                "MERGE INTO t USING (SELECT {round} + 100 AS id, 0 AS n) s ON t.id = s.id WHEN NOT MATCHED THEN INSERT *;"
+            ),
         };
         (1..=3).map(round).collect()
     };
-    let writers: Vec<_> = (0..5).map(|writer| sandbox.command(&["sql", "-c", script(writer).as_str()]).spawn().unwrap()).collect();
+    let writers: Vec<_> = (0..5)
+        .map(|writer| sandbox.command(&["sql", "-c", script(writer).as_str()]).spawn().unwrap())
+        .collect();
     for writer in writers {
         Run::wait(writer).succeeded();
     }
@@ -94,7 +110,8 @@ fn racing_writers_neither_lose_nor_double_a_row() {
 async fn on_a_failing_store_a_commit_lands_once_or_says_that_it_may_not_have() {
     let (folder, faults) = (tempfile::tempdir().unwrap(), Faults::new(5));
     let (_lake, mut session) = open(&folder.path().join("lake"), 5, Some(faults.clone())).await;
-    rows(&mut session, &format!("CREATE TABLE t (id INT) USING delta LOCATION {}", location(folder.path()))).await;
+    rows(&mut session, &format!("CREATE TABLE t (id INT) USING delta LOCATION {}", location(folder.path())))
+        .await;
     let (mut sure, mut perhaps) = (BTreeSet::new(), BTreeSet::new());
     faults.set_rate(100);
     for id in 0..60 {
@@ -117,7 +134,8 @@ async fn a_table_that_is_made_anew_is_not_taken_for_the_cached_one() {
     let (_lake, mut session) = open(&folder.path().join("lake"), 7, None).await;
     let path = location(folder.path());
     for value in ["1", "'one'"] {
-        rows(&mut session, &format!("CREATE TABLE t USING delta LOCATION {path} AS SELECT {value} AS v")).await;
+        rows(&mut session, &format!("CREATE TABLE t USING delta LOCATION {path} AS SELECT {value} AS v"))
+            .await;
         assert_eq!(rows(&mut session, "SELECT v FROM t").await, [value.trim_matches('\'')]);
         rows(&mut session, "DROP TABLE t").await;
         std::fs::remove_dir_all(folder.path().join("t")).unwrap();

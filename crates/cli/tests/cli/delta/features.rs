@@ -40,7 +40,11 @@ fn what_cannot_be_read_is_refused_by_name() {
     let variants = json!({"type": "array", "elementType": "variant", "containsNull": true});
     let table = Written::plain();
     for (protocol, metadata, part) in [
-        (json!({"protocol": {"minReaderVersion": 4, "minWriterVersion": 7}}), plain.clone(), "reader version 4"),
+        (
+            json!({"protocol": {"minReaderVersion": 4, "minWriterVersion": 7}}),
+            plain.clone(),
+            "reader version 4",
+        ),
         (protocol(&["catalogManaged"], &[]), plain.clone(), "reader feature catalogManaged"),
         (protocol(&["variantType"], &[]), with(variants, json!({})), "type variant, of the column c.element"),
         (protocol(&["typeWidening"], &[]), with(json!("double"), widened), "column c from integer to double"),
@@ -107,7 +111,8 @@ fn new_rows_must_meet_constraints_invariants_and_generated_columns() {
         column("s", "string", json!({"__CHAR_VARCHAR_TYPE_STRING": "varchar(3)"})),
     ];
     let features = protocol(&[], &["invariants", "checkConstraints", "generatedColumns"]);
-    let table = Written::new(&[features, metadata(&columns, &[], json!({"delta.constraints.kind": "s != \"bad\""}))]);
+    let table =
+        Written::new(&[features, metadata(&columns, &[], json!({"delta.constraints.kind": "s != \"bad\""}))]);
     table.0.sql(&format!("{DECLARE}; INSERT INTO t VALUES (1, 2, 'ok'), (2, 4, 'ok')")).succeeded();
     for (statement, part) in [
         ("INSERT INTO t VALUES (3, 6, 'ok'), (4, 8, 'bad')", "the constraint kind"),
@@ -115,14 +120,20 @@ fn new_rows_must_meet_constraints_invariants_and_generated_columns() {
         ("INSERT OVERWRITE t VALUES (100, 200, 'ok')", "the invariant of id"),
         ("INSERT INTO t (id, s) VALUES (3, 'ok')", "the generated column twice"),
         ("UPDATE t SET id = 5 WHERE id = 1", "the generated column twice"),
-        ("MERGE INTO t USING (SELECT 1 AS n) x ON t.id = x.n WHEN MATCHED THEN UPDATE SET s = 'long'", "varchar(3)"),
+        (
+            "MERGE INTO t USING (SELECT 1 AS n) x ON t.id = x.n WHEN MATCHED THEN UPDATE SET s = 'long'",
+            "varchar(3)",
+        ),
     ] {
         refused(&table, statement, &[part]);
     }
     table.0.sql("UPDATE t SET id = 5, twice = 10 WHERE id = 1").succeeded();
     assert_eq!(table.read(), ["2", "5"]);
 
-    table.commit(3, &[metadata(&columns, &[], json!({"delta.constraints.other": "id IN (SELECT id FROM t)"}))]);
+    table.commit(
+        3,
+        &[metadata(&columns, &[], json!({"delta.constraints.other": "id IN (SELECT id FROM t)"}))],
+    );
     refused(&table, "INSERT INTO t VALUES (2, 4, 'ok')", &["the constraint other is not supported"]);
 }
 

@@ -26,7 +26,10 @@ fn removal(add: &Json) -> Json {
 #[test]
 fn deletion_vectors_hide_rows_from_counts_changes_and_the_feed() {
     let properties = json!({"delta.enableChangeDataFeed": "true"});
-    let table = Written::new(&[protocol(&["deletionVectors"], &["changeDataFeed"]), metadata(&[id()], &[], properties)]);
+    let table = Written::new(&[
+        protocol(&["deletionVectors"], &["changeDataFeed"]),
+        metadata(&[id()], &[], properties),
+    ]);
     let whole = table.ids("a.parquet", 0, 5);
     let (one, two) = (with_vector(whole.clone(), ONE, 1), with_vector(whole.clone(), ONE_AND_THREE, 2));
     table.commit(1, std::slice::from_ref(&whole));
@@ -101,14 +104,22 @@ fn a_users_table_reaches_no_file_outside_its_folder() {
 #[test]
 fn bounds_that_a_writer_has_cut_skip_no_row() {
     let plain = |name: &str, ty: &str| column(name, ty, json!({}));
-    let columns = [id(), plain("s", "string"), plain("ts", "timestamp"), plain("d", "decimal(38,2)"), plain("f", "float")];
+    let columns = [
+        id(),
+        plain("s", "string"),
+        plain("ts", "timestamp"),
+        plain("d", "decimal(38,2)"),
+        plain("f", "float"),
+    ];
     let table = Written::new(&[protocol(&[], &[]), metadata(&columns, &[], json!({}))]);
-    let (time, number) = ("TIMESTAMP '1969-12-31 23:59:59.123987'", "CAST('1000000000000000000.01' AS DECIMAL(38,2))");
+    let (time, number) =
+        ("TIMESTAMP '1969-12-31 23:59:59.123987'", "CAST('1000000000000000000.01' AS DECIMAL(38,2))");
     let mut add = table.file(
         "a.parquet",
         &format!("SELECT 1 AS id, 'abc😀' AS s, {time} AS ts, {number} AS d, CAST(0.1 AS FLOAT) AS f"),
     );
-    let bounds = |text: &str| json!({"id": 1, "s": text, "ts": "1969-12-31T23:59:59.123Z", "d": 1e18, "f": 0.1});
+    let bounds =
+        |text: &str| json!({"id": 1, "s": text, "ts": "1969-12-31T23:59:59.123Z", "d": 1e18, "f": 0.1});
     let stats = json!({"numRecords": 1, "minValues": bounds("abc"), "maxValues": bounds("abc\u{fffd}")});
     add["add"]["stats"] = json!(stats.to_string());
     table.commit(1, &[add]);
@@ -117,7 +128,9 @@ fn bounds_that_a_writer_has_cut_skip_no_row() {
 
     // The log alone rules it out, or the query would miss the file.
     fs::remove_file(table.0.path("t/a.parquet")).unwrap();
-    for test in ["id = 2", "s > 'abd'", "ts > TIMESTAMP '1970-01-01 00:00:00'", "d < 5", "f < CAST(0 AS FLOAT)"] {
+    for test in
+        ["id = 2", "s > 'abd'", "ts > TIMESTAMP '1970-01-01 00:00:00'", "d < 5", "f < CAST(0 AS FLOAT)"]
+    {
         assert_eq!(table.0.rows(&format!("SELECT count(*) FROM delta_scan('t') WHERE {test}")), ["0"]);
     }
 }
@@ -133,7 +146,9 @@ fn time_travel_goes_by_files_until_commits_state_their_times() {
     table.commit(3, &[stated(40), table.ids("b.parquet", 2, 3)]);
     set_time(&table.0, &commit_file(0), 10);
     set_time(&table.0, &commit_file(1), 20);
-    let at = |second: u32| format!("SELECT count(*) FROM delta_scan('t', timestamp => '1970-01-01 00:00:{second:02}')");
+    let at = |second: u32| {
+        format!("SELECT count(*) FROM delta_scan('t', timestamp => '1970-01-01 00:00:{second:02}')")
+    };
     for (second, count) in [(10, "0"), (19, "0"), (20, "1"), (39, "1"), (40, "2"), (59, "2")] {
         assert_eq!(table.0.rows(&at(second)), [count], "{second}");
     }
@@ -149,7 +164,8 @@ fn time_travel_goes_by_files_until_commits_state_their_times() {
 fn a_damaged_checkpoint_gives_way_to_an_older_one_and_a_gap_is_an_error() {
     let table = Written(Sandbox::new());
     let mut script =
-        "CREATE TABLE t (id INT) USING delta LOCATION 't' TBLPROPERTIES ('delta.checkpointInterval' = '2');".to_owned();
+        "CREATE TABLE t (id INT) USING delta LOCATION 't' TBLPROPERTIES ('delta.checkpointInterval' = '2');"
+            .to_owned();
     script.extend((1..=5).map(|id| format!("INSERT INTO t VALUES ({id});")));
     table.0.sql(&script).succeeded();
     let all = ["1", "2", "3", "4", "5"];
@@ -174,12 +190,19 @@ fn a_damaged_checkpoint_gives_way_to_an_older_one_and_a_gap_is_an_error() {
 #[test]
 fn mapped_columns_follow_renames_and_drops() {
     let mapped = |name: &str, id: i32, physical: &str| {
-        column(name, "integer", json!({"delta.columnMapping.id": id, "delta.columnMapping.physicalName": physical}))
+        column(
+            name,
+            "integer",
+            json!({"delta.columnMapping.id": id, "delta.columnMapping.physicalName": physical}),
+        )
     };
-    let definition = |columns: &[Json]| metadata(columns, &["p"], json!({"delta.columnMapping.mode": "name"}));
+    let definition =
+        |columns: &[Json]| metadata(columns, &["p"], json!({"delta.columnMapping.mode": "name"}));
     let key = mapped("p", 3, "col-p");
-    let table =
-        Written::new(&[protocol(&["columnMapping"], &[]), definition(&[mapped("a", 1, "a"), mapped("b", 2, "b"), key.clone()])]);
+    let table = Written::new(&[
+        protocol(&["columnMapping"], &[]),
+        definition(&[mapped("a", 1, "a"), mapped("b", 2, "b"), key.clone()]),
+    ]);
     let mut add = table.file("a.parquet", "SELECT 1 AS a, 2 AS b");
     add["add"]["partitionValues"] = json!({"col-p": "7"});
     table.commit(1, &[add]);

@@ -23,8 +23,11 @@ fn only_the_tables_own_expired_files_go() {
     let (expired, recent) = (table.ids("expired.parquet", 2, 3), table.ids("recent.parquet", 3, 4));
     table.commit(1, &[table.ids("live.parquet", 1, 2), expired, recent, linked]);
     let far_ahead = 99_000_000_000_000;
-    let removals =
-        [removed_at("expired.parquet", 1), removed_at("recent.parquet", far_ahead), removed_at("inner/a.parquet", 1)];
+    let removals = [
+        removed_at("expired.parquet", 1),
+        removed_at("recent.parquet", far_ahead),
+        removed_at("inner/a.parquet", 1),
+    ];
     table.commit(2, &removals);
     let others = [
         "_change_data/old.parquet",
