@@ -41,6 +41,7 @@ mod loading;
 mod maintenance;
 mod memory;
 mod metastore;
+mod migration;
 mod mirror;
 mod model;
 mod optimizer;

@@ -1,5 +1,5 @@
 //! The data cache, before a stand-in for S3.
 
 mod blocks;
-mod store;
+pub mod store;
 mod tables;

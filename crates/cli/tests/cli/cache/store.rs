@@ -16,6 +16,8 @@ struct State {
     /// By `/bucket/key`, each with its ETag.
     files: BTreeMap<String, (Bytes, usize)>,
     writes: usize,
+    /// Of files.
+    bytes_sent: usize,
     requests: Vec<String>,
 }
 
@@ -74,13 +76,15 @@ impl State {
             (_, Some((bytes, tag))) => {
                 let answer = answer.header("etag", format!("\"{tag}\"")).header("last-modified", TIME);
                 let Some((first, last)) = header("range").trim_start_matches("bytes=").split_once('-') else {
+                    self.bytes_sent += if method == "GET" { bytes.len() } else { 0 };
                     return answer.header("content-length", bytes.len()).body(bytes.into());
                 };
                 let (first, last) =
-                    (first.parse().unwrap(), last.parse::<usize>().unwrap().min(bytes.len() - 1));
+                    (first.parse::<usize>().unwrap(), last.parse::<usize>().unwrap().min(bytes.len() - 1));
                 if first > last {
                     return answer.status(416).body(Body::empty());
                 }
+                self.bytes_sent += last + 1 - first;
                 let answer = answer
                     .status(206)
                     .header("content-range", format!("bytes {first}-{last}/{}", bytes.len()));
@@ -116,6 +120,10 @@ impl Store {
 
     pub fn put(&self, path: &str, bytes: impl Into<Bytes>) {
         self.state.lock().put(path, bytes.into());
+    }
+
+    pub fn bytes_sent(&self) -> usize {
+        self.state.lock().bytes_sent
     }
 
     /// The requests since the last call, each as its method and path.

@@ -2,6 +2,7 @@
 //! real one.
 
 mod commits;
+mod migration;
 mod stand_in;
 mod tables;
 mod thrift;

@@ -11,7 +11,7 @@ use crate::embedded::{Asking, rows, try_rows};
 
 const TEXT: [&str; 2] =
     ["org.apache.hadoop.mapred.TextInputFormat", "org.apache.hadoop.hive.serde2.lazy.LazySimpleSerDe"];
-const PARQUET: [&str; 2] = [
+pub(super) const PARQUET: [&str; 2] = [
     "org.apache.hadoop.hive.ql.io.parquet.MapredParquetInputFormat",
     "org.apache.hadoop.hive.ql.io.parquet.serde.ParquetHiveSerDe",
 ];
@@ -32,7 +32,12 @@ fn parameters(pairs: Pairs<'_>) -> Parameters {
 }
 
 impl World {
-    fn stored(&self, folder: &str, [input, serde]: [&str; 2], held: Pairs<'_>) -> StorageDescriptor {
+    pub(super) fn stored(
+        &self,
+        folder: &str,
+        [input, serde]: [&str; 2],
+        held: Pairs<'_>,
+    ) -> StorageDescriptor {
         StorageDescriptor {
             columns: columns(held),
             location: Some(format!("file:{}", self.path(folder).display())),
@@ -42,7 +47,7 @@ impl World {
         }
     }
 
-    fn register(&self, name: &str, storage: StorageDescriptor, keys: Pairs<'_>, said: Pairs<'_>) {
+    pub(super) fn register(&self, name: &str, storage: StorageDescriptor, keys: Pairs<'_>, said: Pairs<'_>) {
         let (partition_keys, parameters) = (columns(keys), parameters(said));
         let table = Table {
             name: name.into(),
@@ -60,7 +65,7 @@ impl World {
         std::fs::write(self.path(file), text).unwrap();
     }
 
-    async fn write_parquet(&mut self, file: &str, query: &str) {
+    pub(super) async fn write_parquet(&mut self, file: &str, query: &str) {
         let statement = format!("COPY ({query}) TO '{}'", self.path(file).display());
         self.rows(&statement).await;
     }
