@@ -22,7 +22,7 @@ usage: cargo xtask interop [--quick] [SUITE...] [-- PYTEST_ARGUMENTS]
        cargo xtask tool NAME
 
 The benchmarks are tpch, tpch-pyiceberg, tpch-external, tpcds, load, merge, deletes, compact, planning,
-lookups, count, commits, server, upsert, scale, memory and kafka.
+migration, lookups, count, commits, server, upsert, scale, memory and kafka.
 
 VATN_CACHE     where tools and generated data are kept (default: ~/.cache/vatn)
 VATN_BIN       a vatn binary to use in place of building one

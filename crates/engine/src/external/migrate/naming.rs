@@ -113,6 +113,10 @@ impl Walk<'_> {
         for (position, (child, name)) in inner.iter().zip(names).enumerate() {
             self.field(child, name, pairs.get(position).copied(), below)?;
         }
+        // Older writers call a list's element otherwise, and a reader may look that name up.
+        if let (DataType::List(element), Some(id)) = (held.data_type(), below.exactly("element")) {
+            below.add(element.name(), id);
+        }
         Ok(())
     }
 
