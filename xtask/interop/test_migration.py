@@ -69,7 +69,8 @@ def assert_same_rows(reader, table, expected):
     kind = table.schema.as_struct()
     left = [canonical(kind, row) for row in expected]
     for row in reader.read(table, [None])[0]:
-        assert (found := canonical(kind, row)) in left, f"{reader.name} gave a row that the source lacks"
+        found = canonical(kind, row)
+        assert found in left, f"{reader.name} gave a row that the source lacks"
         left.remove(found)
     assert not left, f"{reader.name} left rows out"
 
@@ -190,7 +191,8 @@ def orc(lake, folder):
     seen = pa.array([dt.datetime(2025, 1, 1)], pa.timestamp("us"))
     pyarrow.orc.write_table(pa.table({"id": [3], "seen": seen}), folder / "000002_0")
     lake.sql(
-        f"CREATE EXTERNAL TABLE t (id BIGINT, name STRING, seen TIMESTAMP) STORED AS ORC LOCATION {text(folder)}"
+        "CREATE EXTERNAL TABLE t (id BIGINT, name STRING, seen TIMESTAMP)"
+        f" STORED AS ORC LOCATION {text(folder)}"
     )
     table, counts = migrate(lake, folder)
     assert counts == (2, 1)
@@ -243,6 +245,8 @@ def test_a_metastores_database_becomes_iceberg_where_it_is(hdfs, tmp_path):
         "txt": "STORED AS TEXTFILE",
         "ds": "USING parquet",
     }
+    columns = "id INT, Name STRING, seen TIMESTAMP, tags ARRAY<STRING>, city STRING"
+    first = "(1, 'Ása', TIMESTAMP '2025-01-01 10:00:00.123', array('a'), 'a/b')"
     select = "SELECT id, name, unix_millis(seen) AS s, tags[0] AS t, city FROM {} ORDER BY id"
     (tmp_path / "spark").mkdir()
     with (
@@ -252,10 +256,8 @@ def test_a_metastores_database_becomes_iceberg_where_it_is(hdfs, tmp_path):
         spark.run("CREATE DATABASE shop")
         for name, storage in kinds.items():
             spark.run(
-                f"CREATE TABLE shop.{name} (id INT, Name STRING, seen TIMESTAMP, tags ARRAY<STRING>, city STRING)"
-                f" {storage} PARTITIONED BY (city)",
-                f"INSERT INTO shop.{name} VALUES (1, 'Ása', TIMESTAMP '2025-01-01 10:00:00.123', array('a'), 'a/b'),"
-                " (2, NULL, NULL, NULL, NULL)",
+                f"CREATE TABLE shop.{name} ({columns}) {storage} PARTITIONED BY (city)",
+                f"INSERT INTO shop.{name} VALUES {first}, (2, NULL, NULL, NULL, NULL)",
             )
         rows = spark.query(select.format("shop.pq"))
         assert len(rows) == 2

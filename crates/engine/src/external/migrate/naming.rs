@@ -114,7 +114,9 @@ impl Walk<'_> {
             self.field(child, name, pairs.get(position).copied(), below)?;
         }
         // Older writers call a list's element otherwise, and a reader may look that name up.
-        if let (DataType::List(element), Some(id)) = (held.data_type(), below.exactly("element")) {
+        if let (DataType::List(element), Some(id)) = (held.data_type(), below.exactly("element"))
+            && below.exactly(element.name()).is_none()
+        {
             below.add(element.name(), id);
         }
         Ok(())
