@@ -65,8 +65,10 @@ def test_other_engines_write_the_table_and_read_its_views(account, version):
     assert refresh() == [("full",)]
 
     assert sorted(name for _, name in catalog.list_tables(db)) == ["large", "orders", "totals"]
-    with pytest.raises(RESTError, match="is a materialized view"):
-        catalog.load_table(f"{db}.large").delete("id = 2")
+    # PyIceberg cannot write version 3.
+    if version == 2:
+        with pytest.raises(RESTError, match="is a materialized view"):
+            catalog.load_table(f"{db}.large").delete("id = 2")
     with pytest.raises(RESTError, match="DROP MATERIALIZED VIEW"):
         catalog.drop_table(f"{db}.totals")
 

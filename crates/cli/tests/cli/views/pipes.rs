@@ -1,6 +1,7 @@
 //! Each of a table's changes lands once, whatever fails and whoever else runs the pipe.
 
 use vatn_cli::block_on;
+use vatn_engine::Lake;
 use vatn_storage::Faults;
 
 use super::changes::{COLUMNS, Changer};
@@ -13,6 +14,17 @@ const COPIES: [(&str, &str, &str); 2] = [
     ("keyed", ", 'key' = 'id'", "SELECT id, upper(g) AS g, n, d, day FROM source WHERE k <> 2"),
     ("plain", "", "SELECT k, g, f FROM source WHERE n >= 0 OR n IS NULL"),
 ];
+
+/// To the lake whose clock is ahead, the others' leases have run out.
+fn put_ahead(lake: &Lake, [one, other]: [&Lake; 2]) {
+    lake.ambient().set_time(one.ambient().now_ms().max(other.ambient().now_ms()) + 60_000);
+}
+
+async fn run_beside(lake: &Lake, other: &Lake, pipe: &str) {
+    attempt(lake, &format!("RUN PIPE {pipe}")).await;
+    // A fault may have left the lease behind, and the other would wait for it on a clock that stands still.
+    put_ahead(other, [lake, other]);
+}
 
 #[test]
 fn each_change_lands_once_despite_faults_and_two_runners() {
@@ -37,14 +49,12 @@ fn each_change_lands_once_despite_faults_and_two_runners() {
             for _ in 0..rounds {
                 for (name, ..) in pipes {
                     changer.step(&mut it).await;
-                    // To the runner whose clock is ahead, the other's lease has run out.
-                    let now_ms = first.ambient().now_ms().max(second.ambient().now_ms());
-                    changer.dice.pick(&[&first, &second]).ambient().set_time(now_ms + 60_000);
-                    let run = format!("RUN PIPE {name}");
-                    tokio::join!(attempt(&first, &run), attempt(&second, &run));
+                    put_ahead(changer.dice.pick(&[&first, &second]), [&first, &second]);
+                    tokio::join!(run_beside(&first, &second, name), run_beside(&second, &first, name));
                 }
             }
             faults.set_rate(0);
+            put_ahead(&it.lake, [&first, &second]);
             for (name, ..) in pipes {
                 it.rows(&format!("RUN PIPE {name}")).await;
             }
