@@ -86,6 +86,7 @@ def test_the_environment_holds_an_address_and_a_token_that_ends_with_the_run(ser
         token = os.environ["VATN_TOKEN"]
         open({str(tmp_path / "token")!r}, "w").write(token)
         print(sorted(os.environ), os.environ["VATN_URL"])
+        print("files", sorted(os.listdir("/dev/fd")))
         print("token", token, token.split("_", 2)[2])
         print(token * 1000)
         for n in range(5000): print(n)
@@ -95,6 +96,8 @@ def test_the_environment_holds_an_address_and_a_token_that_ends_with_the_run(ser
         server.sql(create("tells", program) + "; RUN JOB tells")
     token, lines = (tmp_path / "token").read_text(), said(server, "tells")
     assert f"['VATN_TOKEN', 'VATN_URL'] {server.url}" in lines
+    # Beside the three streams, only /dev/null and the listing's own.
+    assert "files ['0', '1', '2', '3', '4']" in lines
     assert "token *** ***" in lines
     assert len(lines) < 1010
     assert token[:24] not in "".join(lines)
@@ -174,7 +177,9 @@ def test_the_description_is_valid_openapi_and_true_of_the_rows(server):
     path = "/api/v1/endpoints/every%2Ftype"
 
     def fetch(route):
-        request = urllib.request.Request(server.url + route, None, {"Authorization": f"Bearer {server.token}"})
+        request = urllib.request.Request(
+            server.url + route, None, {"Authorization": f"Bearer {server.token}"}
+        )
         with urllib.request.urlopen(request) as response:
             return json.load(response)
 
@@ -186,4 +191,6 @@ def test_the_description_is_valid_openapi_and_true_of_the_rows(server):
         "document, schema, rows = json.load(sys.stdin); spec.validate(document); jsonschema.validate(rows, schema)"
     )
     given = json.dumps([document, schema, fetch(f"{path}?d=2025-01-31")])
-    subprocess.run([environment.tool("openapi") / "bin/python", "-c", program], input=given, text=True, check=True)
+    subprocess.run(
+        [environment.tool("openapi") / "bin/python", "-c", program], input=given, text=True, check=True
+    )

@@ -20,11 +20,17 @@ struct Call {
     page: Option<(Option<ast::Expr>, Option<ast::Expr>)>,
 }
 
-/// An error in the rows may quote a value that the caller has no grant to read.
-fn withheld(endpoint: &str, error: Error) -> Error {
-    match error.kind() {
-        ErrorKind::Data => Error::data(format!("the query of the endpoint {endpoint} failed on a value"))
-            .with_hint("its owner is told which, on making the same call"),
+/// An error in the rows may quote a value that the caller has no grant to read, and a hint may list columns.
+fn withheld(endpoint: &str, error: Error, is_in_rows: bool) -> Error {
+    use ErrorKind as K;
+    match (error.kind(), is_in_rows) {
+        (K::Data, _) | (K::Invalid | K::Syntax | K::Unsupported | K::NotFound, true) => {
+            Error::data(format!("the query of the endpoint {endpoint} failed on a value"))
+                .with_hint("its owner is told which, on making the same call")
+        }
+        (K::NotFound, false) => error
+            .context(format!("the query of the endpoint {endpoint} names something that is not there"))
+            .with_hint("its owner can replace it"),
         _ => error,
     }
 }
@@ -119,20 +125,20 @@ impl Call {
             }
         }
         let (bound, name) = (endpoint.bind(&values)?, object.name.clone());
-        let told = move |error: Error| match error.kind() {
+        let told = move |error: Error, is_in_rows: bool| match error.kind() {
             ErrorKind::NotFound if is_later_page => error
                 .context("the tables are no longer kept as they were at the _cursor")
                 .with_kind(ErrorKind::Invalid)
                 .with_hint(page::START_AGAIN),
             _ if is_owner => error,
-            _ => withheld(&name, error),
+            _ => withheld(&name, error, is_in_rows),
         };
         let first = paging.as_ref().map(|(size, _)| (cursor.offset + size + 1, page::order_totally as _));
         let rows = session
             .published_rows(&endpoint.published(object, &bound, cursor.now_ms), first)
             .await
-            .map_err(&told)?;
-        let rows = Rows::received(rows.schema(), false, rows.map_err(told).boxed());
+            .map_err(|error| told(error, false))?;
+        let rows = Rows::received(rows.schema(), false, rows.map_err(move |error| told(error, true)).boxed());
         match paging {
             Some((size, _)) => page::read(rows, cursor, size, (&lake, &purpose)).await.map(Outcome::batch),
             None => Ok(Outcome::Rows(rows)),

@@ -77,8 +77,9 @@ impl Endpoint {
     /// `values` has one for each parameter.
     pub(super) fn bind(&self, values: &[Parameter]) -> Result<Bound> {
         let named = self.named()?;
-        let (sql, parameters) = (named.text().to_owned(), Arc::new(Parameters::new(&named.bind(values))));
-        Ok(Bound { query: parse_query(&sql)?, sql, parameters })
+        let parameters = Arc::new(Parameters::new(&named.bind(values)));
+        // Errors point into the text that has the parameters' names.
+        Ok(Bound { query: parse_query(named.text())?, sql: self.query.clone(), parameters })
     }
 
     pub(super) fn published<'a>(

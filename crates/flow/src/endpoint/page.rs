@@ -80,9 +80,13 @@ pub(super) fn order_totally(query: &mut ast::Query, columns: usize) {
         (Some(OrderByKind::Expressions(own)), _) => own.extend(keys),
         (Some(OrderByKind::All(_)), _) => {}
         (None, SetExpr::Query(inner)) => order_totally(inner, columns),
-        (None, _) => {
-            query.order_by =
-                Some(ast::OrderBy { kind: OrderByKind::Expressions(keys.collect()), interpolate: None })
+        (None, body) => {
+            let mut own = match body {
+                SetExpr::Select(select) => std::mem::take(&mut select.sort_by),
+                _ => Vec::new(),
+            };
+            own.extend(keys);
+            query.order_by = Some(ast::OrderBy { kind: OrderByKind::Expressions(own), interpolate: None })
         }
     }
 }

@@ -1,5 +1,6 @@
 //! A job in JavaScript. Its statements run in the run's own transaction, so they land together or not at all.
 
+use std::collections::HashSet;
 use std::sync::{Arc, mpsc};
 
 use arrow::array::{ArrayRef, RecordBatch, StructArray};
@@ -177,6 +178,11 @@ async fn execute(
         Outcome::Rows(rows) => rows,
         Outcome::Done { rows, .. } => return Ok(Answer::Changed(rows)),
     };
+    let (schema, mut names) = (rows.schema(), HashSet::new());
+    if let Some(field) = schema.fields().iter().find(|field| !names.insert(field.name().clone())) {
+        return Err(Error::invalid(format!("the result has the column {} twice", field.name()))
+            .with_hint("give one an alias, since each row becomes an object"));
+    }
     let (mut batches, mut bytes) = (Vec::new(), 0);
     while let Some(batch) = rows.try_next().await? {
         bytes += batch
