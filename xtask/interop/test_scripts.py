@@ -1,4 +1,4 @@
-"""Python jobs as real child processes, and endpoints as an OpenAPI validator and the Python client see them."""
+"""Python jobs as real child processes, and endpoints as a validator and the Python client see them."""
 
 import json
 import os

@@ -7,6 +7,9 @@ use futures::TryStreamExt;
 use vatn_base::{Error, Result, quote_text};
 use vatn_engine::{Lake, Outcome, Session};
 
+/// Changes to tokens conflict with each other, so the runs of one process take turns.
+static TURN: tokio::sync::Mutex<()> = tokio::sync::Mutex::const_new(());
+
 /// Dropping it revokes it too, though nobody waits for that.
 pub(super) struct Token {
     pub(super) text: String,
@@ -30,6 +33,7 @@ async fn revoke_all(session: &mut Session, comment: &str) -> Result<()> {
         quote_text(comment)
     );
     for id in texts(session, &sql).await? {
+        let _turn = TURN.lock().await;
         session.execute(&format!("REVOKE TOKEN IF EXISTS {}", quote_text(&id))).await?;
     }
     Ok(())
@@ -43,6 +47,7 @@ impl Token {
         revoke_all(&mut session, &comment).await?;
         let sql =
             format!("CREATE TOKEN EXPIRES IN {} SECONDS COMMENT {}", life.as_secs(), quote_text(&comment));
+        let _turn = TURN.lock().await;
         let text = texts(&mut session, &sql)
             .await?
             .pop()
