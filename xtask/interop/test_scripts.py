@@ -188,7 +188,8 @@ def test_the_description_is_valid_openapi_and_true_of_the_rows(server):
     assert len(schema["items"]["properties"]) == 11
     program = (
         "import json, sys, jsonschema, openapi_spec_validator as spec;"
-        "document, schema, rows = json.load(sys.stdin); spec.validate(document); jsonschema.validate(rows, schema)"
+        "document, schema, rows = json.load(sys.stdin);"
+        "spec.validate(document); jsonschema.validate(rows, schema)"
     )
     given = json.dumps([document, schema, fetch(f"{path}?d=2025-01-31")])
     subprocess.run(

@@ -1,6 +1,6 @@
 """Runs a job's program in a child, and sees that nothing which it starts outlives it.
 
-vatn sends one line of JSON and keeps standard input open. Its end, by a cancel or by vatn's death, ends the job.
+vatn sends one line of JSON and keeps standard input open. Its end, by a cancel or a crash, ends the job.
 """
 
 import contextlib
@@ -52,7 +52,7 @@ def kill(child: int) -> None:
 
 
 def adopted() -> list[int]:
-    """This process's children. On Linux, every orphan of the job becomes one, even in a session of its own."""
+    """This process's children. On Linux, each of the job's orphans is one, even in a session of its own."""
     found = []
     for stat in Path("/proc").glob("[0-9]*"):
         with contextlib.suppress(OSError, IndexError):
@@ -89,7 +89,7 @@ def main() -> None:
     order = json.loads(sys.stdin.buffer.readline())
     for path in order["closed"]:
         if os.access(path, os.R_OK) or os.access(path, os.W_OK):
-            sys.exit(f"python_user can open {path}, so the job's owner needs RUN PYTHON; or chmod o-rwx the lake")
+            sys.exit(f"python_user can open {path}, so the owner needs RUN PYTHON; or chmod o-rwx it")
     if child := os.fork():
         supervise(child)
     else:
