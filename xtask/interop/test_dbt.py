@@ -184,6 +184,7 @@ def test_models_change_their_columns_and_refresh_in_full(shop: Shop) -> None:
 
 
 def test_dbts_portable_macros_give_what_they_give_on_postgresql(shop: Shop, postgres: Postgres) -> None:
+    shutil.move(shop.project / "portable.sql", shop.project / "models")
     show = ("show", "--select", "portable", "--output", "json", "--limit", "-1", "--quiet")
     other = {"SHOP_PORT": str(postgres.port), "SHOP_USER": USER, "SHOP_DATABASE": postgres.name}
     theirs = json.loads(shop.run(*show, **other, DBT_ENV_SECRET_TOKEN=postgres.password))["show"]
