@@ -3,7 +3,7 @@
 with spans as (
     select 1 as id, 'a,b,c' as word, timestamp '2023-12-31 23:59:59' as a, timestamp '2024-01-01 00:00:00' as b
     union all select 2, 'd,é,f', timestamp '2024-03-30 10:30:00', timestamp '2024-03-31 10:00:00'
-    union all select 3, ',,', timestamp '2025-01-31 00:00:01', timestamp '1969-02-28 12:00:00'
+    union all select 3, ',,', timestamp '2025-01-31 00:00:01', timestamp '1969-03-01 12:00:00'
 )
 select
     id,
