@@ -78,8 +78,8 @@ def test_workers_write_what_other_engines_read_and_the_server_commits_it_once(cl
     server, table = cluster.server, f"written{version}"
     server.sql(f"CREATE TABLE seed{version} PARTITIONED BY (bucket(4, id)) AS SELECT id FROM range(3000)")
     changes = [
-        f"""CREATE TABLE {table} PARTITIONED BY (truncate(500, id)) TBLPROPERTIES ('format-version' = '{version}')
-            AS SELECT id, id * 2 AS v FROM seed{version}""",
+        f"""CREATE TABLE {table} PARTITIONED BY (truncate(500, id))
+            TBLPROPERTIES ('format-version' = '{version}') AS SELECT id, id * 2 AS v FROM seed{version}""",
         f"DELETE FROM {table} WHERE id % 5 = 0",
         f"UPDATE {table} SET v = 0 WHERE id % 5 = 1",
         f"""MERGE INTO {table} t USING (SELECT id + 2000 AS id, -1 AS v FROM seed{version}) s ON t.id = s.id
@@ -120,7 +120,8 @@ def test_small_work_and_what_only_the_server_has_stay_there(cluster, by_duckdb, 
     assert tasks == []
     assert "On the server: it reads less than cluster_threshold" in plan_of(server, f"EXPLAIN {query}")
     assert run(server, f"SET cluster_threshold = '100KB'; SET execution = 'local'; {query}") == (total, [])
-    assert run(server, f"SET cluster_threshold = '100KB'; {query}") == (total, [("w1",), ("w2",), ("w3",)])
+    large = "SET cluster_threshold = '100KB'; SET task_size = '100KB';"
+    assert run(server, large + query) == (total, [("w1",), ("w2",), ("w3",)])
 
     file = text(tmp_path / "flags.parquet")
     server.sql(f"COPY (SELECT DISTINCT l_returnflag FROM lineitem) TO {file}")
