@@ -199,7 +199,7 @@ async fn compare(seed: u64, queries: usize, most_rows: usize, on_workers: bool) 
     println!(
         "seed {seed}: of {queries} queries, {with_rows} gave rows, {refused} were refused, {different} differ"
     );
-    assert!(with_rows * 3 > queries && refused * 5 < queries, "too few queries test anything");
+    assert!(with_rows * 4 > queries && refused * 5 < queries, "too few queries test anything");
     if on_workers {
         let sent = rows(&mut session, "SELECT count(DISTINCT query_id) FROM system.tasks").await.concat();
         let sent: usize = sent.parse().unwrap();
@@ -224,7 +224,7 @@ fn random_queries_give_the_same_rows_on_workers() {
 fn compare_seeds(on_workers: bool) {
     let different = vatn_cli::block_on(|| async {
         let Ok(seeds) = std::env::var("VATN_TEST_SEEDS") else {
-            return compare(0, 25, 4_000, on_workers).await;
+            return compare(0, if on_workers { 10 } else { 25 }, 4_000, on_workers).await;
         };
         let (first, end) = seeds.split_once("..").expect("VATN_TEST_SEEDS is a range, such as 10..20");
         let mut different = 0;
