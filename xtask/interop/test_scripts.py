@@ -159,6 +159,29 @@ def test_another_system_user_needs_no_privilege_unless_it_can_open_the_lake():
             lake.with_variables(VATN_SCRIPTS_PYTHON_USER="root").sql("RUN JOB apart")
 
 
+@pytest.mark.full
+@pytest.mark.skipif(os.geteuid() != 0 or not shutil.which("setpriv"), reason="needs root and setpriv")
+def test_a_user_who_would_inherit_capabilities_is_not_apart():
+    with tempfile.TemporaryDirectory() as folder, environment.binary().open("rb") as file:
+        os.chown(folder, 65533, 65533)
+        # That user may not be able to reach the binary by its path.
+        binary = f"/proc/self/fd/{file.fileno()}"
+
+        def sql(*arguments, capabilities="-all"):
+            user = ["--reuid=65533", "--regid=65533", "--clear-groups"]
+            kept = [f"--inh-caps={capabilities}", f"--ambient-caps={capabilities}"]
+            command = [shutil.which("setpriv"), *user, *kept, binary, "sql", *arguments]
+            variables = {"VATN_SCRIPTS_PYTHON_USER": "65534:65534"}
+            return subprocess.run(
+                command, cwd=folder, env=variables, pass_fds=[file.fileno()], capture_output=True, text=True
+            )
+
+        sql("-c", "CREATE USER ana; GRANT CREATE JOB ON LAKE TO ana").check_returncode()
+        job = ["--user", "ana", "-c", create("apart", "pass")]
+        assert "ambient capabilities" in sql(*job, capabilities="+setuid").stderr
+        sql(*job).check_returncode()
+
+
 def test_the_client_calls_an_endpoint(server):
     server.sql("CREATE ENDPOINT upto (n INT, `from` INT DEFAULT 0) AS SELECT id FROM range(:from, :n)")
     with vatn.connect(server.url, server.token) as conn:
