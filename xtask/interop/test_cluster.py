@@ -1,5 +1,6 @@
 """Three worker processes, on MinIO and PostgreSQL, give the answers of one machine."""
 
+import math
 import re
 from concurrent.futures import ThreadPoolExecutor
 from decimal import Decimal
@@ -54,13 +55,15 @@ def plan_of(server, sql):
     ],
 )
 def test_tpch_gives_the_answers_of_one_machine_and_of_duckdb(cluster, by_duckdb, broadcast_limit, numbers):
-    def alike(row):
-        return [float(value) if isinstance(value, Decimal | float | int) else str(value) for value in row]
+    def is_alike(got, right):
+        if isinstance(right, Decimal | float | int):
+            return math.isclose(got, right, rel_tol=1e-9, abs_tol=1e-4)
+        return str(got) == str(right)
 
     for number, rows in tpch.assert_same_on_workers(cluster.server, broadcast_limit, numbers).items():
         assert len(rows) == len(by_duckdb[number]), number
         for got, right in zip(rows, by_duckdb[number], strict=True):
-            assert alike(got) == pytest.approx(alike(right), rel=1e-9, abs=1e-4), number
+            assert all(is_alike(*pair) for pair in zip(got, right, strict=True)), (number, got, right)
 
 
 @pytest.mark.parametrize(

@@ -25,13 +25,29 @@ class _Answer:
     error: str | None = None
 
 
+def _nested(value: object) -> str:
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{name}: {_nested(field)}" for name, field in value.items()) + "}"
+    if isinstance(value, list):
+        return "[" + ", ".join(map(_nested, value)) + "]"
+    return "NULL" if value is None else str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def _shown(cell: str) -> str:
+    """As the table format has it, where CSV has JSON or an instant in UTC."""
+    if cell.startswith(("{", "[")):
+        with contextlib.suppress(ValueError):
+            return _nested(json.loads(cell, parse_float=str))
+    return re.sub(r"^(\d{4}-\d\d-\d\d)T([\d:.]+)Z?$", r"\1 \2", cell)
+
+
 def _rows(csv: str) -> list[list[str]]:
     """Python's own reader cannot tell a NULL from an empty text."""
     rows: list[list[str]] = [[]]
     for cell in _CELL.finditer(csv):
         quoted, bare, end = cell.groups()
         value = (bare or "NULL") if quoted is None else (quoted.replace('""', '"') or "(empty)")
-        rows[-1].append(value.replace("\n", "\\n"))
+        rows[-1].append(_shown(value).replace("\n", "\\n"))
         if end == "\n":
             rows.append([])
     return rows[1:-1]
