@@ -22,7 +22,8 @@ usage: cargo xtask interop [--quick] [SUITE...] [-- PYTEST_ARGUMENTS]
        cargo xtask tool NAME
 
 The benchmarks are tpch, tpch-pyiceberg, tpcds, load, merge, deletes, compact, planning, lookups,
-count, commits, server, upsert, scale, memory and kafka.
+count, commits, server, upsert, scale, memory, policies, checks, copy, cdc, kafka, refresh, jobs,
+cluster and cache.
 
 VATN_CACHE     where tools and generated data are kept (default: ~/.cache/vatn)
 VATN_BIN       a vatn binary to use in place of building one
