@@ -76,7 +76,8 @@ def run(options: Options) -> None:
     if len(cores) < 2:
         raise BenchError("this needs two cores")
     suite = Suite("tpch", options.scale * GROWTH)
-    queries, right = ([every[n - 1] for n in SCAN_HEAVY] for every in (suite.queries(), suite.answers()))
+    queries = [query for n, query in enumerate(suite.queries(), 1) if n in SCAN_HEAVY]
+    right = [answer for n, answer in enumerate(suite.answers(), 1) if n in SCAN_HEAVY]
     with clustered(suite.lake(), 0) as cluster:
 
         def on(workers: int) -> Round:

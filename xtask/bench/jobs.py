@@ -1,7 +1,8 @@
-"""How soon a dependant starts after its parent's end, among thousands of jobs, and what an idle scheduler costs."""
+"""How soon a dependant follows its parent, among thousands of jobs, and what an idle scheduler costs."""
 
 import subprocess
 import time
+from pathlib import Path
 from statistics import median
 
 from bench.measure import BenchError, Options
@@ -64,8 +65,7 @@ def _delays_ms(server: Served, name: str, waves: int) -> list[int]:
 
 def _cpu_seconds(pid: int) -> float:
     try:
-        with open(f"/proc/{pid}/stat", encoding="ascii") as stat:
-            return sum(map(int, stat.read().rpartition(") ")[2].split()[11:13])) / 100
+        return sum(map(int, Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2].split()[11:13])) / 100
     except FileNotFoundError:
         minutes, seconds = subprocess.check_output(["ps", "-o", "time=", "-p", str(pid)]).split(b":")[-2:]
         return int(minutes) * 60 + float(seconds)

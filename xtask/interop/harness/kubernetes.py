@@ -1,4 +1,4 @@
-"""A real Kubernetes API server on etcd. It has no nodes or controllers, so it stores objects and runs none."""
+"""A real Kubernetes API server on etcd. It has no nodes or controllers, so it only stores objects."""
 
 import contextlib
 import json
@@ -26,7 +26,11 @@ class Kubernetes:
 
     def run(self, program: str, *args: str | Path) -> str:
         """`kubectl` or `helm`, as the cluster's administrator. A warning counts as a failure."""
-        command = [tool("kubernetes") / "bin" / program, "--kubeconfig", self.folder / "kubeconfig"]
+        command: list[str | Path] = [
+            tool("kubernetes") / "bin" / program,
+            "--kubeconfig",
+            self.folder / "kubeconfig",
+        ]
         done = subprocess.run(
             [*command, *args], env={"HOME": str(self.folder)}, capture_output=True, text=True, check=False
         )

@@ -1,4 +1,4 @@
-"""A stand-in for a mail server: SMTP (RFC 5321) with STARTTLS (RFC 3207) or TLS, and AUTH PLAIN (RFC 4616)."""
+"""A stand-in mail server: SMTP (RFC 5321) with STARTTLS (RFC 3207) or TLS, and AUTH PLAIN (RFC 4616)."""
 
 import base64
 import contextlib
