@@ -195,14 +195,14 @@ pub(super) async fn run(
             lines.push(match has_expired && !run.force {
                 true => Line::new(job, window, SKIPPED, Some(INPUT_EXPIRED.to_owned())),
                 false => {
-                    doubled += u64::from(ran.and_then(|(_, ran)| ran).is_some_and(|ran| ran.only_appends));
+                    doubled += u64::from(ran.and_then(|(_, ran)| ran).is_some_and(|ran| ran.appends));
                     Line::new(job, window, PLANNED, None)
                 }
             });
         }
         if doubled > 0 {
             session.warn(format!(
-                "{} only adds rows, and has added those of {} before; INSERT … REPLACE WHERE would replace them",
+                "{} only adds rows to a table, and has added those of {} before; INSERT … REPLACE WHERE would replace them",
                 job.name(),
                 counted(doubled, "window")
             ));

@@ -37,7 +37,9 @@ pub(super) struct Ran {
     pub(super) upstream: Option<(ObjectId, Window)>,
     pub(super) expired: Expired,
     /// Whether all that it did was to add rows, which another run would add again.
-    pub(super) only_appends: bool,
+    only_appends: bool,
+    /// Whether that is so for any of its tables.
+    pub(super) appends: bool,
     /// Where its rows lie in each table that it wrote, as far as that is known.
     wrote: Vec<(String, Bounds)>,
 }
@@ -48,6 +50,9 @@ impl Ran {
         match self {
             _ if self.expired != Expired::Nothing => Some(INPUT_EXPIRED),
             _ if self.only_appends => Some("the job only adds rows, so another run would double them"),
+            _ if self.appends => {
+                Some("the job only adds rows to one of its tables, so another run would double them")
+            }
             _ => None,
         }
     }
@@ -198,6 +203,7 @@ impl Survey {
             if read.role == role::WROTE {
                 let appends = Detail::parse(&read.detail).is_some_and(|detail| detail.appends);
                 ran.only_appends = appends && (ran.only_appends || ran.wrote.is_empty());
+                ran.appends |= appends;
                 let bounds = bounds_of(read);
                 let known = bounds.iter().filter(|bounds| !bounds.0.is_empty());
                 ran.wrote.push((read.source.clone(), Bounds::around(known)));

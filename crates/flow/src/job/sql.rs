@@ -11,6 +11,7 @@ use vatn_engine::{Outcome, Parameter, Piece, ScalarValue, Session, counted, spli
 use vatn_table::Removal;
 
 use super::{Attempt, Language, NamedSql, Spec};
+use crate::materialized::is_kept;
 use crate::schedule::Window;
 
 pub(super) const SQL: Language = Language {
@@ -194,14 +195,18 @@ pub(super) struct OverwriteGuard;
 impl CommitGuard for OverwriteGuard {
     fn inspect<'a>(&'a self, landing: &'a mut Landing) -> Running<'a, ()> {
         let is_guarded = !landing.notes::<KeepsOtherWindows>().is_empty();
-        let overwritten =
-            landing.tables.iter().filter(|table| is_guarded && table.before.is_some()).find(|table| {
-                table.changes.iter().any(|change| match change.removed {
-                    Removal::Everything => true,
-                    Removal::ReplacedPartitions => table.after.metadata.spec().fields.is_empty(),
-                    Removal::Nothing | Removal::Files(_) => false,
-                })
-            });
+        // A materialized view holds no window's own rows.
+        let mut tables = landing
+            .tables
+            .iter()
+            .filter(|table| is_guarded && table.before.is_some() && !is_kept(&table.object));
+        let overwritten = tables.find(|table| {
+            table.changes.iter().any(|change| match change.removed {
+                Removal::Everything => true,
+                Removal::ReplacedPartitions => table.after.metadata.spec().fields.is_empty(),
+                Removal::Nothing | Removal::Files(_) => false,
+            })
+        });
         let refusal = overwritten.map(|table| overwrite_refusal("the job", &table.object.name));
         Box::pin(std::future::ready(refusal.map_or(Ok(()), Err)))
     }

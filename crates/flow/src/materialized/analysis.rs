@@ -40,6 +40,7 @@ pub(super) struct Analysis {
     pub(super) plan: LogicalPlan,
     pub(super) tables: BTreeMap<ObjectId, Base>,
     pub(super) views: BTreeMap<String, String>,
+    pub(super) functions: BTreeMap<String, String>,
     pub(super) fingerprint: String,
     pub(super) method: Method,
     /// Whether it may change while its tables do not.
@@ -56,6 +57,10 @@ pub(super) fn followed(scan: &TableScan) -> Option<Scanned> {
 fn digest(text: &str) -> String {
     let step = |hash: u128, byte: u8| (hash ^ u128::from(byte)).wrapping_mul((1 << 88) + 0x13b);
     format!("{:x}", text.bytes().fold(0x6c62_272e_07bb_0142_62b8_2175_6295_c58d, step))
+}
+
+pub(super) fn digest_of(function: &Object) -> String {
+    digest(&serde_json::json!(function.properties).to_string())
 }
 
 fn visit(plan: &LogicalPlan, mut each: impl FnMut(&LogicalPlan)) -> Result<()> {
@@ -224,10 +229,12 @@ impl Analysis {
             }
             tables.insert(object.id, Base { object, metadata });
         }
-        let functions = session.functions_called().iter().map(|own| (own.id.to_string(), &own.properties));
+        let functions = session.functions_called().iter().map(|own| (own.id.to_string(), digest_of(own)));
         let (functions, columns) = (BTreeMap::from_iter(functions), &reading.columns);
+        let called = session.functions_called().iter().map(|own| (own.id.to_string(), &own.properties));
+        let called = BTreeMap::from_iter(called);
         let Definition { query, zone, .. } = definition;
-        let fingerprint = digest(&serde_json::json!([query, zone, views, columns, functions]).to_string());
+        let fingerprint = digest(&serde_json::json!([query, zone, views, columns, called]).to_string());
         // The binder puts the time into the plan as a constant, so only another time shows that it is read.
         if reading.untracked.is_none() && (last.fingerprint != fingerprint || last.is_untracked) {
             let later = session.plan(&definition.query, ANOTHER_TIME_MS).await?;
@@ -250,7 +257,15 @@ impl Analysis {
                 .because(why)
                 .with_hint("without the option it is recomputed"));
         }
-        Ok(Self { plan, tables, views, fingerprint, method, is_untracked: reading.untracked.is_some() })
+        Ok(Self {
+            plan,
+            tables,
+            views,
+            functions,
+            fingerprint,
+            method,
+            is_untracked: reading.untracked.is_some(),
+        })
     }
 
     pub(super) fn why_full(&self) -> Option<&String> {

@@ -22,7 +22,7 @@ const TICK: Duration = Duration::from_millis(200);
 const MOST_AT_ONCE: usize = 4;
 const LEASE_MS: i64 = 15_000;
 const RENEW_EVERY: Duration = Duration::from_secs(5);
-/// A function or a right may change while no table does, so a view is planned this often in any case.
+/// A right may change while no table does, so a view is planned this often in any case.
 const LOOK_ANYWAY_MS: i64 = 300_000;
 const LONGEST_BACKOFF_MS: i64 = 300_000;
 

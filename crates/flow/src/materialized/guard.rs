@@ -27,7 +27,7 @@ pub(super) struct Dropped(pub(super) Vec<ObjectId>);
 
 pub(super) struct Guard;
 
-fn is_kept(table: &Object) -> bool {
+pub(crate) fn is_kept(table: &Object) -> bool {
     table.properties.contains_key(MATERIALIZED) || table.properties.contains_key(PART_OF)
 }
 

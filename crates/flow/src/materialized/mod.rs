@@ -29,6 +29,7 @@ use vatn_engine::Extensions;
 
 pub use background::Refresher;
 pub(crate) use background::background;
+pub(crate) use guard::is_kept;
 
 pub(crate) fn plug(extensions: &mut Extensions) {
     extensions.grammar.push(statements::GRAMMAR);

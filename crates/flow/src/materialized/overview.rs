@@ -11,6 +11,7 @@ use vatn_engine::extend::{
 use vatn_engine::{Outcome, Session, owner_name};
 use vatn_table::properties::COMMENT;
 
+use super::analysis::digest_of;
 use super::definition::{Definition, Trigger};
 use super::progress::{Mark, Progress, RESTORED, id_of, is_idle};
 
@@ -74,6 +75,11 @@ impl Overview {
             times.extend(
                 progress.refreshed_ms.filter(|_| now.is_none_or(|now| !now.metadata_file.ends_with(file))),
             );
+        }
+        for (id, digest) in &progress.functions {
+            let Some(id) = id_of(id) else { continue };
+            let now = session.object_by_id(id).await?;
+            times.extend(progress.refreshed_ms.filter(|_| now.is_none_or(|now| digest_of(&now) != *digest)));
         }
         Ok(times.into_iter().min())
     }

@@ -50,6 +50,8 @@ pub(super) struct Progress {
     pub(super) tables: BTreeMap<String, Mark>,
     /// The ids of the plain views that it reads, with their metadata files.
     pub(super) views: BTreeMap<String, String>,
+    /// The ids of the functions that it calls, with digests of their definitions.
+    pub(super) functions: BTreeMap<String, String>,
     /// Why it is recomputed, unless it refreshes from changes.
     pub(super) why_full: Option<String>,
     /// Whether it may change while its tables do not.
@@ -75,9 +77,9 @@ impl Progress {
         Self::parse(positions.iter().find(|position| position.key == KEY))
     }
 
-    /// Every table and view that it reads.
+    /// Every table, view and function that it reads.
     pub(super) fn sources(&self) -> impl Iterator<Item = ObjectId> {
-        self.tables.keys().chain(self.views.keys()).filter_map(|id| id_of(id))
+        self.tables.keys().chain(self.views.keys()).chain(self.functions.keys()).filter_map(|id| id_of(id))
     }
 
     /// Takes the place of `stored`, which makes the commit conflict with any other refresh. `holds` keep the

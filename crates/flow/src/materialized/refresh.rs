@@ -259,6 +259,7 @@ impl<'a> Refresh<'a> {
             fingerprint: analysis.fingerprint.clone(),
             tables: analysis.tables.values().map(mark).collect(),
             views: analysis.views.clone(),
+            functions: analysis.functions.clone(),
             why_full: analysis.why_full().cloned(),
             is_untracked: analysis.is_untracked,
             has_history: self.has_history,

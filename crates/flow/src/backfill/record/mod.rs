@@ -19,6 +19,7 @@ use self::plan::Planned;
 use super::expiry::{Expired, Horizon, INPUT_EXPIRED};
 use super::scan::{Detail, Scan, UNSEEN, role};
 use crate::job::{Attempt, Job};
+use crate::materialized::is_kept;
 use crate::schedule::Window;
 
 /// With more scans of one table, a run counts as having read all of it.
@@ -302,7 +303,7 @@ async fn uses_of(
     if used.is_written || !targets.is_empty() {
         let has_key =
             || metadata.schemas.last().is_some_and(|schema| !schema.identifier_field_ids.is_empty());
-        let appends = !used.replaces && !has_key();
+        let appends = !used.replaces && !has_key() && !is_kept(&object);
         uses.push((role::WROTE, None, Detail { appends, ..detail(targets) }));
     }
     if !inputs.is_empty() {

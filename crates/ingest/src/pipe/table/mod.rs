@@ -9,7 +9,7 @@ use arrow::datatypes::{DataType, Field, Schema};
 use arrow::error::ArrowError;
 use futures::TryStreamExt;
 use vatn_base::{Error, Result, quote_name, quote_text, same_name};
-use vatn_catalog::{CommitNumber, Dataset, Family, Kind, Object, ObjectId};
+use vatn_catalog::{Catalog, CommitNumber, Dataset, Family, Kind, Object, ObjectId};
 use vatn_engine::extend::{Action, Cursor, Running, Token, hold_key, spell};
 use vatn_engine::intake::{Arrival, Intake};
 use vatn_engine::{Outcome, Rows, Session};
@@ -26,6 +26,9 @@ pub(super) const WORD: &str = "TABLE";
 pub(super) const SOURCE_ID: &str = "source_id";
 /// The position with the mark of the source's last rollback or replacement.
 const MARK: &str = "mark";
+/// The position with the [`Plan::meaning`] under which the table's rows have landed, or [`SEVERAL`].
+const MEANING: &str = "query";
+const SEVERAL: &str = "several";
 const KIND: &str = "_change_type";
 const SNAPSHOT: &str = "_snapshot_id";
 const WITHOUT_KEY: &str = "name a key with the option key, or keep every version with 'mode' = 'append'";
@@ -93,6 +96,12 @@ struct Plan {
     variation: Option<&'static str>,
     /// The source's columns that deletes leave out, so that no condition on them holds one back.
     withheld: Vec<String>,
+    /// Whether a delete goes by the whole row.
+    is_keyless: bool,
+    /// The users' functions that the transform calls, at any depth.
+    functions: Vec<Object>,
+    /// A digest of the transform and of those.
+    meaning: String,
 }
 
 impl Plan {
@@ -138,8 +147,16 @@ impl Plan {
         let pairs_by =
             if named_key.is_empty() { &key } else { &named_key }.iter().map(original).collect::<Option<_>>();
         let pairs_by: Vec<String> = pairs_by.unwrap_or_default();
-        let varies = if only_adds { None } else { intake.variation(feed.session(), columns).await? };
-        let variation = varies.filter(|_| key.is_empty() && named_key.is_empty());
+        let session = feed.session();
+        let varies = if only_adds { None } else { intake.variation(session, columns).await? };
+        let (functions, is_keyless) =
+            (session.functions_called().to_vec(), key.is_empty() && named_key.is_empty());
+        let variation = varies.filter(|_| is_keyless);
+        let words = tokens.iter().filter(|one| !matches!(one.token, Token::Whitespace(_)));
+        let words = Vec::from_iter(words.map(|one| one.token.to_string()));
+        let bodies = Vec::from_iter(functions.iter().map(|function| &function.properties));
+        let meaning = serde_json::json!([words, bodies]).to_string();
+        let meaning = hex::encode(ring::digest::digest(&ring::digest::SHA256, meaning.as_bytes()));
         // Only the source's own key is sure to be no other row's.
         let others = || schema.fields.iter().filter(|own| !pairs_by.contains(&quote_name(&own.name)));
         let mut withheld = Vec::new();
@@ -149,7 +166,30 @@ impl Plan {
         {
             withheld.extend(others().map(|own| own.name.clone()));
         }
-        Ok(Self { start, keeps_expired, reads, only_adds, key, pairs_by, variation, withheld })
+        Ok(Self {
+            start,
+            keeps_expired,
+            reads,
+            only_adds,
+            key,
+            pairs_by,
+            variation,
+            withheld,
+            is_keyless,
+            functions,
+            meaning,
+        })
+    }
+
+    /// Whether none of its functions has been replaced or dropped.
+    async fn is_current(&self, catalog: &Catalog) -> Result<bool> {
+        for function in &self.functions {
+            let now = catalog.object(CommitNumber::LATEST, function.id).await?;
+            if now.is_none_or(|now| now.version != function.version) {
+                return Ok(false);
+            }
+        }
+        Ok(true)
     }
 
     /// The query for what a snapshot has changed, or for all the rows if there is no `from`.
@@ -287,7 +327,8 @@ impl Connector for FromTable {
             let cursor = Cursor { snapshot, mark: feed.positions.get(MARK).cloned().unwrap_or_default() };
             let last = feed.is_once.then_some(source.table.metadata.last_sequence_number);
             session.read_in_order();
-            Ok(Box::new(Reader { id, session, cursor, last, seen: None, plan: None, step: None })
+            let meaning = feed.positions.get(MEANING).cloned();
+            Ok(Box::new(Reader { id, session, cursor, meaning, last, seen: None, plan: None, step: None })
                 as Box<dyn Source>)
         })
     }
@@ -315,6 +356,8 @@ struct Reader {
     /// Its open work keeps the files of a step in place.
     session: Session,
     cursor: Cursor,
+    /// The position [`MEANING`].
+    meaning: Option<String>,
     /// The sequence number at which `RUN PIPE` ends.
     last: Option<i64>,
     /// The version of the source with which it has caught up.
@@ -334,8 +377,8 @@ impl Reader {
 
     /// Starts on the next snapshot. One that changes nothing gives its parcel at once.
     async fn begin(&mut self, feed: &mut Feed) -> Result<Option<Parcel>> {
-        let latest =
-            self.session.lake().create_catalog().await?.object(CommitNumber::LATEST, self.id).await?;
+        let catalog = self.session.lake().create_catalog().await?.clone();
+        let latest = catalog.object(CommitNumber::LATEST, self.id).await?;
         if latest.is_some_and(|latest| Some(latest.version) == self.seen) {
             return Ok(None);
         }
@@ -360,8 +403,8 @@ impl Reader {
             return Ok(None);
         };
         let plan = match self.plan.take().filter(|(schema, _)| *schema == metadata.current_schema_id) {
-            Some((_, plan)) => plan,
-            None => Plan::of(feed, &source).await?,
+            Some((_, plan)) if plan.is_current(&catalog).await? => plan,
+            _ => Plan::of(feed, &source).await?,
         };
         let (_, plan) = self.plan.insert((metadata.current_schema_id, plan));
         if from.is_some()
@@ -400,12 +443,27 @@ impl Source for Reader {
                 }
             }
             let (arrival, bytes) = (plan.arrival(&changes)?, changes.get_array_memory_size());
+            let is_mixed = self.meaning.as_ref().is_some_and(|earlier| *earlier != plan.meaning);
+            if is_mixed
+                && plan.is_keyless
+                && arrival.deletes.as_ref().is_some_and(|deletes| deletes.count_set_bits() > 0)
+            {
+                let pipe = quote_name(&feed.pipe.object.name);
+                return Err(Error::invalid("cannot find the rows that a delete or an update takes out")
+                    .because("there is no key, and the query or a function has changed since rows landed")
+                    .with_hint(format!(
+                        "TRUNCATE the pipe's table and run ALTER PIPE {pipe} RESYNC; or {WITHOUT_KEY}"
+                    )));
+            }
+            let meaning = if is_mixed { SEVERAL.to_owned() } else { plan.meaning.clone() };
             let origin = rejects::origin(&step.source.name, step.snapshot, &arrival);
             let mut parcel = Parcel { continues: true, ..Parcel::default() };
             if is_last {
                 // This puts the reading in the audit log, and lets go of the files.
                 self.session.commit_work("PIPE").await?;
                 parcel = self.advance(&step.source, step.snapshot);
+                parcel.positions.push(Advance::to(MEANING, meaning.clone()));
+                self.meaning = Some(meaning);
             } else {
                 self.step = Some(step);
             }
