@@ -29,7 +29,7 @@ COSTS = {
     "scan": (SCAN, 1),
     "wide scan": (SCAN, 100),
     "shuffle": (SHUFFLE, 1),
-    "wide shuffle": ("SELECT count(DISTINCT l_suppkey) FROM lineitem", 100),
+    "wide shuffle": (SHUFFLE, 100),
 }
 
 
@@ -67,7 +67,7 @@ def _print_cost(label: str, server: Served, query: str, right: object, runs: int
     tasks, shuffled, cpu = ((now - then) / runs for then, now in zip(before, _totals(server), strict=True))
     if measured.answers != [right] * runs:
         raise BenchError(f"workers answer {measured.answers} to {query}, and not {right}")
-    seconds, grown = sum(measured.seconds) / runs, _memory(server, "VmHWM") - idle
+    seconds, grown = sum(measured.seconds) / runs, max(0, _memory(server, "VmHWM") - idle)
     figures = f"{seconds:.3f} s", f"{tasks:.0f}", f"{shuffled / MIB:.0f} MiB", f"{cpu:.3f} s"
     print_row(label, *figures, f"{grown / MIB:.0f} MiB")
 
