@@ -1,5 +1,6 @@
 """Three worker processes, on MinIO and PostgreSQL, give the answers of one machine."""
 
+import math
 import re
 from concurrent.futures import ThreadPoolExecutor
 from decimal import Decimal
@@ -54,13 +55,15 @@ def plan_of(server, sql):
     ],
 )
 def test_tpch_gives_the_answers_of_one_machine_and_of_duckdb(cluster, by_duckdb, broadcast_limit, numbers):
-    def alike(row):
-        return [float(value) if isinstance(value, Decimal | float | int) else str(value) for value in row]
+    def is_alike(got, right):
+        if isinstance(right, Decimal | float | int):
+            return math.isclose(got, right, rel_tol=1e-9, abs_tol=1e-4)
+        return str(got) == str(right)
 
     for number, rows in tpch.assert_same_on_workers(cluster.server, broadcast_limit, numbers).items():
         assert len(rows) == len(by_duckdb[number]), number
         for got, right in zip(rows, by_duckdb[number], strict=True):
-            assert alike(got) == pytest.approx(alike(right), rel=1e-9, abs=1e-4), number
+            assert all(is_alike(*pair) for pair in zip(got, right, strict=True)), (number, got, right)
 
 
 @pytest.mark.parametrize(
@@ -78,8 +81,8 @@ def test_workers_write_what_other_engines_read_and_the_server_commits_it_once(cl
     server, table = cluster.server, f"written{version}"
     server.sql(f"CREATE TABLE seed{version} PARTITIONED BY (bucket(4, id)) AS SELECT id FROM range(3000)")
     changes = [
-        f"""CREATE TABLE {table} PARTITIONED BY (truncate(500, id)) TBLPROPERTIES ('format-version' = '{version}')
-            AS SELECT id, id * 2 AS v FROM seed{version}""",
+        f"""CREATE TABLE {table} PARTITIONED BY (truncate(500, id))
+            TBLPROPERTIES ('format-version' = '{version}') AS SELECT id, id * 2 AS v FROM seed{version}""",
         f"DELETE FROM {table} WHERE id % 5 = 0",
         f"UPDATE {table} SET v = 0 WHERE id % 5 = 1",
         f"""MERGE INTO {table} t USING (SELECT id + 2000 AS id, -1 AS v FROM seed{version}) s ON t.id = s.id
@@ -120,7 +123,8 @@ def test_small_work_and_what_only_the_server_has_stay_there(cluster, by_duckdb, 
     assert tasks == []
     assert "On the server: it reads less than cluster_threshold" in plan_of(server, f"EXPLAIN {query}")
     assert run(server, f"SET cluster_threshold = '100KB'; SET execution = 'local'; {query}") == (total, [])
-    assert run(server, f"SET cluster_threshold = '100KB'; {query}") == (total, [("w1",), ("w2",), ("w3",)])
+    large = "SET cluster_threshold = '100KB'; SET task_size = '100KB';"
+    assert run(server, large + query) == (total, [("w1",), ("w2",), ("w3",)])
 
     file = text(tmp_path / "flags.parquet")
     server.sql(f"COPY (SELECT DISTINCT l_returnflag FROM lineitem) TO {file}")

@@ -1,4 +1,4 @@
-"""Python jobs as real child processes, and endpoints as an OpenAPI validator and the Python client see them."""
+"""Python jobs as real child processes, and endpoints as a validator and the Python client see them."""
 
 import json
 import os
@@ -86,6 +86,7 @@ def test_the_environment_holds_an_address_and_a_token_that_ends_with_the_run(ser
         token = os.environ["VATN_TOKEN"]
         open({str(tmp_path / "token")!r}, "w").write(token)
         print(sorted(os.environ), os.environ["VATN_URL"])
+        print("files", sorted(os.listdir("/dev/fd")))
         print("token", token, token.split("_", 2)[2])
         print(token * 1000)
         for n in range(5000): print(n)
@@ -95,6 +96,8 @@ def test_the_environment_holds_an_address_and_a_token_that_ends_with_the_run(ser
         server.sql(create("tells", program) + "; RUN JOB tells")
     token, lines = (tmp_path / "token").read_text(), said(server, "tells")
     assert f"['VATN_TOKEN', 'VATN_URL'] {server.url}" in lines
+    # Beside the three streams, only /dev/null and the listing's own.
+    assert "files ['0', '1', '2', '3', '4']" in lines
     assert "token *** ***" in lines
     assert len(lines) < 1010
     assert token[:24] not in "".join(lines)
@@ -156,6 +159,29 @@ def test_another_system_user_needs_no_privilege_unless_it_can_open_the_lake():
             lake.with_variables(VATN_SCRIPTS_PYTHON_USER="root").sql("RUN JOB apart")
 
 
+@pytest.mark.full
+@pytest.mark.skipif(os.geteuid() != 0 or not shutil.which("setpriv"), reason="needs root and setpriv")
+def test_a_user_who_would_inherit_capabilities_is_not_apart():
+    with tempfile.TemporaryDirectory() as folder, environment.binary().open("rb") as file:
+        os.chown(folder, 65533, 65533)
+        # That user may not be able to reach the binary by its path.
+        binary = f"/proc/self/fd/{file.fileno()}"
+
+        def sql(*arguments, capabilities="-all"):
+            user = ["--reuid=65533", "--regid=65533", "--clear-groups"]
+            kept = [f"--inh-caps={capabilities}", f"--ambient-caps={capabilities}"]
+            command = [shutil.which("setpriv"), *user, *kept, binary, "sql", *arguments]
+            variables = {"VATN_SCRIPTS_PYTHON_USER": "65534:65534"}
+            return subprocess.run(
+                command, cwd=folder, env=variables, pass_fds=[file.fileno()], capture_output=True, text=True
+            )
+
+        sql("-c", "CREATE USER ana; GRANT CREATE JOB ON LAKE TO ana").check_returncode()
+        job = ["--user", "ana", "-c", create("apart", "pass")]
+        assert "ambient capabilities" in sql(*job, capabilities="+setuid").stderr
+        sql(*job).check_returncode()
+
+
 def test_the_client_calls_an_endpoint(server):
     server.sql("CREATE ENDPOINT upto (n INT, `from` INT DEFAULT 0) AS SELECT id FROM range(:from, :n)")
     with vatn.connect(server.url, server.token) as conn:
@@ -174,7 +200,9 @@ def test_the_description_is_valid_openapi_and_true_of_the_rows(server):
     path = "/api/v1/endpoints/every%2Ftype"
 
     def fetch(route):
-        request = urllib.request.Request(server.url + route, None, {"Authorization": f"Bearer {server.token}"})
+        request = urllib.request.Request(
+            server.url + route, None, {"Authorization": f"Bearer {server.token}"}
+        )
         with urllib.request.urlopen(request) as response:
             return json.load(response)
 
@@ -183,7 +211,10 @@ def test_the_description_is_valid_openapi_and_true_of_the_rows(server):
     assert len(schema["items"]["properties"]) == 11
     program = (
         "import json, sys, jsonschema, openapi_spec_validator as spec;"
-        "document, schema, rows = json.load(sys.stdin); spec.validate(document); jsonschema.validate(rows, schema)"
+        "document, schema, rows = json.load(sys.stdin);"
+        "spec.validate(document); jsonschema.validate(rows, schema)"
     )
     given = json.dumps([document, schema, fetch(f"{path}?d=2025-01-31")])
-    subprocess.run([environment.tool("openapi") / "bin/python", "-c", program], input=given, text=True, check=True)
+    subprocess.run(
+        [environment.tool("openapi") / "bin/python", "-c", program], input=given, text=True, check=True
+    )
