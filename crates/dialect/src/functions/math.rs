@@ -35,7 +35,8 @@ pub(super) const ALL: &[Definition] = &[
     ("ceil ceiling", "n", Native(|_, args| whole(Rounding::Ceiling, args))),
     ("ceil ceiling", "ni", Native(|_, args| round(Rounding::Ceiling, args))),
     ("sign signum", "d", Sql("library_signum($1)")),
-    ("sqrt", "d", Native(|_, args| Ok(of_double("sqrt", args, |x| Some(x.sqrt()))))),
+    // If the compiler sees a root, it drops the step that gives every NaN one sign.
+    ("sqrt", "d", Native(|_, args| Ok(of_double("sqrt", args, |x| Some(std::hint::black_box(x.sqrt())))))),
     ("ln log", "d", Native(|_, args| Ok(of_double("ln", args, |x| positive(x).map(f64::ln))))),
     ("log10", "d", Native(|_, args| Ok(of_double("log10", args, |x| positive(x).map(f64::log10))))),
     ("log2", "d", Native(|_, args| Ok(of_double("log2", args, |x| positive(x).map(f64::log2))))),
