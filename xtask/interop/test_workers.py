@@ -208,7 +208,7 @@ def test_a_timeout_stops_tasks_that_only_compute(cluster, endless):
     server.sql("CREATE TABLE IF NOT EXISTS big AS SELECT id FROM range(1000000)")
     [(before,)] = server.query("SELECT coalesce(max(id), 0) FROM system.tasks")
     in_the_join = f"""SELECT id FROM system.tasks
-                      WHERE id > {before} AND stage = 2 AND state = 'cancelled' AND elapsed_ms > 1000"""
+                      WHERE id > {before} AND stage > 1 AND state = 'cancelled' AND elapsed_ms > 1000"""
     # A busy machine may use the time up before the join begins.
     for seconds in (2, 8, 32, 128):
         with pytest.raises(VatnError, match="ran past its time limit"):
