@@ -62,7 +62,7 @@ fn random_files_give_the_same_rows_under_any_condition() {
     let (sandbox, dice) = (Sandbox::new(), Dice::new(3));
     let mut script = String::new();
     for file in 0..24 {
-        let mut columns = vec![
+        let mut columns = [
             format!(
                 "CAST({file} * 3 + x AS {}) AS {}",
                 dice.pick(&["INT", "BIGINT"]),
