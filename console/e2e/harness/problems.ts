@@ -36,9 +36,7 @@ export class Problems {
       const sent = path === "/api/v1/sql" ? (response.request().postData() ?? "") : "";
       // No user wrote a page's own reads, so a mistake in one is the page's.
       const fault =
-        status >= 500 ||
-        !path.startsWith("/api/") ||
-        (status === 400 && sent.includes("/* console */ SELECT"));
+        status >= 500 || !path.startsWith("/api/") || (status === 400 && sent.includes("/* console */"));
       (fault ? this.seen : this.refusals).push(`${status} ${path} ${sent}`);
     });
   }

@@ -1,6 +1,6 @@
 import { useRow, useRows } from "./queries";
 import { rowsOf } from "./result";
-import { fetchRows, CONSOLE_MARK, runSql } from "./sql";
+import { fetchRows, runSql } from "./sql";
 
 /** A saved query, report, canvas or template. Its body may be anybody's text: check it before use. */
 export interface LakeDocument {
@@ -43,7 +43,7 @@ function call(procedure: string, named: Record<string, string | number | boolean
   const given = Object.entries(named).filter(([, value]) => value !== undefined);
   const list = given.map(([name], place) => `${name} => $${place + 1}`).join(", ");
   return runSql(
-    `${CONSOLE_MARK}CALL system.${procedure}(${list})`,
+    `CALL system.${procedure}(${list})`,
     given.map(([, value]) => value ?? null),
   );
 }

@@ -47,9 +47,7 @@ export async function signIn(credential: Credential): Promise<void> {
 }
 
 export async function signOut(): Promise<void> {
-  const current = await ask();
-  if (current)
-    await succeeded(await reach(PATH, { method: "DELETE", headers: { "Vatn-Csrf": current.csrf } }));
+  await ask({ method: "DELETE" });
   location.assign("/");
 }
 

@@ -66,13 +66,18 @@ export async function runSql(
   };
 }
 
-/** Starts each statement by which a page reads, so that histories can tell those from a person's own. */
-export const CONSOLE_MARK = "/* console */ ";
+/** In each statement by which a page reads, so that histories can tell those from a person's own. */
+export const CONSOLE_MARK = "/* console */";
+
+/** The mark follows the first word, as the server keeps no comment from before a statement. */
+export function marked(sql: string): string {
+  return sql.replace(/^\s*([A-Za-z]+)\b/, `$1 ${CONSOLE_MARK}`);
+}
 
 export async function fetchRows<Row = Record<string, Value>>(
   sql: string,
   params: readonly Param[] = [],
   options?: SqlOptions,
 ): Promise<Row[]> {
-  return rowsOf<Row>(await runSql(CONSOLE_MARK + sql, params, options));
+  return rowsOf<Row>(await runSql(marked(sql), params, options));
 }

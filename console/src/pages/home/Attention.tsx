@@ -1,0 +1,260 @@
+import type { UseQueryResult } from "@tanstack/react-query";
+import { Link } from "@tanstack/react-router";
+import { CalendarClock, CircleCheck, KeyRound, type LucideIcon, ShieldCheck, Waves } from "lucide-react";
+import type { ReactNode } from "react";
+import { splitName, useRows } from "../../api";
+import { formatNumber } from "../../i18n";
+import {
+  Badge,
+  Card,
+  Empty,
+  Grid,
+  LinkButton,
+  Muted,
+  QueryState,
+  Skeleton,
+  type Target,
+  Time,
+  type Tone,
+} from "../../ui";
+import css from "./Home.module.css";
+import { LIVE } from "./inventory";
+import { t } from "./messages";
+
+const SHOWN = 4;
+
+interface Line {
+  name: string;
+  detail?: string | null;
+  state?: ReactNode;
+  at: number | null;
+  target: Target;
+}
+
+interface WatchProps<Row> {
+  title: string;
+  icon: LucideIcon;
+  to: string;
+  tone: Tone;
+  query: UseQueryResult<Row[]>;
+  /** Whether a row needs somebody. Only those are counted. */
+  troubled: (row: Row) => boolean;
+  line: (row: Row) => Line;
+  /** Said when no row is troubled. Without it, the others are listed too. */
+  fine?: string;
+  /** Said when there are no rows at all. */
+  none?: { none: string; noneHint: string };
+}
+
+function Watch<Row>({ title, icon: Icon, to, tone, query, troubled, line, fine, none }: WatchProps<Row>) {
+  const count = query.data?.filter(troubled).length;
+  const list = (rows: Row[]) => {
+    const listed = [...rows.filter(troubled), ...(fine ? [] : rows.filter((row) => !troubled(row)))];
+    if (!rows.length && none)
+      return (
+        <Empty compact icon={Icon} title={none.none}>
+          {none.noneHint}
+        </Empty>
+      );
+    if (!listed.length) return <Empty compact icon={CircleCheck} tone="success" title={fine} />;
+    return (
+      <ul className={css.lines}>
+        {listed
+          .slice(0, SHOWN)
+          .map(line)
+          .map(({ name, detail, state, at, target }, place) => (
+            <li key={place}>
+              <Link {...target}>
+                <span className={css.subject} data-tip-cut>
+                  <strong>{name}</strong> <Muted>{detail}</Muted>
+                </span>
+                {state}
+                <span className={css.when}>
+                  <Time at={at} />
+                </span>
+              </Link>
+            </li>
+          ))}
+      </ul>
+    );
+  };
+  return (
+    <Card
+      flush
+      title={
+        <>
+          <Icon className={css.icon} />
+          {title}
+          {count ? <Badge tone={tone}>{formatNumber(count)}</Badge> : null}
+        </>
+      }
+      actions={
+        <LinkButton small variant="ghost" to={to}>
+          {t.viewAll}
+        </LinkButton>
+      }
+    >
+      <QueryState compact query={query} loading={<Skeleton lines={3} />}>
+        {list}
+      </QueryState>
+    </Card>
+  );
+}
+
+const plain = (name: string) => splitName(name).join(".");
+
+interface Check {
+  table_name: string;
+  check_name: string;
+  outcome: string | null;
+  rows_failed: number | null;
+  checked_at: number | null;
+}
+
+const CHECKS = `SELECT c.table_name, c.check_name, r.outcome, r.rows_failed, r.checked_at
+FROM system.checks c LEFT JOIN system.check_results r ON r.table_name = c.table_name AND r.check_name = c.check_name
+QUALIFY row_number() OVER (PARTITION BY c.table_name, c.check_name ORDER BY r.checked_at DESC) = 1
+ORDER BY r.checked_at DESC, c.check_name`;
+
+function FailingChecks() {
+  return (
+    <Watch
+      {...t.checks}
+      icon={ShieldCheck}
+      to="/quality"
+      tone="danger"
+      none={t.checks}
+      query={useRows<Check>(CHECKS, [], LIVE)}
+      troubled={({ outcome }) => outcome !== null && outcome !== "passed"}
+      line={({ table_name: table, check_name: check, outcome, rows_failed, checked_at }) => ({
+        name: check,
+        detail: rows_failed ? `${plain(table)} · ${t.checks.rows(rows_failed)}` : plain(table),
+        state: (
+          <Badge dot tone={outcome === "warned" || outcome === "quarantined" ? "warning" : "danger"}>
+            {t.checks.outcomes[outcome ?? ""] ?? outcome}
+          </Badge>
+        ),
+        at: checked_at,
+        target: { to: "/quality/checks", search: { table, check } },
+      })}
+    />
+  );
+}
+
+interface Job {
+  name: string;
+  job_group: string | null;
+  failed_runs: number;
+  is_late: boolean;
+  last_ended_at: number | null;
+}
+
+const JOBS =
+  "SELECT name, job_group, failed_runs, is_late, last_ended_at FROM system.jobs ORDER BY last_ended_at DESC";
+
+function FailedJobs() {
+  return (
+    <Watch
+      {...t.jobs}
+      icon={CalendarClock}
+      to="/jobs"
+      tone="danger"
+      none={t.jobs}
+      query={useRows<Job>(JOBS, [], LIVE)}
+      troubled={(job) => job.failed_runs > 0 || job.is_late}
+      line={(job) => ({
+        name: job.name,
+        detail: job.job_group,
+        state:
+          job.failed_runs > 0 ? (
+            <Badge dot tone="danger">
+              {t.jobs.failed(job.failed_runs)}
+            </Badge>
+          ) : (
+            <Badge dot tone="warning">
+              {t.jobs.late}
+            </Badge>
+          ),
+        at: job.last_ended_at,
+        target: { to: "/jobs/$job", params: { job: job.name } },
+      })}
+    />
+  );
+}
+
+interface Pipe {
+  name: string;
+  state: string;
+  lag: number | null;
+  last_commit: number | null;
+  stuck: boolean;
+}
+
+const PIPES = `SELECT name, state, lag, last_commit, state = 'retrying' OR (state = 'paused' AND paused_by <> 'user') AS stuck
+FROM system.pipes ORDER BY stuck DESC, lag DESC NULLS LAST, name`;
+
+function PipeLag() {
+  return (
+    <Watch
+      title={t.pipes.title}
+      icon={Waves}
+      to="/pipes"
+      tone="warning"
+      none={t.pipes}
+      query={useRows<Pipe>(PIPES, [], LIVE)}
+      troubled={({ stuck, lag }) => stuck || Boolean(lag)}
+      line={({ name, state, lag, last_commit, stuck }) => ({
+        name,
+        detail: lag === null ? null : lag ? t.pipes.behind(lag) : t.pipes.caughtUp,
+        state: (
+          <Badge dot tone={stuck ? "danger" : state === "running" ? "success" : "neutral"}>
+            {t.pipes.states[state] ?? state}
+          </Badge>
+        ),
+        at: last_commit,
+        target: { to: "/pipes/$name", params: { name } },
+      })}
+    />
+  );
+}
+
+interface AccessRequest {
+  requester: string;
+  privileges: string;
+  object_name: string;
+  requested_at: number;
+}
+
+const REQUESTS = `SELECT requester, privileges, object_name, requested_at FROM system.access_requests
+WHERE state = 'pending' ORDER BY requested_at`;
+
+function WaitingRequests() {
+  return (
+    <Watch
+      {...t.requests}
+      icon={KeyRound}
+      to="/access/requests"
+      tone="accent"
+      query={useRows<AccessRequest>(REQUESTS, [], LIVE)}
+      troubled={() => true}
+      line={({ requester, privileges, object_name, requested_at }) => ({
+        name: requester,
+        detail: t.requests.asks(privileges, plain(object_name)),
+        at: requested_at,
+        target: { to: "/access/requests" },
+      })}
+    />
+  );
+}
+
+/** What may need somebody now. */
+export function Attention() {
+  return (
+    <Grid columns={2} min={400}>
+      <FailingChecks />
+      <FailedJobs />
+      <PipeLag />
+      <WaitingRequests />
+    </Grid>
+  );
+}
