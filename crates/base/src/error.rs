@@ -190,6 +190,11 @@ impl Error {
         self.0.excerpt.as_deref()
     }
 
+    /// The line and column of the fault, both from 1. A column counts characters.
+    pub fn place(&self) -> Option<(usize, usize)> {
+        self.0.place
+    }
+
     /// Sets the [`excerpt`](Self::excerpt) of an error that another process made.
     #[must_use]
     pub fn with_excerpt(mut self, excerpt: String) -> Self {

@@ -25,6 +25,12 @@ pub struct SqlRequest {
     /// The client looks for an error at the end of the rows, so the transfer need not be broken off.
     #[serde(default)]
     pub inline_errors: bool,
+    /// Refuses every statement that could change anything.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub read_only: bool,
+    /// What to `USE` first, spelled as in SQL.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub namespace: Option<String>,
 }
 
 /// All that a request did, other than its rows.
@@ -83,6 +89,8 @@ struct Described {
     message: String,
     causes: Vec<String>,
     excerpt: Option<String>,
+    line: Option<usize>,
+    column: Option<usize>,
     hint: Option<String>,
 }
 
@@ -119,6 +127,8 @@ impl ErrorBody {
             message: error.message().to_owned(),
             causes: error.causes().to_vec(),
             excerpt: error.excerpt().map(str::to_owned),
+            line: error.place().map(|(line, _)| line),
+            column: error.place().map(|(_, column)| column),
             hint: error.hint().map(str::to_owned),
         };
         json_line(&Self { error })

@@ -126,6 +126,7 @@ impl Remote {
             params: params.collect::<Option<_>>().filter(|_| !texts.is_empty()),
             line: Some(piece.line),
             inline_errors: true,
+            ..SqlRequest::default()
         };
         let request =
             self.client.request(Method::POST, "sql").header(header::ACCEPT, ARROW_STREAM).json(&body);

@@ -1,4 +1,4 @@
-//! `EXPLAIN [ANALYZE] [VERBOSE]`.
+//! `EXPLAIN [ANALYZE] [VERBOSE] [FORMAT JSON]`.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -8,6 +8,7 @@ use datafusion::physical_plan::{ExecutionPlan, execute_stream};
 use futures::TryStreamExt;
 use vatn_exec::SharedExec;
 
+use super::operators::{self, Described};
 use super::planner::describe;
 use crate::session::{Outcome, Session};
 use crate::ship::{Placed, Purpose};
@@ -30,15 +31,20 @@ const MAIN_METRICS: [&str; 9] = [
 pub(crate) const GRAMMAR: &[Rule] = &[("EXPLAIN", |syntax| {
     let analyze = syntax.eat("ANALYZE");
     let verbose = syntax.eat_any(&["VERBOSE", "EXTENDED", "FORMATTED"]).is_some();
+    let as_json = syntax.eat("FORMAT");
+    if as_json {
+        syntax.expect("JSON")?;
+    }
     if syntax.sees("EXPLAIN") || analyze && !syntax.sees_query() {
         return Err(syntax.expected("a query"));
     }
-    boxed(Explain { analyze, verbose, statement: syntax.statement()?.1 })
+    boxed(Explain { analyze, verbose, as_json, statement: syntax.statement()?.1 })
 })];
 
 struct Explain {
     analyze: bool,
     verbose: bool,
+    as_json: bool,
     statement: Box<dyn Statement>,
 }
 
@@ -48,6 +54,20 @@ impl Statement for Explain {
             let logical = self.statement.plan(session).await?;
             let purpose = if self.analyze { Purpose::Query } else { Purpose::Explain };
             let Placed { plan: physical, reasons, .. } = session.place_query(&logical, purpose).await?;
+            if self.as_json {
+                let rows = if self.analyze { Some(count_rows(&physical, session).await?) } else { None };
+                if session.transaction.learnt.is_restricted {
+                    let operators = operators::logical(&session.state.optimize(&logical).lift()?);
+                    let notes = "This is the logical plan, since policies hide the physical one".to_owned();
+                    return Described { operators, rows, notes }.outcome();
+                }
+                let is_shown = |metric: &str| self.verbose || MAIN_METRICS.contains(&metric);
+                let metrics: Option<&dyn Fn(&str) -> bool> =
+                    if self.analyze { Some(&is_shown) } else { None };
+                let operators = operators::physical(physical.as_ref(), metrics);
+                return Described { operators, rows, notes: places(session, &physical, &reasons, metrics) }
+                    .outcome();
+            }
             let mut text = String::new();
             if session.transaction.learnt.is_restricted {
                 // Estimates, files and counts, and what was chosen by them, all tell of hidden values.

@@ -2,6 +2,7 @@
 
 mod explain;
 mod functions;
+mod operators;
 mod planner;
 mod policy;
 mod published;

@@ -5,6 +5,7 @@ mod constants;
 mod monitor;
 mod outcome;
 mod prepared;
+mod read_only;
 mod rehearse;
 mod run;
 pub(crate) mod settings;
@@ -48,6 +49,7 @@ pub struct Session {
     volumes: Vec<access::Volume>,
     pub(crate) kept_for_lineage: Option<Box<dyn std::any::Any + Send + Sync>>,
     declared: bool,
+    is_read_only: bool,
     pub(crate) client: Client,
     operation: &'static str,
     /// The running statement's id in `system.queries`, unless it is not listed.
@@ -77,6 +79,7 @@ impl Session {
             volumes: Vec::new(),
             kept_for_lineage: None,
             declared: false,
+            is_read_only: false,
             client: Client::default(),
             operation: "",
             query: None,

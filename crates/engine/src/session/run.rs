@@ -49,7 +49,15 @@ impl Session {
             let mut ticket = self.lake.activity().begin(query, entry, token.clone(), self.settings.timeout);
             (self.operation, self.query) = (operation, Some(ticket.id));
             self.state.config_mut().set_extension(parameters);
-            let ran = self.until_it_wins(statement, &token).await;
+            let ran = match self.check_operation(operation) {
+                Ok(()) => self.until_it_wins(statement, &token).await,
+                Err(refusal) => {
+                    if self.owner().await.is_ok() {
+                        self.note_owner();
+                    }
+                    Err(refusal)
+                }
+            };
             ticket.entry.claim_objects();
             match ran {
                 Ok((Outcome::Rows(rows), pin)) => Ok(Outcome::Rows(rows.guarded(token, ticket, pin))),

@@ -49,7 +49,9 @@ fn parse(body: &[u8]) -> Result<SqlRequest> {
 }
 
 async fn respond(mut turn: Turn, answer: Answer, request: SqlRequest) {
+    turn.session.set_read_only(request.read_only);
     let mut ended = execute(&mut turn, &request).await;
+    turn.session.set_read_only(false);
     if turn.is_own && turn.session.in_transaction() {
         let unfinished = ended.map(drop).err().unwrap_or_else(|| {
             Error::invalid("the request ended inside a transaction, which was rolled back")
@@ -79,6 +81,12 @@ async fn respond(mut turn: Turn, answer: Answer, request: SqlRequest) {
 /// Runs the statements in order, up to the first that fails, and gives the outcome of the last.
 async fn execute(turn: &mut Turn, request: &SqlRequest) -> Result<Outcome> {
     let Turn { session, stop, .. } = turn;
+    if let Some(name) = request.namespace.as_ref().filter(|name| **name != session.namespace()) {
+        // The place of a fault in this text would pass for one in the request's.
+        session.configure(&format!("USE {name}")).await.map_err(|error| {
+            Error::new(error.kind(), format!("cannot use the namespace {name}")).because(error.message())
+        })?;
+    }
     let pieces = split_statements(&request.sql);
     let params = request.params.as_deref().unwrap_or_default();
     if !params.is_empty() {

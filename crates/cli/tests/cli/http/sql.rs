@@ -224,3 +224,74 @@ fn a_statement_too_deep_for_the_stack_is_refused_and_a_merely_long_one_runs() {
         assert_eq!(send(api.sql(&list)).await.json()[0]["found"], true);
     });
 }
+
+#[test]
+fn a_read_only_request_reads_and_changes_nothing() {
+    serving(async |api| {
+        send(api.sql("CREATE NAMESPACE shop; CREATE TABLE shop.t AS SELECT 1 AS a")).await.ok();
+        let run = async |sql: &str| {
+            let body = json!({ "sql": sql, "read_only": true, "namespace": "shop" });
+            send(api.request(Method::POST, "/api/v1/sql").json(&body)).await
+        };
+        for sql in [
+            "INSERT INTO t VALUES (2)",
+            "SELECT 1; DROP TABLE t",
+            "DELETE FROM t",
+            "BEGIN",
+            "COMMIT",
+            "CREATE TEMPORARY VIEW v AS SELECT 1",
+            "CREATE USER mole",
+            "CREATE TOKEN FOR admin",
+            "COPY t TO 'out.csv'",
+            "CALL system.expire_snapshots('shop.t')",
+            "KILL QUERY 1",
+            "EXPLAIN INSERT INTO t VALUES (2)",
+        ] {
+            run(sql).await.failed(403, "denied", "may only read");
+        }
+        for sql in ["SHOW TABLES", "DESCRIBE t", "EXPLAIN ANALYZE FROM t", "SET TIME ZONE 'UTC'; FROM t"] {
+            run(sql).await.ok();
+        }
+        assert_eq!(run("FROM t").await.json(), json!([{ "a": 1 }]));
+        let elsewhere = json!({ "sql": "SELECT 1", "namespace": "shop; DROP TABLE shop.t" });
+        send(api.request(Method::POST, "/api/v1/sql").json(&elsewhere)).await.failed(
+            400,
+            "syntax",
+            "cannot use the namespace",
+        );
+    });
+}
+
+#[test]
+fn an_error_gives_its_line_and_column() {
+    serving(async |api| {
+        let place = async |sql: &str| {
+            let body: Value = serde_json::from_str(&send(api.sql(sql)).await.text).unwrap();
+            (body["error"]["line"].as_u64(), body["error"]["column"].as_u64())
+        };
+        assert_eq!(place("SELECT 1;\nSELECT 'ø'; DROP TABLE 7").await, (Some(2), Some(24)));
+        assert_eq!(place("SELECT 1 DIV 0").await, (None, None));
+    });
+}
+
+#[test]
+fn a_plan_comes_as_data_with_exact_counts() {
+    serving(async |api| {
+        send(api.sql("CREATE TABLE t AS SELECT id, id % 7 AS k FROM range(12345)")).await.ok();
+        let plan = async |how: &str| {
+            let sql = format!("EXPLAIN {how} FORMAT JSON SELECT k, sum(id) FROM t GROUP BY k");
+            serde_json::from_str::<Value>(send(api.sql(&sql)).await.json()[0]["plan"].as_str().unwrap())
+                .unwrap()
+        };
+        let ran = plan("ANALYZE").await;
+        let operators = ran["operators"].as_array().unwrap();
+        assert_eq!((&ran["rows"], &operators[0]["rows"]), (&json!(7), &json!(7)));
+        assert_eq!(operators[0]["inputs"], json!([1]));
+        let scan = operators.last().unwrap();
+        assert_eq!((&scan["name"], &scan["rows"]), (&json!("DataSourceExec"), &json!(12345)));
+        assert!(scan["time_ms"].is_number() && scan["metrics"]["row_groups_read"].is_number(), "{scan}");
+        let planned = plan("").await;
+        assert!(planned["rows"].is_null() && planned["operators"][0]["rows"].is_null(), "{planned}");
+        send(api.sql("EXPLAIN FORMAT XML SELECT 1")).await.failed(400, "syntax", "expected JSON");
+    });
+}

@@ -188,8 +188,9 @@ impl Session {
         }
     }
 
-    /// Refuses while the session reads the past, or the lake is a copy that does not own its files.
+    /// Refuses while the session may only read or reads the past, or the lake is a copy that does not own its files.
     pub async fn check_changeable(&mut self) -> Result<()> {
+        self.refuse_if_read_only("a change")?;
         if self.settings.as_of_ms.is_some() {
             return Err(Error::denied("the session reads the past, and cannot change the lake")
                 .with_hint("run RESET as_of first"));
