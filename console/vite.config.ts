@@ -27,5 +27,5 @@ export default defineConfig({
     reportCompressedSize: false,
     chunkSizeWarningLimit: 800,
   },
-  server: { proxy: { "/api": process.env.VATN_URL ?? "http://127.0.0.1:8181" } },
+  server: { proxy: { "^/(api/|health$|metrics$)": process.env.VATN_URL ?? "http://127.0.0.1:8181" } },
 });

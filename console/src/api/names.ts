@@ -2,14 +2,16 @@
  * Names and text in SQL.
  *
  * System tables spell names in two ways. A `namespace` column beside a `name` holds the levels as they are,
- * with dots between. A column with a whole name, such as `table_name`, holds it as SQL would.
+ * with dots between, and so do the whole names of some tables, such as `system.checks`. Others, such as
+ * `system.grants`, hold a whole name as SQL would. Only those, and `path` in `system.contents`, tell a dot
+ * inside a name from one between its parts.
  */
 
 /** Words that a bare name could be taken for in some place of a statement. */
 const KEYWORDS = new Set(
   `add all alter analyze and anti any array as asc asof at between both by cascade case cast check cluster collate column
   comment connect constraint create cross cube current current_catalog current_date current_role current_schema current_time
-  current_timestamp current_user database default delete desc describe distinct distribute div drop else end escape except
+  current_timestamp current_user database default delete desc describe directory distinct distribute div drop else end escape except
   exclude exists explain extract false fetch filter for foreign format from full fulltext function global grant group
   grouping having if ilike in index inner insert intersect interval into is join key lateral leading left like limit localtime
   localtimestamp map match_recognize merge minus natural not null of offset on only open or order outer over overwrite

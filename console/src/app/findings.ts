@@ -72,8 +72,9 @@ interface Saved {
 }
 
 function savedTarget({ kind, name, owner }: Saved): Target {
-  const to = { query: "/sql/saved/$name", report: "/reports/$name", studio: "/studio/canvas/$name" }[kind];
-  return { to, params: { name }, search: { owner } };
+  if (kind === "query") return { to: "/sql/saved", search: { name, owner } };
+  if (kind === "report") return { to: "/reports/$owner/$name", params: { owner, name } };
+  return { to: "/studio/canvas/$name", params: { name }, search: { owner } };
 }
 
 /** What matches the text, by name first. Matches in columns, tags and descriptions follow as they come. */

@@ -32,7 +32,14 @@ interface Line {
 }
 
 interface WatchProps<Row> {
-  title: string;
+  texts: {
+    title: string;
+    /** Said when no row is troubled. Without it, the others are listed too. */
+    fine?: string;
+    /** Said when there are no rows at all. */
+    none?: string;
+    noneHint?: string;
+  };
   icon: LucideIcon;
   to: string;
   tone: Tone;
@@ -40,20 +47,17 @@ interface WatchProps<Row> {
   /** Whether a row needs somebody. Only those are counted. */
   troubled: (row: Row) => boolean;
   line: (row: Row) => Line;
-  /** Said when no row is troubled. Without it, the others are listed too. */
-  fine?: string;
-  /** Said when there are no rows at all. */
-  none?: { none: string; noneHint: string };
 }
 
-function Watch<Row>({ title, icon: Icon, to, tone, query, troubled, line, fine, none }: WatchProps<Row>) {
+function Watch<Row>({ texts, icon: Icon, to, tone, query, troubled, line }: WatchProps<Row>) {
+  const { title, fine, none, noneHint } = texts;
   const count = query.data?.filter(troubled).length;
   const list = (rows: Row[]) => {
     const listed = [...rows.filter(troubled), ...(fine ? [] : rows.filter((row) => !troubled(row)))];
     if (!rows.length && none)
       return (
-        <Empty compact icon={Icon} title={none.none}>
-          {none.noneHint}
+        <Empty compact icon={Icon} title={none}>
+          {noneHint}
         </Empty>
       );
     if (!listed.length) return <Empty compact icon={CircleCheck} tone="success" title={fine} />;
@@ -101,8 +105,6 @@ function Watch<Row>({ title, icon: Icon, to, tone, query, troubled, line, fine, 
   );
 }
 
-const plain = (name: string) => splitName(name).join(".");
-
 interface Check {
   table_name: string;
   check_name: string;
@@ -119,16 +121,15 @@ ORDER BY r.checked_at DESC, c.check_name`;
 function FailingChecks() {
   return (
     <Watch
-      {...t.checks}
+      texts={t.checks}
       icon={ShieldCheck}
       to="/quality"
       tone="danger"
-      none={t.checks}
       query={useRows<Check>(CHECKS, [], LIVE)}
       troubled={({ outcome }) => outcome !== null && outcome !== "passed"}
       line={({ table_name: table, check_name: check, outcome, rows_failed, checked_at }) => ({
         name: check,
-        detail: rows_failed ? `${plain(table)} · ${t.checks.rows(rows_failed)}` : plain(table),
+        detail: rows_failed ? `${table} · ${t.checks.rows(rows_failed)}` : table,
         state: (
           <Badge dot tone={outcome === "warned" || outcome === "quarantined" ? "warning" : "danger"}>
             {t.checks.outcomes[outcome ?? ""] ?? outcome}
@@ -155,11 +156,10 @@ const JOBS =
 function FailedJobs() {
   return (
     <Watch
-      {...t.jobs}
+      texts={t.jobs}
       icon={CalendarClock}
       to="/jobs"
       tone="danger"
-      none={t.jobs}
       query={useRows<Job>(JOBS, [], LIVE)}
       troubled={(job) => job.failed_runs > 0 || job.is_late}
       line={(job) => ({
@@ -196,11 +196,10 @@ FROM system.pipes ORDER BY stuck DESC, lag DESC NULLS LAST, name`;
 function PipeLag() {
   return (
     <Watch
-      title={t.pipes.title}
+      texts={t.pipes}
       icon={Waves}
       to="/pipes"
       tone="warning"
-      none={t.pipes}
       query={useRows<Pipe>(PIPES, [], LIVE)}
       troubled={({ stuck, lag }) => stuck || Boolean(lag)}
       line={({ name, state, lag, last_commit, stuck }) => ({
@@ -231,7 +230,7 @@ WHERE state = 'pending' ORDER BY requested_at`;
 function WaitingRequests() {
   return (
     <Watch
-      {...t.requests}
+      texts={t.requests}
       icon={KeyRound}
       to="/access/requests"
       tone="accent"
@@ -239,7 +238,7 @@ function WaitingRequests() {
       troubled={() => true}
       line={({ requester, privileges, object_name, requested_at }) => ({
         name: requester,
-        detail: t.requests.asks(privileges, plain(object_name)),
+        detail: t.requests.asks(privileges, splitName(object_name).join(".")),
         at: requested_at,
         target: { to: "/access/requests" },
       })}
