@@ -24,6 +24,7 @@ export class IpcStream {
   private length = 0;
   /** The end of the last whole message. */
   private framed = 0;
+  private schemaEnd = 0;
   private state: "open" | "ended" | "failed" = "open";
 
   push(chunk: Uint8Array): void {
@@ -51,6 +52,7 @@ export class IpcStream {
       this.rows += int64(view, field(view, header + view.getUint32(header, true), 0));
     }
     this.framed += end;
+    this.schemaEnd ||= end;
     return true;
   }
 
@@ -61,6 +63,15 @@ export class IpcStream {
   /** The whole messages so far. */
   get bytes(): Uint8Array {
     return this.buffer.subarray(0, this.framed);
+  }
+
+  /** The whole messages so far, of which only the schema is then kept. */
+  drain(): Uint8Array {
+    const bytes = this.bytes.slice();
+    this.buffer.copyWithin(this.schemaEnd, this.framed, this.length);
+    this.length -= this.framed - this.schemaEnd;
+    this.framed = this.schemaEnd;
+    return bytes;
   }
 
   /** The error that follows the rows, once all has been pushed. */

@@ -32,6 +32,8 @@ export interface Result {
   rowCount: number;
   /** There were more rows than `maxRows`, or more bytes than a page should hold. */
   truncated: boolean;
+  /** The size of the rows in memory. */
+  bytes: number;
   summary: Summary;
 }
 
