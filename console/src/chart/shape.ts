@@ -35,7 +35,7 @@ export interface Shaped {
 
 /** The x of a pie's slice for all those that are too small to show. */
 export const REST = Symbol("rest");
-export const MOST_SERIES = 10;
+export const MOST_SERIES = 8;
 const MOST_POINTS = { bar: 200, line: 2000, area: 2000, scatter: 2000, pie: Infinity, number: 1 };
 const DATE = /^\d{4}-\d\d-\d\d([T ]\d\d:\d\d|$)/;
 

@@ -16,7 +16,7 @@ export interface ChartSpec {
 }
 
 const SAMPLE = 2000;
-const FEW = 12;
+const FEW = 8;
 
 /** A first chart of a result, from its columns' types and a look at its first rows. */
 export function suggestChart(data: GridData): ChartSpec {
