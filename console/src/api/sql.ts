@@ -102,7 +102,8 @@ export async function* streamSql(
   try {
     for (let [given, more] = [0, true]; more; given = stream.rows) {
       more = await advance();
-      if (stream.rows > given || !more) yield { columns: decodeColumns(stream.drain()), rowCount: stream.rows - given };
+      if (stream.rows > given || !more)
+        yield { columns: decodeColumns(stream.drain()), rowCount: stream.rows - given };
     }
   } finally {
     cancel();

@@ -46,11 +46,16 @@ function lookOf({ series }: Shaped, { spec, format = plainly, formatX, names, co
     given && typeof key === "string" && Object.hasOwn(given, key) ? given[key] : undefined;
   const named = (name: unknown) => own(names, name) ?? (name === null ? "NULL" : String(name) || t.emptyText);
   // The last colour is grey, and is kept for the rest.
-  const color = (key: unknown, place: number) => own(colors, key) ?? `var(--chart-${key === REST ? 8 : place + 1})`;
+  const color = (key: unknown, place: number) =>
+    own(colors, key) ?? `var(--chart-${key === REST ? 8 : place + 1})`;
   const isCount = spec.aggregate === "count" && spec.kind !== "scatter";
   return {
     series: series.map(({ name, isRest }, place) => ({
-      name: isRest ? t.rest : isCount && name === "" && series.length === 1 ? t.aggregates.count : named(name),
+      name: isRest
+        ? t.rest
+        : isCount && name === "" && series.length === 1
+          ? t.aggregates.count
+          : named(name),
       color: color(isRest ? REST : name, place),
     })),
     x: (x) => (x === REST ? t.rest : formatX && x !== null ? formatX(x as never) : named(x)),
@@ -73,7 +78,9 @@ function notesOf({ spec, data }: ChartProps, { points, total, isGrouped }: Shape
   const how = t.aggregates[spec.aggregate ?? "sum"];
   const grouped = spec.kind === "number" ? t.groupedAll(how) : t.grouped(how, spec.x ?? "");
   const cut = spec.kind === "scatter" ? t.sampled : t.first;
-  return [data && isGrouped && grouped, total > points.length && cut(points.length, total)].filter(Boolean).join(" · ");
+  return [data && isGrouped && grouped, total > points.length && cut(points.length, total)]
+    .filter(Boolean)
+    .join(" · ");
 }
 
 /** One row's number as the result has it, with all its digits. */
@@ -98,7 +105,8 @@ export function Chart(props: ChartProps) {
   const problem = obstacle(props, shaped);
   const notes = notesOf(props, shaped);
   const { points } = shaped;
-  const legend = spec.kind === "pie" ? [] : look.series.length > 1 || spec.series !== undefined ? look.series : [];
+  const legend =
+    spec.kind === "pie" ? [] : look.series.length > 1 || spec.series !== undefined ? look.series : [];
 
   return (
     <figure aria-label={label} className={css.chart} style={height === "fill" ? { flex: 1 } : { height }}>
@@ -109,7 +117,10 @@ export function Chart(props: ChartProps) {
           {look.series.map(({ name }, place) => (
             <div key={place}>
               <dt className={look.series.length === 1 && data ? "sr-only" : undefined}>{name}</dt>
-              <dd>{(spec.aggregate !== "count" && !format && exactly(data, spec.y[place])) || look.value(points[0]?.values[place])}</dd>
+              <dd>
+                {(spec.aggregate !== "count" && !format && exactly(data, spec.y[place])) ||
+                  look.value(points[0]?.values[place])}
+              </dd>
             </div>
           ))}
         </dl>
@@ -127,7 +138,14 @@ export function Chart(props: ChartProps) {
           )}
           <div className={css.plot}>
             <Suspense>
-              <Drawing label={label} spec={spec} shaped={shaped} look={look} format={format} hasOwnX={props.formatX !== undefined} />
+              <Drawing
+                label={label}
+                spec={spec}
+                shaped={shaped}
+                look={look}
+                format={format}
+                hasOwnX={props.formatX !== undefined}
+              />
             </Suspense>
           </div>
           <div className="sr-only">

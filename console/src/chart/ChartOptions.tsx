@@ -6,7 +6,14 @@ import css from "./Chart.module.css";
 import { t } from "./messages";
 import { AGGREGATES, CHART_KINDS, type ChartSpec } from "./spec";
 
-const ICONS = { bar: ChartColumn, line: ChartLine, area: ChartArea, scatter: ChartScatter, pie: ChartPie, number: Hash };
+const ICONS = {
+  bar: ChartColumn,
+  line: ChartLine,
+  area: ChartArea,
+  scatter: ChartScatter,
+  pie: ChartPie,
+  number: Hash,
+};
 
 export interface ChartOptionsProps {
   data: GridData;
@@ -18,10 +25,13 @@ export interface ChartOptionsProps {
 export function ChartOptions({ data, spec, onChange }: ChartOptionsProps) {
   const { kind, aggregate = "sum" } = spec;
   const names = distinctNames(data.columns);
-  const numbers = names.filter((_, at) => data.columns[at]?.kind === "number" || (kind === "number" && data.rowCount === 1));
+  const numbers = names.filter(
+    (_, at) => data.columns[at]?.kind === "number" || (kind === "number" && data.rowCount === 1),
+  );
   const hasSeries = kind !== "pie" && kind !== "number";
   const takesOne = kind === "pie" || (hasSeries && spec.series !== undefined);
-  const change = (part: Partial<ChartSpec>) => onChange({ ...spec, y: spec.y.filter((name) => names.includes(name)), ...part });
+  const change = (part: Partial<ChartSpec>) =>
+    onChange({ ...spec, y: spec.y.filter((name) => names.includes(name)), ...part });
   return (
     <Stack gap={3}>
       <Segmented
@@ -33,12 +43,22 @@ export function ChartOptions({ data, spec, onChange }: ChartOptionsProps) {
       />
       {kind !== "number" && (
         <Field label={kind === "pie" ? t.slices : t.x}>
-          <Select value={spec.x ?? ""} onValue={(x) => change({ x: x || undefined })} options={names} placeholder={words.none} />
+          <Select
+            value={spec.x ?? ""}
+            onValue={(x) => change({ x: x || undefined })}
+            options={names}
+            placeholder={words.none}
+          />
         </Field>
       )}
       {aggregate === "count" && kind !== "scatter" ? null : takesOne ? (
         <Field label={t.values}>
-          <Select value={spec.y[0] ?? ""} onValue={(y) => change({ y: y ? [y] : [] })} options={numbers} placeholder={words.none} />
+          <Select
+            value={spec.y[0] ?? ""}
+            onValue={(y) => change({ y: y ? [y] : [] })}
+            options={numbers}
+            placeholder={words.none}
+          />
         </Field>
       ) : (
         <fieldset className={css.values}>
@@ -48,23 +68,46 @@ export function ChartOptions({ data, spec, onChange }: ChartOptionsProps) {
               key={name}
               label={name}
               checked={spec.y.includes(name)}
-              onValue={(isOn) => change({ y: numbers.filter((other) => (other === name ? isOn : spec.y.includes(other))) })}
+              onValue={(isOn) =>
+                change({ y: numbers.filter((other) => (other === name ? isOn : spec.y.includes(other))) })
+              }
             />
           ))}
         </fieldset>
       )}
       {hasSeries && (
         <Field label={t.series}>
-          <Select value={spec.series ?? ""} onValue={(series) => change({ series: series || undefined })} options={names} placeholder={words.none} />
+          <Select
+            value={spec.series ?? ""}
+            onValue={(series) => change({ series: series || undefined })}
+            options={names}
+            placeholder={words.none}
+          />
         </Field>
       )}
       {kind !== "scatter" && (
         <Field label={t.combine}>
-          <Select value={aggregate} onValue={(aggregate) => change({ aggregate })} options={AGGREGATES.map((value) => ({ value, label: t.aggregates[value] }))} />
+          <Select
+            value={aggregate}
+            onValue={(aggregate) => change({ aggregate })}
+            options={AGGREGATES.map((value) => ({ value, label: t.aggregates[value] }))}
+          />
         </Field>
       )}
-      {(kind === "bar" || kind === "area") && <Checkbox label={t.stacked} checked={spec.stacked ?? false} onValue={(stacked) => change({ stacked })} />}
-      {kind === "bar" && <Checkbox label={t.horizontal} checked={spec.horizontal ?? false} onValue={(horizontal) => change({ horizontal })} />}
+      {(kind === "bar" || kind === "area") && (
+        <Checkbox
+          label={t.stacked}
+          checked={spec.stacked ?? false}
+          onValue={(stacked) => change({ stacked })}
+        />
+      )}
+      {kind === "bar" && (
+        <Checkbox
+          label={t.horizontal}
+          checked={spec.horizontal ?? false}
+          onValue={(horizontal) => change({ horizontal })}
+        />
+      )}
     </Stack>
   );
 }

@@ -11,8 +11,10 @@ export const t = messages(
     missing: (names: string) => `The result has no column ${names}`,
     negative: "A pie cannot show negative values",
     notPlaced: "A scatter needs numbers or times on its X axis",
-    first: (shown: number, total: number) => `The first ${formatNumber(shown)} of ${formatNumber(total)} points`,
-    sampled: (shown: number, total: number) => `An even sample of ${formatNumber(shown)} of ${formatNumber(total)} rows`,
+    first: (shown: number, total: number) =>
+      `The first ${formatNumber(shown)} of ${formatNumber(total)} points`,
+    sampled: (shown: number, total: number) =>
+      `An even sample of ${formatNumber(shown)} of ${formatNumber(total)} rows`,
     grouped: (how: string, x: string) => `${how} for each ${x}`,
     groupedAll: (how: string) => `${how} over all rows`,
     kind: "Kind of chart",

@@ -40,7 +40,10 @@ const MOST_POINTS = { bar: 200, line: 2000, area: 2000, scatter: 2000, pie: Infi
 const DATE = /^\d{4}-\d\d-\d\d([T ]\d\d:\d\d|$)/;
 
 export function sourceOfRows(rows: readonly object[]): Source {
-  return { rowCount: rows.length, column: (name) => (row) => (rows[row] as Record<string, unknown>)[name] ?? null };
+  return {
+    rowCount: rows.length,
+    column: (name) => (row) => (rows[row] as Record<string, unknown>)[name] ?? null,
+  };
 }
 
 export function sourceOfGrid(data: GridData): Source {
@@ -53,7 +56,9 @@ export function sourceOfGrid(data: GridData): Source {
       return (row) => {
         const text = column?.text(row) ?? null;
         // A number that a double would change stays text, so that two long ids remain two.
-        return isNumber && text !== null && Math.abs(Number(text)) <= Number.MAX_SAFE_INTEGER ? Number(text) : text;
+        return isNumber && text !== null && Math.abs(Number(text)) <= Number.MAX_SAFE_INTEGER
+          ? Number(text)
+          : text;
       };
     },
   };
@@ -67,7 +72,9 @@ function numberOf(value: unknown): number | null {
 function timeOf(value: unknown): number {
   if (value instanceof Date) return value.getTime();
   if (typeof value !== "string" || !DATE.test(value)) return NaN;
-  return Date.parse(value.replace(" ", "T") + (/:\d\d(\.\d+)?$/.test(value) && !/[+-]\d\d:\d\d$/.test(value) ? "Z" : ""));
+  return Date.parse(
+    value.replace(" ", "T") + (/:\d\d(\.\d+)?$/.test(value) && !/[+-]\d\d:\d\d$/.test(value) ? "Z" : ""),
+  );
 }
 
 function axisOf(xs: unknown[]): Shaped["axis"] {
@@ -104,7 +111,12 @@ function splitBy(read: (row: number) => unknown, rowCount: number): [Series[], (
     counts.set(name, (counts.get(name) ?? 0) + 1);
   }
   const room = counts.size > MOST_SERIES ? MOST_SERIES - 1 : MOST_SERIES;
-  const common = new Set([...counts].sort((a, b) => b[1] - a[1]).slice(0, room).map(([name]) => name));
+  const common = new Set(
+    [...counts]
+      .sort((a, b) => b[1] - a[1])
+      .slice(0, room)
+      .map(([name]) => name),
+  );
   const kept = [...counts.keys()].filter((name) => common.has(name));
   const places = new Map(kept.map((name, place) => [name, place]));
   const series: Series[] = kept.map((name) => ({ name }));
@@ -146,7 +158,9 @@ export function shape(source: Source, spec: ChartSpec): Shaped {
   let points = [...groups.values()].map(({ x, totals }, place) => ({
     x,
     at: axis === "category" ? place : x === null ? NaN : axis === "time" ? timeOf(x) : Number(x),
-    values: series.map((_, at) => totals[at]?.[counts ? "count" : kind === "scatter" ? "sum" : aggregate] ?? null),
+    values: series.map(
+      (_, at) => totals[at]?.[counts ? "count" : kind === "scatter" ? "sum" : aggregate] ?? null,
+    ),
   }));
   if (kind === "pie") return { axis: "category", series, points: slices(points), total: 0, isGrouped };
   const placed = points.filter(({ at }) => !Number.isNaN(at)).sort((a, b) => a.at - b.at);

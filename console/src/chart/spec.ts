@@ -37,7 +37,8 @@ export function suggestChart(data: GridData): ChartSpec {
       ? labels.find((other) => other !== x && other.distinct > 1 && other.distinct <= FEW)?.name
       : undefined;
 
-  if (data.rowCount === 1 && measure) return { kind: "number", y: numbers.slice(0, 4).map(({ name }) => name) };
+  if (data.rowCount === 1 && measure)
+    return { kind: "number", y: numbers.slice(0, 4).map(({ name }) => name) };
   if (time) return { kind: "line", x: time.name, series: seriesBeside(time), ...counted };
   const label = labels.find(({ distinct }) => distinct > 1 && distinct <= 50) ?? labels[0];
   if (label) return { kind: "bar", x: label.name, series: seriesBeside(label), ...counted };

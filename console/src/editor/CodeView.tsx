@@ -4,7 +4,14 @@ import { bracketMatching, indentOnInput, indentUnit } from "@codemirror/language
 import { type Diagnostic, setDiagnostics } from "@codemirror/lint";
 import { search, searchKeymap } from "@codemirror/search";
 import { Annotation, Compartment, EditorState } from "@codemirror/state";
-import { EditorView, highlightActiveLineGutter, highlightSpecialChars, keymap, lineNumbers, placeholder } from "@codemirror/view";
+import {
+  EditorView,
+  highlightActiveLineGutter,
+  highlightSpecialChars,
+  keymap,
+  lineNumbers,
+  placeholder,
+} from "@codemirror/view";
 import { useEffect, useImperativeHandle, useLayoutEffect, useRef } from "react";
 import { messages } from "../i18n";
 import type { EditorProps, Problem } from "./Editor";
@@ -40,7 +47,8 @@ const [grammar, options] = [new Compartment(), new Compartment()];
 function diagnosticOf(text: string, { message, line, column, isVague }: Problem): Diagnostic[] {
   const at = line && column ? offsetOf(text, line, column) : undefined;
   if (at === undefined) return [];
-  const word = (isVague ? /^.*/ : /^([\p{L}\p{N}_]+|`[^`\n]*`|"[^"\n]*"|'[^'\n]*'|\S)/u).exec(text.slice(at))?.[0] ?? "";
+  const word =
+    (isVague ? /^.*/ : /^([\p{L}\p{N}_]+|`[^`\n]*`|"[^"\n]*"|'[^'\n]*'|\S)/u).exec(text.slice(at))?.[0] ?? "";
   // Where something is missing, the last word before the gap is marked.
   const from = word ? at : at - (/\S{0,40}$/.exec(text.slice(Math.max(0, at - 40), at))?.[0].length ?? 0);
   return [{ from, to: at + word.length, severity: "error", message }];
@@ -73,7 +81,8 @@ function createView(parent: HTMLElement, props: () => EditorProps): EditorView {
     grammar.of([]),
     options.of([]),
     EditorView.updateListener.of(({ state, docChanged, selectionSet, transactions }) => {
-      if (docChanged && !transactions.some((one) => one.annotation(given))) props().onChange?.(state.doc.toString());
+      if (docChanged && !transactions.some((one) => one.annotation(given)))
+        props().onChange?.(state.doc.toString());
       if (docChanged || selectionSet) props().onSelect?.(!state.selection.main.empty);
     }),
     EditorState.transactionExtender.of(({ docChanged, startState }) =>
@@ -85,7 +94,11 @@ function createView(parent: HTMLElement, props: () => EditorProps): EditorView {
     kept?.doc === value
       ? EditorState.fromJSON(kept, { extensions }, FIELDS)
       : EditorState.create({ doc: value, extensions });
-  return new EditorView({ parent, state, scrollTo: kept && EditorView.scrollIntoView(state.selection.main, { y: "center" }) });
+  return new EditorView({
+    parent,
+    state,
+    scrollTo: kept && EditorView.scrollIntoView(state.selection.main, { y: "center" }),
+  });
 }
 
 export function CodeView(props: EditorProps) {
@@ -112,12 +125,19 @@ export function CodeView(props: EditorProps) {
   useLayoutEffect(() => {
     const doc = view.current?.state.doc;
     if (!doc || doc.toString() === value) return;
-    view.current?.dispatch({ changes: { from: 0, to: doc.length, insert: value }, annotations: given.of(true) });
+    view.current?.dispatch({
+      changes: { from: 0, to: doc.length, insert: value },
+      annotations: given.of(true),
+    });
   }, [value]);
 
   useLayoutEffect(() => {
     const attributes = { "aria-label": label, tabindex: "0" };
-    const extensions = [EditorView.contentAttributes.of(attributes), EditorState.readOnly.of(readOnly), hint ? placeholder(hint) : []];
+    const extensions = [
+      EditorView.contentAttributes.of(attributes),
+      EditorState.readOnly.of(readOnly),
+      hint ? placeholder(hint) : [],
+    ];
     view.current?.dispatch({ effects: options.reconfigure(extensions) });
   }, [label, readOnly, hint]);
 
@@ -140,23 +160,35 @@ export function CodeView(props: EditorProps) {
   useEffect(() => {
     const state = view.current?.state;
     if (!state) return;
-    const marks = message === undefined ? [] : diagnosticOf(state.doc.toString(), { message, line, column, isVague });
+    const marks =
+      message === undefined ? [] : diagnosticOf(state.doc.toString(), { message, line, column, isVague });
     view.current?.dispatch(setDiagnostics(state, marks));
   }, [message, line, column, isVague]);
 
-  useImperativeHandle(ref, () => ({
-    selection: () => view.current?.state.selection.main ?? { from: 0, to: 0 },
-    insert(text, range = view.current?.state.selection.main) {
-      if (!range) return;
-      const { from, to } = range;
-      view.current?.dispatch({ changes: { from, to, insert: text }, selection: { anchor: from + text.length }, scrollIntoView: true });
-      view.current?.focus();
-    },
-    goTo(offset) {
-      view.current?.dispatch({ selection: { anchor: Math.min(offset, view.current.state.doc.length) }, scrollIntoView: true });
-      view.current?.focus();
-    },
-  }), []);
+  useImperativeHandle(
+    ref,
+    () => ({
+      selection: () => view.current?.state.selection.main ?? { from: 0, to: 0 },
+      insert(text, range = view.current?.state.selection.main) {
+        if (!range) return;
+        const { from, to } = range;
+        view.current?.dispatch({
+          changes: { from, to, insert: text },
+          selection: { anchor: from + text.length },
+          scrollIntoView: true,
+        });
+        view.current?.focus();
+      },
+      goTo(offset) {
+        view.current?.dispatch({
+          selection: { anchor: Math.min(offset, view.current.state.doc.length) },
+          scrollIntoView: true,
+        });
+        view.current?.focus();
+      },
+    }),
+    [],
+  );
 
   return <div ref={parent} />;
 }

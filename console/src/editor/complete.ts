@@ -66,7 +66,9 @@ function mentionedTables(tokens: Token[], places: boolean[]): { path: string[]; 
     }
     const alias = tokens[wordOf(tokens[at]) === "AS" ? at + 1 : at];
     if (tokens[at]?.text === "(" && wordOf(tokens[start - 1]) !== "INTO") return [];
-    return [{ path, alias: isName(alias) && !KEYWORDS.includes(wordOf(alias)) ? unquoted(alias) : undefined }];
+    return [
+      { path, alias: isName(alias) && !KEYWORDS.includes(wordOf(alias)) ? unquoted(alias) : undefined },
+    ];
   });
 }
 
@@ -99,10 +101,16 @@ export interface Suggestions {
 }
 
 /** Unless `isAsked`, there are none until a name has been begun. */
-export async function suggest(sql: string, cursor: number, vocabulary: Vocabulary, isAsked = false): Promise<Suggestions | null> {
+export async function suggest(
+  sql: string,
+  cursor: number,
+  vocabulary: Vocabulary,
+  isAsked = false,
+): Promise<Suggestions | null> {
   const all = tokenize(sql);
   const under = all.find(({ from, to, text }) => from < cursor && cursor <= to && text !== ";");
-  const isQuoted = under !== undefined && /^[`"]/.test(under.text) && (under.kind === "open" || cursor < under.to);
+  const isQuoted =
+    under !== undefined && /^[`"]/.test(under.text) && (under.kind === "open" || cursor < under.to);
   const isTyping = under !== undefined && (under.kind === "word" || isQuoted);
   if (under && !isTyping && under.kind !== "mark") return null;
   const from = isTyping ? under.from : cursor;
@@ -135,22 +143,33 @@ export async function suggest(sql: string, cursor: number, vocabulary: Vocabular
       isNamespace ? path.length === 1 : same(path.slice(0, -1), vocabulary.namespace);
     const near = matching(names.filter(isNear), ownName, typed);
     const far = matching(names, ownName, typed).filter((name) => !isNear(name));
-    return answer([...near.map((name) => nameSuggestion(name, true)), ...far.map((name) => nameSuggestion(name, false))]);
+    return answer([
+      ...near.map((name) => nameSuggestion(name, true)),
+      ...far.map((name) => nameSuggestion(name, false)),
+    ]);
   }
   if (before === "AS" && !isAsked && wordOf(tokens[0]) !== "CREATE") return null;
 
   const tables = mentionedTables(tokens, places).filter(
     ({ path, alias }) =>
-      qualifier.length === 0 || same(alias === undefined ? path.slice(-qualifier.length) : [alias], qualifier),
+      qualifier.length === 0 ||
+      same(alias === undefined ? path.slice(-qualifier.length) : [alias], qualifier),
   );
   const described = await Promise.all(
-    tables.slice(0, MOST_TABLES).map(({ path }) => vocabulary.columns(path.length > 1 ? path : [...vocabulary.namespace, ...path])),
+    tables
+      .slice(0, MOST_TABLES)
+      .map(({ path }) => vocabulary.columns(path.length > 1 ? path : [...vocabulary.namespace, ...path])),
   );
   const given = (vocabulary.given ?? []).map((name) => ({ name, type: "" }));
-  const columns = [...new Map([...given, ...described.flat()].map((column) => [fold(column.name), column])).values()];
-  const options = matching(columns, ({ name }) => name, typed).map(
-    ({ name, type }): Suggestion => ({ label: name, apply: quoteName(name), type: "column", detail: type }),
-  );
+  const columns = [
+    ...new Map([...given, ...described.flat()].map((column) => [fold(column.name), column])).values(),
+  ];
+  const options = matching(columns, ({ name }) => name, typed).map(({ name, type }): Suggestion => ({
+    label: name,
+    apply: quoteName(name),
+    type: "column",
+    detail: type,
+  }));
   if (qualifier.length > 0 || isQuoted) return answer(options);
   const inCase = (word: string) => (typed !== "" && typed === fold(typed) ? fold(word) : word);
   const keywords = KEYWORDS.filter((word) => word.startsWith(typed.toUpperCase())).map(inCase);

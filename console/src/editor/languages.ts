@@ -6,7 +6,8 @@ import { suggest, type Vocabulary } from "./complete";
 import { KEYWORDS, RARE_KEYWORDS } from "./keywords";
 import { splitStatements, statementAt } from "./tokens";
 
-const TYPES = "array bigint binary boolean date decimal double float int integer map smallint string struct timestamp timestamp_ntz tinyint";
+const TYPES =
+  "array bigint binary boolean date decimal double float int integer map smallint string struct timestamp timestamp_ntz tinyint";
 const RANKS = { column: 30, table: 20, namespace: 10, keyword: 5, function: 0 };
 /** Beyond this many characters, finding the statement at each move of the cursor would be felt. */
 const MARKED_UP_TO = 100_000;
@@ -37,7 +38,9 @@ export function sqlLanguage(vocabulary: () => Vocabulary | undefined): Extension
 
 export async function scriptLanguage(name: "python" | "javascript"): Promise<Extension> {
   const language =
-    name === "python" ? (await import("@codemirror/lang-python")).python() : (await import("@codemirror/lang-javascript")).javascript();
+    name === "python"
+      ? (await import("@codemirror/lang-python")).python()
+      : (await import("@codemirror/lang-javascript")).javascript();
   return [language, autocompletion()];
 }
 

@@ -3,7 +3,8 @@ import { HighlightStyle, syntaxHighlighting } from "@codemirror/language";
 import { EditorView } from "@codemirror/view";
 import { tags } from "@lezer/highlight";
 
-const tint = (colour: string, percent: number) => `color-mix(in srgb, var(--${colour}) ${percent}%, transparent)`;
+const tint = (colour: string, percent: number) =>
+  `color-mix(in srgb, var(--${colour}) ${percent}%, transparent)`;
 const icon = (letter: string, colour: string) => ({ content: `"${letter}"`, color: `var(--${colour})` });
 
 const frame = EditorView.theme({
@@ -37,7 +38,12 @@ const frame = EditorView.theme({
     background: "var(--surface-raised)",
     boxShadow: "var(--shadow-lg)",
   },
-  ".cm-tooltip.cm-tooltip-autocomplete > ul": { minWidth: "280px", maxHeight: "248px", padding: "4px", fontFamily: "var(--font-mono)" },
+  ".cm-tooltip.cm-tooltip-autocomplete > ul": {
+    minWidth: "280px",
+    maxHeight: "248px",
+    padding: "4px",
+    fontFamily: "var(--font-mono)",
+  },
   ".cm-tooltip.cm-tooltip-autocomplete > ul > li": {
     display: "flex",
     alignItems: "center",
@@ -45,9 +51,18 @@ const frame = EditorView.theme({
     padding: "0 8px 0 2px",
     borderRadius: "var(--radius-sm)",
   },
-  ".cm-tooltip.cm-tooltip-autocomplete > ul > li[aria-selected]": { background: "var(--accent-soft)", color: "var(--text)" },
+  ".cm-tooltip.cm-tooltip-autocomplete > ul > li[aria-selected]": {
+    background: "var(--accent-soft)",
+    color: "var(--text)",
+  },
   ".cm-completionMatchedText": { color: "var(--accent)", fontWeight: "600", textDecoration: "none" },
-  ".cm-completionDetail": { marginLeft: "auto", paddingLeft: "20px", color: "var(--text-muted)", fontSize: "11px", fontStyle: "normal" },
+  ".cm-completionDetail": {
+    marginLeft: "auto",
+    paddingLeft: "20px",
+    color: "var(--text-muted)",
+    fontSize: "11px",
+    fontStyle: "normal",
+  },
   ".cm-completionIcon": { width: "22px", padding: "0", fontSize: "11px", fontWeight: "700", opacity: "1" },
   ".cm-completionIcon-column:after": icon("c", "success"),
   ".cm-completionIcon-table:after": icon("T", "accent"),
@@ -70,7 +85,10 @@ const colours = HighlightStyle.define([
   { tag: [tags.string, tags.regexp], color: "var(--syntax-string)" },
   { tag: tags.special(tags.string), color: "var(--text)" },
   { tag: [tags.number, tags.special(tags.name)], color: "var(--syntax-number)" },
-  { tag: [tags.typeName, tags.function(tags.variableName), tags.standard(tags.name)], color: "var(--syntax-function)" },
+  {
+    tag: [tags.typeName, tags.function(tags.variableName), tags.standard(tags.name)],
+    color: "var(--syntax-function)",
+  },
   { tag: tags.comment, color: "var(--syntax-comment)" },
 ]);
 

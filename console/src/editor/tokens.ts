@@ -29,7 +29,7 @@ function quotedEnd(sql: string, at: number, hasEscapes: boolean): number {
 
 function commentEnd(sql: string, at: number): number {
   let next = at + 2;
-  for (let depth = 1; depth > 0; ) {
+  for (let depth = 1; depth > 0;) {
     if (next >= sql.length) return -1;
     const step = sql.startsWith("/*", next) ? 1 : sql.startsWith("*/", next) ? -1 : 0;
     depth += step;
@@ -52,7 +52,7 @@ function tokenAt(sql: string, at: number): [Token["kind"], number] {
 
 export function tokenize(sql: string): Token[] {
   const tokens: Token[] = [];
-  for (let from = sql.startsWith("\ufeff") ? 1 : 0; from < sql.length; ) {
+  for (let from = sql.startsWith("\ufeff") ? 1 : 0; from < sql.length;) {
     if (" \t\n\r\f".includes(sql.charAt(from))) {
       from++;
       continue;
@@ -71,7 +71,8 @@ export function splitStatements(sql: string): Statement[] {
   const cut = () => {
     const [from, to] = [own[0]?.from, own.at(-1)?.to];
     const verb = own.find((token) => token.kind === "word")?.text.toUpperCase() ?? "";
-    if (from !== undefined && to !== undefined) statements.push({ from, to, text: sql.slice(from, to), verb });
+    if (from !== undefined && to !== undefined)
+      statements.push({ from, to, text: sql.slice(from, to), verb });
     own = [];
   };
   for (const token of tokenize(sql)) {
@@ -86,7 +87,10 @@ export function splitStatements(sql: string): Statement[] {
 export function statementAt(sql: string, cursor: number): Statement | undefined {
   const all = splitStatements(sql);
   const before = all.findLast(({ from }) => from <= cursor);
-  if (before && (cursor <= before.to || !/\n(?!\s*;)/.test(sql.slice(before.to, cursor + 1).replace(/\n$/, "")))) {
+  if (
+    before &&
+    (cursor <= before.to || !/\n(?!\s*;)/.test(sql.slice(before.to, cursor + 1).replace(/\n$/, "")))
+  ) {
     return before;
   }
   const next = all.find(({ from }) => from > cursor);

@@ -25,7 +25,9 @@ export function columnsQuery(path: readonly string[]) {
     queryKey: ["columns", sql],
     staleTime: STALE_MS,
     async queryFn(): Promise<DescribedColumn[]> {
-      const rows = await fetchRows<{ col_name: string; data_type: string; comment: string | null }>(sql, [], { readOnly: true });
+      const rows = await fetchRows<{ col_name: string; data_type: string; comment: string | null }>(sql, [], {
+        readOnly: true,
+      });
       return rows.map(({ col_name, data_type, comment }) => ({ name: col_name, type: data_type, comment }));
     },
   };
@@ -33,7 +35,9 @@ export function columnsQuery(path: readonly string[]) {
 
 /** Completion never waits for what it has an older copy of, and does without what it cannot read. */
 function known<Row>(query: { queryKey: unknown[]; queryFn: () => Promise<Row[]> }): Promise<Row[]> {
-  return queryClient.ensureQueryData({ staleTime: STALE_MS, gcTime: 30 * STALE_MS, revalidateIfStale: true, ...query }).catch(() => []);
+  return queryClient
+    .ensureQueryData({ staleTime: STALE_MS, gcTime: 30 * STALE_MS, revalidateIfStale: true, ...query })
+    .catch(() => []);
 }
 
 /** Under the key that `useRows` gives it. */
@@ -50,7 +54,12 @@ export function lakeVocabulary(namespace = "default", given?: readonly string[])
     async columns(path) {
       // Asking about every name that is half typed, or that is a query's own, would fill the audit log with errors.
       const wanted = path.at(-1)?.toLowerCase();
-      const isListed = (await names()).some((name) => name.path.at(-1)?.toLowerCase() === wanted && name.path.length === path.length && name.path[0]?.toLowerCase() === path[0]?.toLowerCase());
+      const isListed = (await names()).some(
+        (name) =>
+          name.path.at(-1)?.toLowerCase() === wanted &&
+          name.path.length === path.length &&
+          name.path[0]?.toLowerCase() === path[0]?.toLowerCase(),
+      );
       const isElsewhere = path.length > 2 || /^(system|information_schema)$/i.test(path[0] ?? "");
       return isListed || isElsewhere ? known(columnsQuery(path)) : [];
     },

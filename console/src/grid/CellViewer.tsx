@@ -18,7 +18,9 @@ export function CellViewer({ column, rowNumber, text, onClose }: CellViewerProps
   const shown = useMemo(() => text && (indentJson(text) ?? text), [text]);
   return (
     <Drawer title={column.name} description={t.cellOf(rowNumber, column.type)} onClose={onClose}>
-      <pre className={css.whole}>{shown || <span className={css.absent}>{text === null ? "NULL" : t.emptyText}</span>}</pre>
+      <pre className={css.whole}>
+        {shown || <span className={css.absent}>{text === null ? "NULL" : t.emptyText}</span>}
+      </pre>
       {text !== null && (
         <Inline>
           {column.kind === "text" && <Muted small>{t.characters([...text].length)}</Muted>}

@@ -38,7 +38,10 @@ export function ExportMenu({ name, parts, iconOnly }: ExportMenuProps) {
       </Button>
     );
   }
-  const items = (["csv", "json"] as const).map((format) => ({ label: t.exportAs(format.toUpperCase()), onSelect: () => void save(format) }));
+  const items = (["csv", "json"] as const).map((format) => ({
+    label: t.exportAs(format.toUpperCase()),
+    onSelect: () => void save(format),
+  }));
   return (
     <Menu small variant="ghost" icon={Download} label={t.export} items={items}>
       {!iconOnly && t.export}

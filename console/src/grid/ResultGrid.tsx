@@ -1,11 +1,29 @@
 import { ArrowDown, ArrowUp } from "lucide-react";
-import { type KeyboardEvent, type MouseEvent, type PointerEvent, useId, useLayoutEffect, useMemo, useRef, useState } from "react";
+import {
+  type KeyboardEvent,
+  type MouseEvent,
+  type PointerEvent,
+  useId,
+  useLayoutEffect,
+  useMemo,
+  useRef,
+  useState,
+} from "react";
 import { copyText, cx, toast } from "../ui";
 import { CellViewer } from "./CellViewer";
 import { type GridData, type Sort, sortedRows } from "./data";
 import { field, tabSeparated } from "./export";
 import css from "./Grid.module.css";
-import { between, type Cell, fittingWidth, gutterWidth, HEAD_HEIGHT, LEAST_WIDTH, moved, ROW_HEIGHT } from "./layout";
+import {
+  between,
+  type Cell,
+  fittingWidth,
+  gutterWidth,
+  HEAD_HEIGHT,
+  LEAST_WIDTH,
+  moved,
+  ROW_HEIGHT,
+} from "./layout";
 import { t } from "./messages";
 
 export interface ResultGridProps {
@@ -84,18 +102,35 @@ function Cells({ label, data }: ResultGridProps) {
   const lastRow = Math.min(last.row, Math.ceil((view.top + view.height) / ROW_HEIGHT) + SPARE_ROWS);
   const rows = lastRow < firstRow ? [] : between(firstRow, lastRow);
   const shown = columns
-    .map((described, column) => ({ ...described, column, left: lefts[column] ?? 0, width: widths[column] ?? 0 }))
-    .filter(({ left, width }) => left + width > view.left - SPARE_PIXELS && left < view.left + view.width + SPARE_PIXELS);
-  const isDrawn = (active.row < 0 || rows.includes(active.row)) && shown.some(({ column }) => column === active.column);
+    .map((described, column) => ({
+      ...described,
+      column,
+      left: lefts[column] ?? 0,
+      width: widths[column] ?? 0,
+    }))
+    .filter(
+      ({ left, width }) =>
+        left + width > view.left - SPARE_PIXELS && left < view.left + view.width + SPARE_PIXELS,
+    );
+  const isDrawn =
+    (active.row < 0 || rows.includes(active.row)) && shown.some(({ column }) => column === active.column);
 
-  const resize = (column: number, width: number) => setResized({ ...resized, [column]: Math.max(LEAST_WIDTH, width) });
+  const resize = (column: number, width: number) =>
+    setResized({ ...resized, [column]: Math.max(LEAST_WIDTH, width) });
   const toggleSort = (column: number) =>
-    setSort(sort?.column !== column ? { column, descending: false } : sort.descending ? undefined : { column, descending: true });
+    setSort(
+      sort?.column !== column
+        ? { column, descending: false }
+        : sort.descending
+          ? undefined
+          : { column, descending: true },
+    );
 
   function reveal({ row, column }: Cell) {
     const [top, left] = [row * ROW_HEIGHT, lefts[column] ?? 0];
     scroller.current?.scrollTo({
-      top: row < 0 ? undefined : Math.min(top, Math.max(view.top, top + ROW_HEIGHT + HEAD_HEIGHT - view.height)),
+      top:
+        row < 0 ? undefined : Math.min(top, Math.max(view.top, top + ROW_HEIGHT + HEAD_HEIGHT - view.height)),
       left: Math.min(left - gutter, Math.max(view.left, left + (widths[column] ?? 0) - view.width)),
     });
   }
@@ -104,10 +139,13 @@ function Cells({ label, data }: ResultGridProps) {
     const count = (Math.abs(anchor.row - active.row) + 1) * (Math.abs(anchor.column - active.column) + 1);
     if (count > MOST_COPIED) return toast.warning(t.tooManyToCopy(MOST_COPIED));
     const cells = between(anchor.row, active.row).map((row) =>
-      between(anchor.column, active.column).map((column) => (row < 0 ? (columns[column]?.name ?? "") : textAt({ row, column }))),
+      between(anchor.column, active.column).map((column) =>
+        row < 0 ? (columns[column]?.name ?? "") : textAt({ row, column }),
+      ),
     );
     const only = count === 1 ? (cells[0]?.[0] ?? "") : undefined;
-    if (await copyText(only !== undefined && !only.includes("\n") ? field(only, "\t") : tabSeparated(cells))) toast.info(t.copied(count));
+    if (await copyText(only !== undefined && !only.includes("\n") ? field(only, "\t") : tabSeparated(cells)))
+      toast.info(t.copied(count));
   }
 
   function onKeyDown(event: KeyboardEvent) {
@@ -132,9 +170,21 @@ function Cells({ label, data }: ResultGridProps) {
   function onMouse(event: MouseEvent) {
     const cell = cellAt(event.target);
     const isDragging = event.type === "mouseover";
-    if (!cell || cell.row < 0 || event.buttons !== 1 || (isDragging && document.activeElement !== scroller.current)) return;
+    if (
+      !cell ||
+      cell.row < 0 ||
+      event.buttons !== 1 ||
+      (isDragging && document.activeElement !== scroller.current)
+    )
+      return;
     // A row's number stands for all its cells.
-    const [from, to] = cell.column < 0 ? [{ ...cell, column: last.column }, { ...cell, column: 0 }] : [cell, cell];
+    const [from, to] =
+      cell.column < 0
+        ? [
+            { ...cell, column: last.column },
+            { ...cell, column: 0 },
+          ]
+        : [cell, cell];
     setSelection({ anchor: isDragging || event.shiftKey ? anchor : from, active: to });
   }
 
@@ -145,13 +195,17 @@ function Cells({ label, data }: ResultGridProps) {
     }
   }
 
-  const inRange = (at: number, one: number, other: number) => at >= Math.min(one, other) && at <= Math.max(one, other);
+  const inRange = (at: number, one: number, other: number) =>
+    at >= Math.min(one, other) && at <= Math.max(one, other);
   const attributesOf = (row: number, { column, left, width, kind }: (typeof shown)[number]) => {
     const isActive = row === active.row && column === active.column;
     return {
       id: isActive ? `${id}-active` : undefined,
       "aria-colindex": column + 2,
-      "aria-selected": selection !== undefined && inRange(row, anchor.row, active.row) && inRange(column, anchor.column, active.column),
+      "aria-selected":
+        selection !== undefined &&
+        inRange(row, anchor.row, active.row) &&
+        inRange(column, anchor.column, active.column),
       "data-row": row,
       "data-column": column,
       className: cx(css.cell, kind === "number" && css.number, isActive && css.active),
@@ -187,9 +241,16 @@ function Cells({ label, data }: ResultGridProps) {
             <span className="sr-only">{t.rowNumber}</span>
           </div>
           {shown.map((own) => {
-            const direction = sort?.column !== own.column ? undefined : sort.descending ? "descending" : "ascending";
+            const direction =
+              sort?.column !== own.column ? undefined : sort.descending ? "descending" : "ascending";
             return (
-              <div key={own.column} role="columnheader" aria-sort={direction} {...attributesOf(-1, own)} onClick={() => toggleSort(own.column)}>
+              <div
+                key={own.column}
+                role="columnheader"
+                aria-sort={direction}
+                {...attributesOf(-1, own)}
+                onClick={() => toggleSort(own.column)}
+              >
                 <span className={css.name}>
                   <span title={own.name}>{own.name}</span>
                   {direction && (direction === "ascending" ? <ArrowUp size={12} /> : <ArrowDown size={12} />)}
@@ -209,8 +270,21 @@ function Cells({ label, data }: ResultGridProps) {
         {rowCount > 0 && (
           <div role="rowgroup" className={css.rows} style={{ width: total, height: rowCount * ROW_HEIGHT }}>
             {rows.map((row) => (
-              <div key={row} role="row" aria-rowindex={row + 2} className={css.row} style={{ top: row * ROW_HEIGHT, height: ROW_HEIGHT }}>
-                <div role="rowheader" aria-colindex={1} data-row={row} data-column={-1} className={css.gutter} style={{ width: gutter }}>
+              <div
+                key={row}
+                role="row"
+                aria-rowindex={row + 2}
+                className={css.row}
+                style={{ top: row * ROW_HEIGHT, height: ROW_HEIGHT }}
+              >
+                <div
+                  role="rowheader"
+                  aria-colindex={1}
+                  data-row={row}
+                  data-column={-1}
+                  className={css.gutter}
+                  style={{ width: gutter }}
+                >
                   {row + 1}
                 </div>
                 {shown.map((own) => (
@@ -225,7 +299,12 @@ function Cells({ label, data }: ResultGridProps) {
       </div>
       {rowCount === 0 && <p className={css.none}>{t.noRows}</p>}
       {viewed && viewedColumn && (
-        <CellViewer column={viewedColumn} rowNumber={viewed.row + 1} text={textAt(viewed)} onClose={() => setViewed(undefined)} />
+        <CellViewer
+          column={viewedColumn}
+          rowNumber={viewed.row + 1}
+          text={textAt(viewed)}
+          onClose={() => setViewed(undefined)}
+        />
       )}
     </div>
   );

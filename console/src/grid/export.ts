@@ -38,8 +38,9 @@ export async function exportRows(
     const csv = (row: number) => `${columns.map(({ text }) => field(text(row))).join(",")}\r\n`;
     const json = (row: number) =>
       `${written > 0 ? "," : ""}\n{${columns.map(({ json }, at) => `${keys[at]}:${json(row)}`).join(",")}}`;
-    if (format === "csv" && pieces.length === 0) add(`${columns.map(({ name }) => field(name)).join(",")}\r\n`);
-    for (let row = 0; row < data.rowCount; ) {
+    if (format === "csv" && pieces.length === 0)
+      add(`${columns.map(({ name }) => field(name)).join(",")}\r\n`);
+    for (let row = 0; row < data.rowCount;) {
       let text = "";
       for (const end = Math.min(row + ROWS_AT_A_TIME, data.rowCount); row < end; row++, written++) {
         text += format === "csv" ? csv(row) : json(row);

@@ -8,7 +8,8 @@ export const t = messages(
     cellOf: (row: number, type: string) => [`Row ${formatNumber(row)}`, type].filter(Boolean).join(" · "),
     characters: (count: number) => plural(count, "character"),
     copied: (count: number) => `Copied ${plural(count, "cell")}`,
-    tooManyToCopy: (most: number) => `At most ${formatNumber(most)} cells can be copied. Export the result instead.`,
+    tooManyToCopy: (most: number) =>
+      `At most ${formatNumber(most)} cells can be copied. Export the result instead.`,
     firstRows: (count: number) => `These are the first ${plural(count, "row")}.`,
     export: "Export",
     exportAs: (format: string) => `Download as ${format}`,

@@ -27,7 +27,8 @@ export interface Report {
 
 export const EMPTY_REPORT: Report = { description: "", parameters: [], tiles: [] };
 
-export const within = (size: number, { least, most }: typeof WIDTHS) => Math.min(most, Math.max(least, Math.round(size)));
+export const within = (size: number, { least, most }: typeof WIDTHS) =>
+  Math.min(most, Math.max(least, Math.round(size)));
 
 function readTile(stored: unknown, place: number): Tile {
   const fields = Object(stored) as Record<string, unknown>;
@@ -79,7 +80,11 @@ const nextId = ({ tiles }: Report) => String(Math.max(-1, ...tiles.map(({ id }) 
 export function newTile(report: Report, title = "", query?: Query): Tile {
   const { sql, namespace, chart } = query ?? readQuery({});
   const kind = !query ? "text" : chart ? "chart" : "table";
-  const [width, height] = !query ? [COLUMNS, 1] : chart?.kind === "number" ? [Math.min(COLUMNS, 3 * chart.y.length || 3), 2] : [6, 4];
+  const [width, height] = !query
+    ? [COLUMNS, 1]
+    : chart?.kind === "number"
+      ? [Math.min(COLUMNS, 3 * chart.y.length || 3), 2]
+      : [6, 4];
   return { id: nextId(report), kind, title, text: "", sql, namespace, chart, width, height };
 }
 
@@ -88,11 +93,16 @@ export function withTile(report: Report, tile: Tile, brought: Parameter[] = []):
   const own = usedParameters(report);
   const parameters = [...own, ...brought.filter(({ name }) => !own.some((known) => known.name === name))];
   const isNew = !report.tiles.some(({ id }) => id === tile.id);
-  const tiles = isNew ? [...report.tiles, tile] : report.tiles.map((old) => (old.id === tile.id ? tile : old));
+  const tiles = isNew
+    ? [...report.tiles, tile]
+    : report.tiles.map((old) => (old.id === tile.id ? tile : old));
   return { ...report, parameters, tiles };
 }
 
 export function withTileAt(report: Report, id: string, place: number): Report {
   const others = report.tiles.filter((tile) => tile.id !== id);
-  return { ...report, tiles: others.toSpliced(Math.max(0, place), 0, ...report.tiles.filter((tile) => tile.id === id)) };
+  return {
+    ...report,
+    tiles: others.toSpliced(Math.max(0, place), 0, ...report.tiles.filter((tile) => tile.id === id)),
+  };
 }

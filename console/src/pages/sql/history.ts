@@ -23,7 +23,10 @@ export function remember(run: PastRun): void {
   const sql = withoutSecrets(run.sql);
   const earlier = (readDraft<PastRun[]>(KEY) ?? NONE).filter((past, at) => at > 0 || past.sql !== sql);
   let room = MOST_CHARACTERS;
-  writeDraft(KEY, [{ ...run, sql }, ...earlier].slice(0, MOST_RUNS).filter((past) => (room -= past.sql.length) >= 0));
+  writeDraft(
+    KEY,
+    [{ ...run, sql }, ...earlier].slice(0, MOST_RUNS).filter((past) => (room -= past.sql.length) >= 0),
+  );
 }
 
 export function useHistory(): [PastRun[], () => void] {

@@ -31,12 +31,16 @@ function marks(sql: string): Token[] {
 /** Those that the SQL uses, in order, each as it is defined or else as text. */
 export function parametersOf(sql: string, defined: readonly Parameter[]): Parameter[] {
   const names = new Set(marks(sql).map(({ text }) => text));
-  return [...names].map((name) => defined.find((one) => one.name === name) ?? { name, type: "text", value: "" });
+  return [...names].map(
+    (name) => defined.find((one) => one.name === name) ?? { name, type: "text", value: "" },
+  );
 }
 
 function isDay(text: string): boolean {
   const date = new Date(text);
-  return /^\d{4}-\d\d-\d\d$/.test(text) && !Number.isNaN(date.getTime()) && date.toISOString().startsWith(text);
+  return (
+    /^\d{4}-\d\d-\d\d$/.test(text) && !Number.isNaN(date.getTime()) && date.toISOString().startsWith(text)
+  );
 }
 
 /** Undefined if the value is not of its type. */
@@ -52,7 +56,8 @@ export function paramOf({ type, value, choices = [] }: Parameter): Param | undef
     case "date":
       return isDay(value) ? { type: "DATE", value } : undefined;
     case "timestamp": {
-      const [, day = "", minute, rest] = /^(.{10})[T ]((?:[01]\d|2[0-3]):[0-5]\d)(:[0-5]\d(?:\.\d+)?)?$/.exec(value) ?? [];
+      const [, day = "", minute, rest] =
+        /^(.{10})[T ]((?:[01]\d|2[0-3]):[0-5]\d)(:[0-5]\d(?:\.\d+)?)?$/.exec(value) ?? [];
       return isDay(day) ? { type: "TIMESTAMP", value: `${day} ${minute}${rest ?? ":00"}` } : undefined;
     }
     case "number": {

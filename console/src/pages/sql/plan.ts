@@ -15,7 +15,18 @@ export interface Plan {
   notes: string;
 }
 
-export type Role = "scan" | "join" | "group" | "sort" | "filter" | "project" | "window" | "limit" | "union" | "exchange" | "other";
+export type Role =
+  | "scan"
+  | "join"
+  | "group"
+  | "sort"
+  | "filter"
+  | "project"
+  | "window"
+  | "limit"
+  | "union"
+  | "exchange"
+  | "other";
 
 const ROLES: [RegExp, Role][] = [
   [/DataSource|Scan|Memory|Values|Placeholder/, "scan"],
@@ -30,7 +41,8 @@ const ROLES: [RegExp, Role][] = [
   [/Union|Interleave/, "union"],
 ];
 
-export const roleOf = ({ name }: Operator): Role => ROLES.find(([pattern]) => pattern.test(name))?.[1] ?? "other";
+export const roleOf = ({ name }: Operator): Role =>
+  ROLES.find(([pattern]) => pattern.test(name))?.[1] ?? "other";
 
 /** The detail's `key=value` parts, without the places of columns. Commas within brackets do not part them. */
 export function propertiesOf({ detail }: Operator): [string, string][] {
@@ -50,8 +62,22 @@ export function propertiesOf({ detail }: Operator): [string, string][] {
 /** The one property that tells most: the table, the keys or the condition. */
 export function gistOf(operator: Operator): string {
   const properties = propertiesOf(operator);
-  const telling = ["source", "on", "keys", "gby", "calls", "aggr", "", "expr", "filter", "fetch", "partitioning"];
-  const found = telling.map((wanted) => properties.find(([key, value]) => key === wanted && value !== "")).find(Boolean);
+  const telling = [
+    "source",
+    "on",
+    "keys",
+    "gby",
+    "calls",
+    "aggr",
+    "",
+    "expr",
+    "filter",
+    "fetch",
+    "partitioning",
+  ];
+  const found = telling
+    .map((wanted) => properties.find(([key, value]) => key === wanted && value !== ""))
+    .find(Boolean);
   return (found ?? properties[0])?.[1] ?? "";
 }
 

@@ -35,5 +35,7 @@ export function readQuery({ sql, namespace, parameters, chart }: Record<string, 
 }
 
 export function queryBody({ sql, namespace, parameters, chart }: Query): string {
-  return JSON.stringify(readQuery({ sql: withoutSecrets(sql), namespace, parameters: parametersOf(sql, parameters), chart }));
+  return JSON.stringify(
+    readQuery({ sql: withoutSecrets(sql), namespace, parameters: parametersOf(sql, parameters), chart }),
+  );
 }

@@ -1,11 +1,30 @@
 /** Running a tab's statements. A run lives outside the page, so it goes on while its user looks elsewhere. */
-import { ApiError, CONSOLE_MARK, createStore, isAbort, isKind, refresh, request, type Result, runSql } from "../../api";
+import {
+  ApiError,
+  CONSOLE_MARK,
+  createStore,
+  isAbort,
+  isKind,
+  refresh,
+  request,
+  type Result,
+  runSql,
+} from "../../api";
 import { isQuery, type Statement } from "../../editor/tokens";
 import { MOST_ROWS } from "../../grid/limits";
 import { remember } from "./history";
 import { t } from "./messages";
 import { bind, type Bound } from "./parameters";
-import { held, hold, isSessionGone, lose, MOST_SESSIONS, openSession, release, type Session } from "./sessions";
+import {
+  held,
+  hold,
+  isSessionGone,
+  lose,
+  MOST_SESSIONS,
+  openSession,
+  release,
+  type Session,
+} from "./sessions";
 import { changeTab, type Tab } from "./tabs";
 
 export type Mode = "run" | "explain" | "analyze";
@@ -48,16 +67,22 @@ export const keyOf = (tab: string, mode: Mode) => (mode === "run" ? tab : `${tab
 export const activeRun = (all: Record<string, Run | undefined>, tab: string) =>
   [all[keyOf(tab, "run")], all[keyOf(tab, "explain")]].find((run) => run?.cancel);
 
-const onlyReads = (statement: Statement) => isQuery(statement) || ["SHOW", "DESCRIBE", "DESC", "EXPLAIN"].includes(statement.verb);
-const needsSession = ({ verb, text }: Statement) => verb === "BEGIN" || verb === "START" || KEEPS_STATE.test(text);
+const onlyReads = (statement: Statement) =>
+  isQuery(statement) || ["SHOW", "DESCRIBE", "DESC", "EXPLAIN"].includes(statement.verb);
+const needsSession = ({ verb, text }: Statement) =>
+  verb === "BEGIN" || verb === "START" || KEEPS_STATE.test(text);
 
 /** Gives up the oldest rows beyond the bound. */
 function withinBound(all: Record<string, Run | undefined>): Record<string, Run | undefined> {
   let room = MOST_BYTES;
   const fit = (step: Step): Step =>
-    step.result?.rowCount && (room -= step.result.bytes) < 0 ? { ...step, result: undefined, isReleased: true } : step;
+    step.result?.rowCount && (room -= step.result.bytes) < 0
+      ? { ...step, result: undefined, isReleased: true }
+      : step;
   const newestFirst = Object.entries(all).sort(([, a], [, b]) => (b?.startedAt ?? 0) - (a?.startedAt ?? 0));
-  const fitted = newestFirst.map(([key, run]) => [key, run && { ...run, steps: run.steps.toReversed().map(fit).reverse() }] as const);
+  const fitted = newestFirst.map(
+    ([key, run]) => [key, run && { ...run, steps: run.steps.toReversed().map(fit).reverse() }] as const,
+  );
   return room < 0 ? Object.fromEntries(fitted) : all;
 }
 
@@ -71,7 +96,8 @@ function inPlace(source: string, { from }: Statement, sql: string, mode: Mode): 
 /** A change is asked to stop, and then answers whether it was made. Dropping its request would leave that unknown. */
 async function stoppable(session: Session, signal: AbortSignal, running: Promise<Result>): Promise<Result> {
   let timer: ReturnType<typeof setInterval> | undefined;
-  const stop = () => void request(`/api/v1/sessions/${session.id}/cancel`, { method: "POST" }).catch(() => undefined);
+  const stop = () =>
+    void request(`/api/v1/sessions/${session.id}/cancel`, { method: "POST" }).catch(() => undefined);
   const onAbort = () => {
     stop();
     // The first may overtake the statement.
@@ -87,7 +113,12 @@ async function stoppable(session: Session, signal: AbortSignal, running: Promise
 }
 
 /** Runs the statements in order, up to the first that fails. `source` is the text that they are part of. */
-export async function startRun(tab: Tab, statements: Statement[], mode: Mode, source = tab.sql): Promise<void> {
+export async function startRun(
+  tab: Tab,
+  statements: Statement[],
+  mode: Mode,
+  source = tab.sql,
+): Promise<void> {
   const before = held.get()[tab.id];
   if (statements.length === 0 || activeRun(runs.get(), tab.id) || (before && !before.session)) return;
   const key = keyOf(tab.id, mode);
@@ -99,8 +130,14 @@ export async function startRun(tab: Tab, statements: Statement[], mode: Mode, so
     if (run?.startedAt === startedAt) runs.set(withinBound({ ...runs.get(), [key]: next(run) }));
   };
   const changeStep = (step: Partial<Step>) =>
-    change((run) => ({ ...run, steps: run.steps.map((old, at) => (at === run.steps.length - 1 ? { ...old, ...step } : old)) }));
-  runs.set({ ...runs.get(), [key]: { mode, source, steps: [], total: statements.length, startedAt, cancel: () => stopping.abort() } });
+    change((run) => ({
+      ...run,
+      steps: run.steps.map((old, at) => (at === run.steps.length - 1 ? { ...old, ...step } : old)),
+    }));
+  runs.set({
+    ...runs.get(),
+    [key]: { mode, source, steps: [], total: statements.length, startedAt, cancel: () => stopping.abort() },
+  });
 
   let { session, inTransaction = false, hasState = false } = before ?? {};
   let { namespace } = tab;
@@ -110,7 +147,11 @@ export async function startRun(tab: Tab, statements: Statement[], mode: Mode, so
     const reads = mode !== "run" || onlyReads(statement);
     if (!reads) session ??= await openSession();
     if (!reads && !session && needsSession(statement)) {
-      throw new ApiError({ kind: "limit", message: t.tooManySessions(MOST_SESSIONS), hint: t.tooManySessionsHint });
+      throw new ApiError({
+        kind: "limit",
+        message: t.tooManySessions(MOST_SESSIONS),
+        hint: t.tooManySessionsHint,
+      });
     }
     signal.throwIfAborted();
     hasChanged ||= !reads;
@@ -139,7 +180,9 @@ export async function startRun(tab: Tab, statements: Statement[], mode: Mode, so
       error = isAbort(thrown) ? new ApiError({ kind: "cancelled", message: t.cancelled }) : (thrown as Error);
       if (session && isSessionGone(error)) lose(session);
       else if (session && statement.verb === "COMMIT") {
-        const probe = await runSql(`${CONSOLE_MARK}SELECT 1`, [], { session: session.id }).catch(() => undefined);
+        const probe = await runSql(`${CONSOLE_MARK}SELECT 1`, [], { session: session.id }).catch(
+          () => undefined,
+        );
         inTransaction = probe?.summary.in_transaction ?? inTransaction;
       }
     }

@@ -24,11 +24,16 @@ export interface Held {
 const KEY = "vatn.sql.sessions";
 
 /** A reload ends every session, and leaves a note of what each had held. */
-export const held = createStore(JSON.parse(sessionStorage.getItem(KEY) ?? "{}") as Record<string, Held | undefined>);
+export const held = createStore(
+  JSON.parse(sessionStorage.getItem(KEY) ?? "{}") as Record<string, Held | undefined>,
+);
 
 export function hold(tab: string, next: Held | undefined): void {
   held.set({ ...held.get(), [tab]: next });
-  sessionStorage.setItem(KEY, JSON.stringify(held.get(), (key, value: unknown) => (key === "session" ? undefined : value)));
+  sessionStorage.setItem(
+    KEY,
+    JSON.stringify(held.get(), (key, value: unknown) => (key === "session" ? undefined : value)),
+  );
 }
 
 export function release(tab: string): void {
@@ -46,7 +51,9 @@ export function lose(session: Session): void {
 }
 
 export const isSessionGone = (error: unknown) =>
-  error instanceof ApiError && error.kind === "not_found" && error.message.startsWith("the session has ended");
+  error instanceof ApiError &&
+  error.kind === "not_found" &&
+  error.message.startsWith("the session has ended");
 
 window.addEventListener("beforeunload", (event) => {
   if (Object.values(held.get()).some((own) => own?.session && own.inTransaction)) event.preventDefault();

@@ -38,9 +38,15 @@ export function changeTab(id: string, change: Partial<Tab>): void {
   const safe = { ...change };
   if (change.sql !== undefined) {
     safe.sql = withoutSecrets(change.sql);
-    typed.set({ ...typed.get(), [id]: safe.sql === change.sql ? undefined : { sql: change.sql, stored: safe.sql } });
+    typed.set({
+      ...typed.get(),
+      [id]: safe.sql === change.sql ? undefined : { sql: change.sql, stored: safe.sql },
+    });
   }
-  writeDraft(KEY, stored().map((tab) => (tab.id === id ? { ...tab, ...safe } : tab)));
+  writeDraft(
+    KEY,
+    stored().map((tab) => (tab.id === id ? { ...tab, ...safe } : tab)),
+  );
 }
 
 /** Gives the new tab's id. */
@@ -56,7 +62,10 @@ export function addTab(given: Partial<Tab> = {}): string {
 }
 
 export function removeTab(id: string): void {
-  writeDraft(KEY, stored().filter((tab) => tab.id !== id));
+  writeDraft(
+    KEY,
+    stored().filter((tab) => tab.id !== id),
+  );
 }
 
 /** Whether closing it would lose anything. */
@@ -67,7 +76,11 @@ export function isUnsaved(tab: Tab): boolean {
 /** The tab that shows a saved query: one that is open already, else a new one. */
 export function openSaved({ name, owner, is_own, shared, version, body }: LakeDocument): string {
   const query = readQuery(parseBody(body));
-  const fresh = { ...query, title: name, saved: { name, owner, is_own, shared, version, body: queryBody(query) } };
+  const fresh = {
+    ...query,
+    title: name,
+    saved: { name, owner, is_own, shared, version, body: queryBody(query) },
+  };
   const open = readTabs().find(({ saved }) => saved?.name === name && saved.owner === owner);
   if (open && !isUnsaved(open)) changeTab(open.id, fresh);
   return open?.id ?? addTab(fresh);
