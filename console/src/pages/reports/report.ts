@@ -1,4 +1,5 @@
 /** A report: tiles that flow through a grid, and the parameters of their queries. */
+import type { Target } from "../../ui";
 import { type Parameter, parametersOf, readParameters } from "../sql/parameters";
 import { parseBody, type Query, readQuery, textOr } from "../sql/query";
 import { withoutSecrets } from "../sql/secrets";
@@ -43,7 +44,7 @@ function readTile(stored: unknown, place: number): Tile {
     namespace,
     chart,
     width: within(size(fields.width, 6), WIDTHS),
-    height: within(size(fields.height, 4), HEIGHTS),
+    height: within(size(fields.height, 5), HEIGHTS),
   };
 }
 
@@ -84,7 +85,7 @@ export function newTile(report: Report, title = "", query?: Query): Tile {
     ? [COLUMNS, 1]
     : chart?.kind === "number"
       ? [Math.min(COLUMNS, 3 * chart.y.length || 3), 2]
-      : [6, 4];
+      : [6, 5];
   return { id: nextId(report), kind, title, text: "", sql, namespace, chart, width, height };
 }
 
@@ -106,3 +107,8 @@ export function withTileAt(report: Report, id: string, place: number): Report {
     tiles: others.toSpliced(Math.max(0, place), 0, ...report.tiles.filter((tile) => tile.id === id)),
   };
 }
+
+export const reportTarget = ({ owner, name }: { owner: string; name: string }, mode?: "edit"): Target => ({
+  to: "/reports/$owner/$name/{-$mode}",
+  params: { owner, name, mode },
+});

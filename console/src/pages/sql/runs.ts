@@ -57,7 +57,7 @@ export interface Run {
 /** The rows that all tabs together keep. */
 const MOST_BYTES = 512 << 20;
 const CANCEL_AGAIN_MS = 500;
-const EXPLAIN = { explain: "EXPLAIN FORMAT JSON ", analyze: "EXPLAIN ANALYZE FORMAT JSON " };
+const EXPLAIN = { explain: "EXPLAIN FORMAT JSON", analyze: "EXPLAIN ANALYZE FORMAT JSON" };
 const KEEPS_STATE = /^(SET\s+\S|CREATE\s+(OR\s+REPLACE\s+)?TEMP)/i;
 
 /** By `keyOf`. A tab keeps its last plan beside its last results. */
@@ -91,6 +91,15 @@ function inPlace(source: string, { from }: Statement, sql: string, mode: Mode): 
   const lines = source.slice(0, from).split("\n");
   const lead = "\n".repeat(lines.length - 1) + " ".repeat([...(lines.at(-1) ?? "")].length);
   return mode === "run" ? lead + sql : `${EXPLAIN[mode]}\n${lead}${sql}`;
+}
+
+/** `EXPLAIN` took a line of its own before the editor's first. */
+function withoutLead(error: Error, mode: Mode): Error {
+  if (mode === "run" || !(error instanceof ApiError) || !error.line) return error;
+  const { kind, message, causes, hint, column } = error;
+  const line = error.line - 1;
+  const excerpt = error.excerpt?.replace(/\d+/, (old) => String(line).padStart(old.length));
+  return new ApiError({ kind, message, causes, hint, column, line, excerpt });
 }
 
 /** A change is asked to stop, and then answers whether it was made. Dropping its request would leave that unknown. */
@@ -177,7 +186,9 @@ export async function startRun(
       hasState ||= mode === "run" && KEEPS_STATE.test(statement.text);
       if (statement.verb === "USE") changeTab(tab.id, { namespace: (namespace = result.summary.namespace) });
     } catch (thrown) {
-      error = isAbort(thrown) ? new ApiError({ kind: "cancelled", message: t.cancelled }) : (thrown as Error);
+      error = isAbort(thrown)
+        ? new ApiError({ kind: "cancelled", message: t.cancelled })
+        : withoutLead(thrown as Error, mode);
       if (session && isSessionGone(error)) lose(session);
       else if (session && statement.verb === "COMMIT") {
         const probe = await runSql(`${CONSOLE_MARK}SELECT 1`, [], { session: session.id }).catch(

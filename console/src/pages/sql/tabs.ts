@@ -1,6 +1,7 @@
 /** The editor's tabs, which are kept in the browser and shared by its windows. */
 import { useMemo } from "react";
 import { createStore, type LakeDocument, readDraft, useDraft, useStore, writeDraft } from "../../api";
+import type { Target } from "../../ui";
 import { t } from "./messages";
 import { DEFAULT_NAMESPACE, parseBody, type Query, queryBody, readQuery } from "./query";
 import { withoutSecrets } from "./secrets";
@@ -84,4 +85,14 @@ export function openSaved({ name, owner, is_own, shared, version, body }: LakeDo
   const open = readTabs().find(({ saved }) => saved?.name === name && saved.owner === owner);
   if (open && !isUnsaved(open)) changeTab(open.id, fresh);
   return open?.id ?? addTab(fresh);
+}
+
+export const tabTarget = (tab: string, search: Target["search"] = {}): Target => ({
+  to: "/sql/{-$tab}",
+  params: { tab },
+  search,
+});
+
+export function savedLink({ name, owner }: { name: string; owner: string }): string {
+  return `${location.origin}/sql/saved?${new URLSearchParams({ name, owner })}`;
 }
