@@ -10,6 +10,7 @@ pub(crate) mod outline;
 pub(crate) mod paged;
 pub(crate) mod show;
 pub(crate) mod system;
+pub(crate) mod wanted;
 
 use vatn_base::{Result, quote_name};
 use vatn_catalog::{Family, Kind};

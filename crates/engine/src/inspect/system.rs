@@ -43,6 +43,11 @@ pub(super) fn names(session: &Session) -> Vec<String> {
     names
 }
 
+/// Whether the name is in one of the namespaces that hold these.
+pub(crate) fn holds(name: &[String]) -> bool {
+    matches!(name, [.., namespace, _] if RESERVED_NAMESPACES[1..].contains(&fold(namespace).as_str()))
+}
+
 /// The table, if the name is in a namespace that holds these.
 pub(crate) async fn provide(
     session: &mut Session,
@@ -203,7 +208,7 @@ async fn standard_tables(session: &mut Session, only: Option<&str>) -> Result<Re
 
 async fn columns(session: &mut Session, only: Option<&str>) -> Result<RecordBatch> {
     let mut rows: Vec<([String; 2], String, i32, Field)> = Vec::new();
-    let mut own = Vec::new();
+    let (mut own, wanted) = (Vec::new(), session.wanted());
     if has_lake(only) {
         own = relations(session).await?;
         // Tools ask for the columns of the temporary tables that they have made, as PostgreSQL lists those.
@@ -211,6 +216,9 @@ async fn columns(session: &mut Session, only: Option<&str>) -> Result<RecordBatc
         let temporary = listing.of(Family::Relation).filter(|(_, object)| is_temporary(object));
         own.extend(temporary.map(|(path, object)| (String::new(), object.clone(), path.clone())));
     }
+    own.retain(|(namespace, object, _)| {
+        wanted.admits("table_schema", namespace) && wanted.admits("table_name", &object.name)
+    });
     for (namespace, object, path) in own {
         // One table that cannot be read must not hide the others.
         match super::definition::columns(session, &path).await {

@@ -4,6 +4,7 @@ mod audit;
 mod cache;
 mod chores;
 mod config;
+mod digest;
 mod garbage;
 mod pin;
 mod relocate;
@@ -27,6 +28,7 @@ use vatn_table::{Cache, Table, TableIo, TableMetadata, Versioned};
 pub use audit::blank_event;
 pub use cache::{CachePeers, cache_settings};
 pub(crate) use chores::POINTER_FILE;
+pub use digest::{Digest, Totals};
 pub(crate) use garbage::CLOCK_SLACK_MS;
 pub(crate) use pin::Pin;
 pub(crate) use stores::{home_id, without_links};
@@ -84,6 +86,7 @@ struct Shared {
     cache: DataCache,
     cache_peers: cache::Peers,
     metadata: Cache<Location, Versioned<Arc<TableMetadata>>>,
+    digests: digest::Digests,
     catalog: OnceCell<Catalog>,
     ownership: OnceCell<()>,
     turns: turns::Turns,
@@ -129,6 +132,7 @@ impl Lake {
             cache,
             cache_peers: cache::Peers::default(),
             metadata: Cache::new(METADATA_CACHE_BYTES),
+            digests: Cache::new(digest::CACHE_BYTES),
             catalog: OnceCell::new(),
             ownership: OnceCell::new(),
             turns: turns::Turns::default(),
@@ -363,6 +367,7 @@ impl Lake {
 
     pub(crate) fn clear_caches(&self) {
         self.0.metadata.clear();
+        self.0.digests.clear();
         self.0.footers.clear();
         self.0.io.clear_caches();
     }

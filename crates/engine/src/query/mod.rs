@@ -79,7 +79,15 @@ impl Session {
             let provider = match &relation {
                 Relation::Table { name, at } => match given.iter().find(|(bare, _)| name == &[*bare]) {
                     Some((_, provider)) => provider.clone(),
-                    None => self.provide_table(name, at.as_ref()).await?,
+                    None => {
+                        self.transaction.learnt.wanted = match crate::inspect::system::holds(name) {
+                            true => crate::inspect::wanted::Wanted::by(self, query),
+                            false => Default::default(),
+                        };
+                        let provided = self.provide_table(name, at.as_ref()).await;
+                        self.transaction.learnt.wanted = Default::default();
+                        provided?
+                    }
                 },
                 Relation::Function { name, args } => self.provide_function(name, args).await?,
             };

@@ -384,6 +384,14 @@ impl Transaction {
         Ok(self.overlay(stored, |object| object.kind.family() == family))
     }
 
+    /// Whether the table is, to this transaction, what the metadata file that it points at says.
+    pub(crate) fn sees_as_stored(&self, object: &Object) -> bool {
+        self.as_of_ms.is_none()
+            && !self.pending.contains_key(&object.id)
+            && !self.temporary.contains_key(&object.id)
+            && !self.remotes.holds(object.parent)
+    }
+
     /// A table as the transaction found it.
     async fn stored_table(&mut self, object: &Object) -> Result<Table> {
         if let Some((_, Some(table))) = self.temporary.get(&object.id) {

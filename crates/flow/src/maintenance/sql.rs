@@ -120,7 +120,11 @@ async fn table_health(session: &mut Session) -> Result<RecordBatch> {
         Err(refusal) => Some(refusal.message().to_owned()),
         Ok(()) => (!settings.enabled).then(|| "vatn.toml turns maintenance off".to_owned()),
     };
+    let wanted = session.wanted();
     for (namespace, table) in tables(session).await? {
+        if !wanted.admits("namespace", &namespace) || !wanted.admits("name", &table.name) {
+            continue;
+        }
         let name = table.name.clone();
         // One table that cannot be read must not hide the others.
         let health = health(&lake, &settings, table, paused.as_deref()).await;

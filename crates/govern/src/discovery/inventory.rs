@@ -1,4 +1,4 @@
-//! `system.inventory` and `system.tags`.
+//! `system.contents`, `system.inventory` and `system.tags`.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -6,10 +6,11 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, RecordBatch, StringArray};
 use vatn_base::Result;
 use vatn_catalog::{Family, Kind, Object, ObjectId, ObjectUse};
-use vatn_engine::extend::{Action, Columns, Resource, SystemTable, parse_name};
+use vatn_engine::extend::{Action, Columns, MATERIALIZED, Resource, SystemTable, Totals, parse_name};
+use vatn_engine::external::{FORMAT, is_external};
 use vatn_engine::{Session, owner_name};
+use vatn_table::Field;
 use vatn_table::properties::COMMENT;
-use vatn_table::{Field, Snapshot};
 
 use super::labels::{Tags, columns_of, has_column_tags, layer_of, tags_of};
 use super::shape::{Shape, shapes};
@@ -18,6 +19,7 @@ use super::shape::{Shape, shapes};
 const USE_MS: i64 = 30 * 86_400_000;
 
 pub(super) const TABLES: &[SystemTable] = &[
+    ("system.contents", |session| Box::pin(contents(session))),
     ("system.inventory", |session| Box::pin(inventory(session))),
     ("system.tags", |session| Box::pin(tags(session))),
 ];
@@ -41,8 +43,10 @@ pub(crate) async fn uses(session: &mut Session) -> Result<HashMap<ObjectId, Obje
     Ok(uses.into_iter().map(|used| (used.object, used)).collect())
 }
 
-/// A namespace, table or view that the principal may see.
+/// A namespace, or something in one, that the principal may see.
 pub(super) struct Item {
+    /// The parts of its full name.
+    path: Vec<String>,
     /// In full.
     pub(super) name: String,
     /// The dotted name of the namespace that it is in.
@@ -54,41 +58,46 @@ pub(super) struct Item {
 }
 
 impl Item {
-    /// All of them, in order of name. Only those that `needs_shape` picks have their columns.
-    pub(super) async fn all(session: &mut Session, needs_shape: fn(&Object) -> bool) -> Result<Vec<Self>> {
+    /// The namespaces, tables, views and volumes, in order of name. No file is read.
+    async fn listed(session: &mut Session) -> Result<Vec<Self>> {
         session.authorize(Action::Read, Resource::Lake).await?;
-        let visible = session.visible_objects().await?;
-        let namespaces =
-            visible.iter().map(|(_, object)| object).filter(|object| object.kind == Kind::Namespace);
-        let namespaces: HashMap<_, _> = namespaces.map(|namespace| (namespace.id, namespace)).collect();
-        // Temporary tables are in no namespace.
-        let is_relation = |object: &Object| {
-            object.kind.family() == Family::Relation && namespaces.contains_key(&object.parent)
-        };
-        let wanted: Vec<_> = visible
+        let visible = session.visible_paths().await?;
+        let namespaces = visible.iter().filter(|(_, object)| object.kind == Kind::Namespace);
+        let namespaces: HashMap<ObjectId, Object> =
+            namespaces.map(|(_, namespace)| (namespace.id, namespace.clone())).collect();
+        let mut items = Vec::new();
+        for (path, object) in visible {
+            // Temporary tables are in no namespace.
+            let is_inside = matches!(object.kind.family(), Family::Relation | Family::Volume)
+                && namespaces.contains_key(&object.parent);
+            if !is_inside && object.kind != Kind::Namespace {
+                continue;
+            }
+            let upward: Vec<&Object> =
+                std::iter::successors(Some(&object), |below| namespaces.get(&below.parent)).collect();
+            let (layer, tags) = (layer_of(&upward), tags_of(&object, None));
+            let (name, namespace) = (path.join("."), path[..path.len() - 1].join("."));
+            items.push(Self { path, name, namespace, object, layer, tags, shape: None });
+        }
+        Ok(items)
+    }
+
+    /// The namespaces, tables and views that `keeps` picks. Only those that `needs_shape` picks have their columns.
+    pub(super) async fn all(
+        session: &mut Session,
+        keeps: &(dyn Fn(&Item) -> bool + Sync),
+        needs_shape: fn(&Object) -> bool,
+    ) -> Result<Vec<Self>> {
+        let mut items = Self::listed(session).await?;
+        items.retain(|item| item.object.kind != Kind::Volume && keeps(item));
+        let wanted: Vec<&Object> = items
             .iter()
-            .map(|(_, object)| object)
-            .filter(|object| is_relation(object) && needs_shape(object))
+            .map(|item| &item.object)
+            .filter(|object| object.kind != Kind::Namespace && needs_shape(object))
             .collect();
-        let (mut shapes, mut items) = (shapes(session, &wanted).await?, Vec::new());
-        for (name, object) in
-            visible.iter().filter(|(_, object)| object.kind == Kind::Namespace || is_relation(object))
-        {
-            let upward: Vec<_> =
-                std::iter::successors(Some(object), |below| namespaces.get(&below.parent).copied()).collect();
-            items.push(Self {
-                name: dotted(name),
-                namespace: upward[1..]
-                    .iter()
-                    .rev()
-                    .map(|above| above.name.as_str())
-                    .collect::<Vec<_>>()
-                    .join("."),
-                object: object.clone(),
-                layer: layer_of(&upward),
-                tags: tags_of(object, None),
-                shape: shapes.remove(&object.id),
-            });
+        let mut shapes = shapes(session, &wanted).await?;
+        for item in &mut items {
+            item.shape = shapes.remove(&item.object.id);
         }
         Ok(items)
     }
@@ -105,31 +114,55 @@ impl Item {
     }
 }
 
+async fn contents(session: &mut Session) -> Result<RecordBatch> {
+    let items = Item::listed(session).await?;
+    let kind = |object: &Object| match object.kind {
+        Kind::Table if object.properties.contains_key(MATERIALIZED) => "materialized view",
+        Kind::Table if is_external(object) => "external table",
+        kind => kind.as_str(),
+    };
+    Columns::of(&items)
+        .text("namespace", |item| Some(&item.namespace).filter(|name| !name.is_empty()))
+        .text("name", |item| Some(&item.object.name))
+        .list("path", |item| Some(item.path.clone()), texts)
+        .text("type", |item| Some(kind(&item.object)))
+        .text("format", |item| {
+            let format = item.object.properties.get(FORMAT).map_or("iceberg", String::as_str);
+            (item.object.kind == Kind::Table).then_some(format)
+        })
+        .text("layer", |item| item.layer)
+        .text("owner", |item| Some(owner_name(&item.object.owner)))
+        .text_map("tags", |item| &item.tags)
+        .finish()
+}
+
 struct Row<'a> {
     item: &'a Item,
     /// Sizes tell of the rows, so they are only for those who may read all of them.
     shows_size: bool,
-    snapshot: Option<&'a Arc<Snapshot>>,
+    totals: Option<Totals>,
     used: Option<&'a ObjectUse>,
 }
 
 impl Row<'_> {
-    fn figure(&self, name: &str) -> Option<i64> {
-        self.snapshot.map_or(Some(0), |snapshot| snapshot.figure(name)).filter(|_| self.shows_size)
+    fn sizes(&self) -> Option<Totals> {
+        self.totals.filter(|_| self.shows_size)
     }
 }
 
 async fn inventory(session: &mut Session) -> Result<RecordBatch> {
-    let (items, uses) = (Item::all(session, |_| true).await?, uses(session).await?);
+    let wanted = session.wanted();
+    let keeps = |item: &Item| {
+        item.object.kind != Kind::Namespace
+            && wanted.admits("namespace", &item.namespace)
+            && wanted.admits("name", &item.object.name)
+    };
+    let (items, uses) = (Item::all(session, &keeps, |_| true).await?, uses(session).await?);
     let mut rows = Vec::new();
     for item in &items {
-        if item.object.kind == Kind::Namespace {
-            continue;
-        }
-        let table = item.shape.as_ref().and_then(|shape| shape.table.as_ref());
-        let snapshot = table.and_then(|table| table.snapshot(table.current_snapshot_id?).ok());
-        let shows_size = table.is_some() && session.may(Action::Read, Resource::Object(&item.object)).await?;
-        rows.push(Row { item, shows_size, snapshot, used: uses.get(&item.object.id) });
+        let totals = item.shape.as_ref().and_then(|shape| shape.totals);
+        let shows_size = totals.is_some() && session.may(Action::Read, Resource::Object(&item.object)).await?;
+        rows.push(Row { item, shows_size, totals, used: uses.get(&item.object.id) });
     }
     Columns::of(&rows)
         .text("namespace", |row| Some(&row.item.namespace))
@@ -139,10 +172,10 @@ async fn inventory(session: &mut Session) -> Result<RecordBatch> {
         .text("owner", |row| Some(owner_name(&row.item.object.owner)))
         .text("description", |row| row.item.description())
         .text_map("tags", |row| &row.item.tags)
-        .long("stored_rows", |row| row.figure("total-records"))
-        .long("data_files", |row| row.figure("total-data-files"))
-        .long("size_bytes", |row| row.figure("total-files-size"))
-        .time("changed_at", session.zone(), |row| Some(row.snapshot?.timestamp_ms))
+        .long("stored_rows", |row| row.sizes()?.rows)
+        .long("data_files", |row| row.sizes()?.data_files)
+        .long("size_bytes", |row| row.sizes()?.bytes)
+        .time("changed_at", session.zone(), |row| row.totals?.changed_ms)
         .long("reads", |row| Some(row.used.map_or(0, |used| used.reads)))
         .long("writes", |row| Some(row.used.map_or(0, |used| used.writes)))
         .long("users", |row| Some(row.used.map_or(0, |used| used.users)))
@@ -151,7 +184,9 @@ async fn inventory(session: &mut Session) -> Result<RecordBatch> {
 }
 
 async fn tags(session: &mut Session) -> Result<RecordBatch> {
-    let items = Item::all(session, has_column_tags).await?;
+    let wanted = session.wanted();
+    let keeps = |item: &Item| wanted.admits("name", &item.name);
+    let items = Item::all(session, &keeps, has_column_tags).await?;
     let mut rows = Vec::new();
     for item in &items {
         let of_columns =

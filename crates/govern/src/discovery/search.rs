@@ -111,7 +111,7 @@ fn parse(call: &Call) -> Result<(Query, usize)> {
 
 async fn search(session: &mut Session, call: Call) -> Result<RecordBatch> {
     let (query, limit) = parse(&call)?;
-    let (items, uses) = (Item::all(session, |_| true).await?, uses(session).await?);
+    let (items, uses) = (Item::all(session, &|_: &Item| true, |_| true).await?, uses(session).await?);
     let mut hits: Vec<_> = items.iter().map(|item| Hit::of(item, &query)).collect();
     hits.retain(|hit| hit.best.iter().any(|best| *best > 0.0));
     // A term that few items have tells more. One that none has tells nothing.

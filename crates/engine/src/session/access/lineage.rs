@@ -146,6 +146,10 @@ impl Session {
             }
         }
         listing.retain(|object| seen.contains(&object.id));
+        // Otherwise judging each of many tables would ask the catalog for its namespace again.
+        for (_, namespace) in listing.of(vatn_catalog::Family::Namespace) {
+            self.transaction.learnt.namespaces.entry(namespace.id).or_insert_with(|| namespace.clone());
+        }
         Ok(listing)
     }
 }

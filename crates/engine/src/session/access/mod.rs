@@ -133,6 +133,8 @@ pub(crate) struct Learnt {
     /// The namespaces through which it has resolved names.
     pub(crate) namespaces: HashMap<ObjectId, Object>,
     pub(crate) functions: Vec<Object>,
+    /// What the query asks of the system table that it is opening.
+    pub(crate) wanted: crate::inspect::wanted::Wanted,
     pub(crate) sources: crate::provenance::Sources,
     /// The latest versions of the external tables that it has opened.
     pub(crate) external: HashMap<ObjectId, Arc<crate::external::Opened>>,

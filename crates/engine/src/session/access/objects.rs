@@ -29,6 +29,16 @@ impl Session {
         Ok(self.visible().await?.under(&[]).map(|(path, object)| (spell(path), object.clone())).collect())
     }
 
+    /// The same, with the parts of each name.
+    pub async fn visible_paths(&mut self) -> Result<Vec<(Vec<String>, Object)>> {
+        Ok(self.visible().await?.under(&[]).cloned().collect())
+    }
+
+    /// Whether [`Lake::digest`] tells of a table as this session sees it.
+    pub fn sees_as_stored(&self, object: &Object) -> bool {
+        self.transaction.sees_as_stored(object)
+    }
+
     /// The object of a family with this name, if the principal may do `action` to it.
     pub async fn open_object(
         &mut self,
