@@ -43,7 +43,8 @@ pub use activity::{Activity, AuditEntry, Counts, QueryLimits};
 pub use datafusion::scalar::ScalarValue;
 pub use extension::Extensions;
 pub use files::{
-    IfExists, LoadMode, LoadRequest, Received, StreamLoad, Uploaded, plain_batch, plain_schema, plain_type,
+    IfExists, LoadMode, LoadRequest, Preview, PreviewRequest, Received, StreamLoad, Uploaded, plain_batch,
+    plain_schema, plain_type,
 };
 pub use inspect::outline::{Definition, Outline, RelationOutline};
 pub use lake::{CachePeers, Lake, LakeOptions, cache_settings};

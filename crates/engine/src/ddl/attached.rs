@@ -16,6 +16,7 @@ pub(crate) const GRAMMAR: &[Rule] = &[
     ("SHOW CREATE STORAGE", |syntax| boxed(ShowCreate(Kind::Storage, syntax.word()?))),
     ("SHOW STORAGES", |_| boxed(storage::Show)),
     ("CREATE CATALOG", |syntax| create(Kind::Catalog, syntax)),
+    ("TEST CREATE CATALOG", |syntax| boxed(Test(definition(Kind::Catalog, syntax)?))),
     ("ALTER CATALOG", |syntax| alter(Kind::Catalog, syntax)),
     ("DROP CATALOG", |syntax| drop_one(Kind::Catalog, syntax)),
     ("SHOW CREATE CATALOG", |syntax| boxed(ShowCreate(Kind::Catalog, syntax.word()?))),
@@ -31,6 +32,10 @@ fn form(session: &Session, object: &Object) -> Result<Form> {
 }
 
 fn create(kind: Kind, syntax: &mut Syntax) -> Result<Box<dyn Statement>> {
+    boxed(definition(kind, syntax)?)
+}
+
+fn definition(kind: Kind, syntax: &mut Syntax) -> Result<Create> {
     let (if_not_exists, name, mut options) = (syntax.eat("IF NOT EXISTS"), syntax.word()?, Options::new());
     let clauses = ["WITH PROPERTIES", "WITH", "OPTIONS", "PROPERTIES", "LOCATION", "URL", "USING", "COMMENT"];
     while let Some(clause) = syntax.eat_any(&clauses) {
@@ -43,7 +48,7 @@ fn create(kind: Kind, syntax: &mut Syntax) -> Result<Box<dyn Statement>> {
     if options.is_empty() {
         return Err(syntax.expected("WITH and options in parentheses"));
     }
-    boxed(Create { kind, name, if_not_exists, options })
+    Ok(Create { kind, name, if_not_exists, options })
 }
 
 fn alter(kind: Kind, syntax: &mut Syntax) -> Result<Box<dyn Statement>> {
@@ -115,6 +120,14 @@ struct Create {
 
 impl Create {
     async fn define(&self, session: &mut Session) -> Result<Object> {
+        let object = self.checked(session).await?;
+        if self.kind == Kind::Catalog {
+            catalog::greet(session, &object).await?;
+        }
+        Ok(object)
+    }
+
+    async fn checked(&self, session: &mut Session) -> Result<Object> {
         check_name(&self.name)?;
         let (id, owner) = (ObjectId(session.lake.ambient().uuid()), session.owner().await?);
         let mut object = Object::new(id, self.kind, ObjectId::ROOT, &self.name, &owner);
@@ -163,6 +176,23 @@ impl Statement for Create {
     }
 }
 
+/// Connects as the catalog would, and keeps nothing.
+struct Test(Create);
+
+impl Statement for Test {
+    fn run<'a>(&'a self, session: &'a mut Session) -> Running<'a, Outcome> {
+        Box::pin(async move {
+            session.authorize(Action::CreateCatalog, Resource::Lake).await?;
+            let title = title(Kind::Catalog, &self.0.name);
+            let failed = |e: Error| e.context(format!("the {title} would not work"));
+            let object = self.0.checked(session).await.map_err(failed)?;
+            let client = crate::remote::catalog::client(&session.lake, &object).map_err(failed)?;
+            client.greet().await.map_err(failed)?;
+            Ok(Outcome::done(format!("The {title} answers. Nothing was created")))
+        })
+    }
+}
+
 struct Alter {
     kind: Kind,
     name: String,
@@ -184,7 +214,10 @@ impl Statement for Alter {
                 session.set_options(&form(session, &old)?, &mut new, &set, &self.unset).await?;
                 match self.kind {
                     Kind::Storage => storage::check_options(session, &new).await,
-                    _ => catalog::admit(session, &mut new, false).await,
+                    _ => {
+                        catalog::admit(session, &mut new, false).await?;
+                        catalog::greet(session, &new).await
+                    }
                 }
             };
             altered.await.map_err(|e| e.context(format!("cannot alter the {title}")))?;

@@ -62,7 +62,7 @@ async fn admit_file(session: &mut Session, given: &str) -> Result<String> {
     catalog::check_path(&session.lake, real).await.map(|()| real.to_owned())
 }
 
-/// Checks a catalog's options. One that does not answer is only warned of, as it may be started later.
+/// Checks a catalog's options, and sends it nothing.
 pub(super) async fn admit(session: &mut Session, object: &mut Object, is_new: bool) -> Result<()> {
     match session.is_administrator().await? {
         true => object.properties.extend(is_new.then(|| (TRUSTED.to_owned(), "true".to_owned()))),
@@ -73,6 +73,11 @@ pub(super) async fn admit(session: &mut Session, object: &mut Object, is_new: bo
     {
         *path = admit_file(session, path).await?;
     }
+    Ok(())
+}
+
+/// One that does not answer is only warned of, as it may be started later.
+pub(super) async fn greet(session: &mut Session, object: &Object) -> Result<()> {
     if let Err(e) = catalog::client(&session.lake, object)?.greet().await {
         session.warnings.push(format!("the catalog {} cannot be used yet: {e}", quote_name(&object.name)));
     }

@@ -54,8 +54,8 @@ pub type RowLoader = for<'a> fn(
 ) -> Running<'a, (String, u64)>;
 
 /// The options that take a [`RowLoader`].
-const ROW_OPTIONS: [&str; 6] =
-    ["on_error", "rejects_table", "max_rejects", "add_columns", "widen_types", "file_column"];
+const ROW_OPTIONS: [&str; 7] =
+    ["on_error", "rejects_table", "max_rejects", "add_columns", "widen_types", "file_column", "query"];
 
 /// A request, parsed and checked against the table.
 pub(super) struct Load<'a> {

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use vatn_base::{Error, ErrorKind, Result};
-use vatn_storage::Location;
+use vatn_storage::{FileInfo, Location};
 
 use super::LoadRequest;
 use super::input::shown_name;
@@ -23,29 +23,34 @@ struct Loading<'a> {
     uploads: &'a [Uploaded],
 }
 
+pub(super) async fn copies_of(session: &mut Session, uploads: &[Uploaded]) -> Result<Vec<FileInfo>> {
+    let mut files = Vec::new();
+    for upload in uploads {
+        files.push(session.lake.storage().head(&Location::from_path(&upload.path)?).await?);
+    }
+    Ok(files)
+}
+
+pub(super) fn in_clients_words(uploads: &[Uploaded], mut error: Error) -> Error {
+    let original = error.clone();
+    for upload in uploads {
+        let Ok(copy) = Location::from_path(&upload.path) else { continue };
+        for spelling in [copy.as_str(), &copy.to_string(), &shown_name(&copy)] {
+            error = error.replacing(spelling, &upload.name);
+        }
+    }
+    // A corrupt upload is its sender's fault, and not the lake's.
+    if error.kind() == ErrorKind::Corrupt && error != original {
+        error.with_kind(ErrorKind::Data)
+    } else {
+        error
+    }
+}
+
 impl Loading<'_> {
     async fn load(&self, session: &mut Session) -> Result<(String, u64)> {
-        let mut files = Vec::new();
-        for upload in self.uploads {
-            files.push(session.lake.storage().head(&Location::from_path(&upload.path)?).await?);
-        }
+        let files = copies_of(session, self.uploads).await?;
         self.request.load(session, Some(files)).await
-    }
-
-    fn in_clients_words(&self, mut error: Error) -> Error {
-        let original = error.clone();
-        for upload in self.uploads {
-            let Ok(copy) = Location::from_path(&upload.path) else { continue };
-            for spelling in [copy.as_str(), &copy.to_string(), &shown_name(&copy)] {
-                error = error.replacing(spelling, &upload.name);
-            }
-        }
-        // A corrupt upload is its sender's fault, and not the lake's.
-        if error.kind() == ErrorKind::Corrupt && error != original {
-            error.with_kind(ErrorKind::Data)
-        } else {
-            error
-        }
     }
 }
 
@@ -53,7 +58,7 @@ impl Statement for Loading<'_> {
     fn run<'a>(&'a self, session: &'a mut Session) -> Running<'a, Outcome> {
         Box::pin(async move {
             let loaded = self.load(session).await;
-            self.request.outcome(loaded.map_err(|error| self.in_clients_words(error)))
+            self.request.outcome(loaded.map_err(|error| in_clients_words(self.uploads, error)))
         })
     }
 }

@@ -161,7 +161,8 @@ async fn inventory(session: &mut Session) -> Result<RecordBatch> {
     let mut rows = Vec::new();
     for item in &items {
         let totals = item.shape.as_ref().and_then(|shape| shape.totals);
-        let shows_size = totals.is_some() && session.may(Action::Read, Resource::Object(&item.object)).await?;
+        let shows_size =
+            totals.is_some() && session.may(Action::Read, Resource::Object(&item.object)).await?;
         rows.push(Row { item, shows_size, totals, used: uses.get(&item.object.id) });
     }
     Columns::of(&rows)

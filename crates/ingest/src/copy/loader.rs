@@ -170,8 +170,10 @@ pub(crate) fn load<'a>(
             loader.set(name, value)?;
         }
         for (name, value) in &request.options {
-            if !loader.set(&name.to_lowercase(), value)? {
-                return Err(unknown("a load", name, &[]));
+            if name.eq_ignore_ascii_case("query") {
+                loader.destination.transform = Some(value.clone());
+            } else if !loader.set(&name.to_lowercase(), value)? {
+                return Err(unknown("a load", name, &["query"]));
             }
         }
         loader.reading.check()?;

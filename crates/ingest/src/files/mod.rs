@@ -15,7 +15,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use vatn_base::{Error, Result};
 use vatn_engine::Session;
-use vatn_engine::extend::{Running, is_volume_path};
+use vatn_engine::extend::{Running, counted, is_volume_path};
 use vatn_storage::Location;
 
 use crate::pipe::{Connector, Feed, Parcel, Positions, Source};
@@ -55,6 +55,14 @@ impl Connector for Files {
                 feed.warn(format!("there is nothing at {} yet", options.path));
             }
             Ok(())
+        })
+    }
+
+    fn probe<'a>(&'a self, feed: &'a mut Feed) -> Running<'a, Option<String>> {
+        Box::pin(async move {
+            let options = Options::parse(&feed.options)?;
+            let files = listing::list_any(feed.session(), &options.path).await?;
+            Ok(Some(format!("{} holds {}", options.path, counted(files.len() as u64, "file"))))
         })
     }
 

@@ -123,6 +123,17 @@ impl Connector for IntoKafka {
         })
     }
 
+    fn probe<'a>(&'a self, feed: &'a mut Feed) -> Running<'a, Option<String>> {
+        Box::pin(async move {
+            let Plan { mut connection, .. } = Plan::of(feed).await?;
+            // A producer's question about a topic may otherwise make it.
+            connection.config.set("allow.auto.create.topics", "false");
+            let topic = connection.topic.clone();
+            blocking(move || Producer::open(&connection).map(drop)).await?;
+            Ok(Some(format!("the brokers have the topic {topic}")))
+        })
+    }
+
     fn start<'a>(&'a self, feed: &'a mut Feed, to: Option<&'a str>) -> Running<'a, Positions> {
         Box::pin(async move {
             let (plan, Published { object, table, .. }) =

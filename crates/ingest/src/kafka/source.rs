@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use tokio::sync::mpsc;
 use vatn_base::{Error, Result};
-use vatn_engine::extend::Running;
+use vatn_engine::extend::{Running, counted};
 
 use super::Options;
 use super::client::blocking;
@@ -63,6 +63,19 @@ impl Connector for FromKafka {
 
     fn check<'a>(&'a self, feed: &'a mut Feed) -> Running<'a, ()> {
         Box::pin(async move { Plan::of(feed).await.map(drop) })
+    }
+
+    fn probe<'a>(&'a self, feed: &'a mut Feed) -> Running<'a, Option<String>> {
+        Box::pin(async move {
+            let Plan { connection, .. } = Plan::of(feed).await?;
+            let topic = connection.topic.clone();
+            let extents = blocking(move || {
+                let consumer = Consumer::new(&connection)?;
+                consumer.wait(consumer.survey()?)
+            });
+            let partitions = counted(extents.await?.len() as u64, "partition");
+            Ok(Some(format!("the topic {topic} has {partitions}")))
+        })
     }
 
     fn start<'a>(&'a self, feed: &'a mut Feed, to: Option<&'a str>) -> Running<'a, Positions> {

@@ -28,6 +28,14 @@ struct Create {
 }
 
 pub(super) fn parse(syntax: &mut Syntax, or_replace: bool) -> Result<Box<dyn Statement>> {
+    boxed(definition(syntax, or_replace)?)
+}
+
+pub(super) fn parse_test(syntax: &mut Syntax) -> Result<Box<dyn Statement>> {
+    boxed(Test(definition(syntax, false)?))
+}
+
+fn definition(syntax: &mut Syntax, or_replace: bool) -> Result<Create> {
     if or_replace && syntax.sees("IF NOT EXISTS") {
         return Err(syntax.error("IF NOT EXISTS cannot go with REPLACE".to_owned()));
     }
@@ -61,7 +69,7 @@ pub(super) fn parse(syntax: &mut Syntax, or_replace: bool) -> Result<Box<dyn Sta
         }
     }
     let transform = if syntax.eat("AS") { Some(transform(syntax)?) } else { None };
-    boxed(Create { name, or_replace, if_not_exists, connector, table, source, options, transform })
+    Ok(Create { name, or_replace, if_not_exists, connector, table, source, options, transform })
 }
 
 pub(super) fn transform(syntax: &mut Syntax) -> Result<String> {
@@ -161,6 +169,15 @@ impl Create {
         Ok((object, feed))
     }
 
+    /// Makes the checks of a new pipe, which may stage its rejects table.
+    async fn draft(&self, session: &mut Session) -> Result<Feed> {
+        check_name(&self.name)?;
+        let (id, owner) = (ObjectId(session.lake().ambient().uuid()), session.owner().await?);
+        let bare = Object::new(id, Kind::Pipe, ObjectId::ROOT, &self.name, &owner);
+        let (table, _) = self.target(session).await?;
+        Ok(Box::pin(self.define(session, bare, &table, None)).await?.1)
+    }
+
     /// The full name of its table, and the table if there is one. For a mirror it is a namespace's name.
     async fn target(&self, session: &mut Session) -> Result<(Vec<String>, Option<Object>)> {
         if self.connector.direction() == Direction::Mirrors {
@@ -256,6 +273,26 @@ fn inherit(old: &Object, new: &mut Object) {
     }
 }
 
+/// Makes the checks of `CREATE PIPE`, reaches for the pipe's other end, and keeps nothing.
+struct Test(Create);
+
+impl Statement for Test {
+    fn run<'a>(&'a self, session: &'a mut Session) -> Running<'a, Outcome> {
+        Box::pin(async move {
+            session.authorize(Action::CreatePipe, Resource::Lake).await?;
+            session.refuse_in_transaction("TEST CREATE PIPE")?;
+            let title = format!("pipe {}", quote_name(&self.0.name));
+            let failed = |e: Error| e.context(format!("the {title} would not work"));
+            let before = session.before_rows();
+            let mut feed = Box::pin(self.0.draft(session)).await.map_err(failed)?;
+            session.take_back_rows(before).await;
+            let found = self.0.connector.probe(&mut feed).await.map_err(failed)?;
+            let found = found.map_or_else(String::new, |found| format!(": {found}"));
+            Ok(Outcome::done(format!("The {title} passes its checks{found}. Nothing was created")))
+        })
+    }
+}
+
 impl Statement for Create {
     fn rehearse<'a>(&'a self, session: &'a mut Session) -> Running<'a, ()> {
         Box::pin(async move {
@@ -263,11 +300,7 @@ impl Statement for Create {
             if let Some(old) = statements::find(session, &self.name).await? {
                 session.authorize(Action::Own, Resource::Object(&old)).await?;
             }
-            check_name(&self.name)?;
-            let (id, owner) = (ObjectId(session.lake().ambient().uuid()), session.owner().await?);
-            let bare = Object::new(id, Kind::Pipe, ObjectId::ROOT, &self.name, &owner);
-            let (table, _) = self.target(session).await?;
-            Box::pin(self.define(session, bare, &table, None)).await.map(drop)
+            Box::pin(self.draft(session)).await.map(drop)
         })
     }
 

@@ -71,6 +71,12 @@ pub trait Connector: Sync {
     /// that it does not know is an error.
     fn check<'a>(&'a self, feed: &'a mut Feed) -> Running<'a, ()>;
 
+    /// For `TEST CREATE PIPE`: reaches for what [`check`](Self::check) lets be away, and says what it finds. It
+    /// changes nothing there.
+    fn probe<'a>(&'a self, _feed: &'a mut Feed) -> Running<'a, Option<String>> {
+        Box::pin(async { Ok(None) })
+    }
+
     /// All the positions from which to read, for `CREATE PIPE` and `ALTER PIPE … RESET`. `to` is `earliest`,
     /// `latest` or the user's text; with none, the options decide.
     fn start<'a>(&'a self, _feed: &'a mut Feed, to: Option<&'a str>) -> Running<'a, Positions> {

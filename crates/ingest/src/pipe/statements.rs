@@ -11,6 +11,7 @@ use super::{Direction, Pipe, alter, create, mirror, options, overview, runner};
 pub(crate) const GRAMMAR: &[Rule] = &[
     ("CREATE PIPE", |syntax| create::parse(syntax, false)),
     ("CREATE OR REPLACE PIPE", |syntax| create::parse(syntax, true)),
+    ("TEST CREATE PIPE", create::parse_test),
     ("ALTER PIPE", alter::parse),
     ("DROP PIPE", |syntax| {
         boxed(DropPipe {

@@ -103,3 +103,61 @@ fn a_bad_upload_loads_nothing_and_is_named_as_its_sender_named_it() {
         },
     );
 }
+
+#[test]
+fn a_preview_gives_columns_first_rows_and_bad_rows_and_changes_nothing() {
+    serving(async |api| {
+        api.served.admin("CREATE USER ana").await;
+        let (ana, commits) = (api.served.token_for("ana").await, "SELECT count(*) FROM system.commits");
+        let before = api.served.admin(commits).await;
+        let preview = |query: &str| {
+            let request = api.anonymous(Method::POST, &format!("/api/v1/load?name=in.csv&{query}"));
+            request.bearer_auth(&ana).body("id,zip,day\n1,007,2025-01-31\n2,,2025-02-01\nx,3,2025-02-02\n")
+        };
+        let seen = send(preview("preview=2")).await.json();
+        assert_eq!(seen["format"], "csv");
+        assert_eq!(
+            seen["columns"],
+            json!([
+                {"name": "id", "type": "STRING"},
+                {"name": "zip", "type": "STRING"},
+                {"name": "day", "type": "DATE"},
+            ])
+        );
+        assert_eq!(seen["rows"], json!([["1", "007", "2025-01-31"], ["2", null, "2025-02-01"]]));
+
+        let typed = send(preview("preview=9&option=types%3Did%20INT")).await.json();
+        let bad = &typed["rejects"][0];
+        assert_eq!(
+            json!([bad["source"], bad["line"], bad["column"], bad["raw"]]),
+            json!(["in.csv", 4, "id", "x,3,2025-02-02"])
+        );
+        send(preview("preview=0")).await.failed(400, "invalid", "from 1 to 1000");
+        send(preview("preview=some")).await.failed(400, "invalid", "a number of rows");
+        send(preview("preview=1&table=t")).await.failed(400, "invalid", "takes no table");
+        assert_eq!(api.served.admin(commits).await, before);
+    });
+}
+
+#[test]
+fn a_query_renames_and_leaves_out_columns_with_the_senders_own_rights() {
+    serving(async |api| {
+        let lake = "CREATE DATABASE shop; CREATE TABLE hidden AS SELECT 1 AS a; CREATE USER ana; \
+            GRANT CREATE ON DATABASE shop TO ana";
+        api.served.admin(lake).await;
+        let ana = api.served.token_for("ana").await;
+        let load = |query: &str| {
+            let body = form(&[
+                (r#"name="query""#, query),
+                (r#"name="option""#, "types=id INT"),
+                (r#"name="file"; filename="in.csv""#, "id,note,city\n1,a,Oslo\nx,b,Lima\n"),
+            ]);
+            let request = api.anonymous(Method::POST, "/api/v1/load?table=shop.t&on_error=quarantine");
+            with_form(request.bearer_auth(&ana), body)
+        };
+        send(load("SELECT id, a FROM source, hidden")).await.failed(403, "denied", "hidden");
+        assert_eq!(send(load("SELECT id AS n, city FROM source")).await.json()["rows_affected"], 1);
+        assert_eq!(api.served.admin("SELECT n, * FROM shop.t").await, ["1 1 Oslo"]);
+        assert_eq!(api.served.admin("SELECT CAST(raw AS STRING) FROM shop.t_rejects").await, ["x,b,Lima"]);
+    });
+}

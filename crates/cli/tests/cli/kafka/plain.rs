@@ -102,3 +102,16 @@ async fn another_topic_of_the_same_name_is_noticed_though_it_is_longer() {
     let again = "ALTER PIPE p RESET TO EARLIEST; ALTER PIPE p RESUME; RUN PIPE p; SELECT id FROM t";
     assert_eq!(rig.sql(again).await, ["0", "1", "2", "3"]);
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_test_of_a_pipe_asks_the_brokers_and_keeps_nothing() {
+    let mut rig = Rig::new(2).await;
+    rig.sql("CREATE TABLE t (id INT)").await;
+    rig.sql("TEST CREATE PIPE p INTO t FROM KAFKA WITH ($KAFKA)").await;
+    rig.sql("TEST CREATE PIPE p INTO KAFKA FROM TABLE t WITH ($KAFKA)").await;
+    let refusal = rdkafka::types::RDKafkaRespErr::RD_KAFKA_RESP_ERR_TOPIC_AUTHORIZATION_FAILED;
+    rig.cluster.topic_error(TOPIC, refusal).unwrap();
+    rig.fails("TEST CREATE PIPE p INTO t FROM KAFKA WITH ($KAFKA)", &["the pipe p would not work"]).await;
+    assert_eq!(rig.sql("SELECT count(*) FROM system.pipes").await, ["0"]);
+    assert_eq!(rig.sql("SELECT name FROM system.tables").await, ["t"]);
+}

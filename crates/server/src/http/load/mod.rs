@@ -1,4 +1,4 @@
-//! `POST /api/v1/load`: uploaded files into a table, in one commit.
+//! `POST /api/v1/load`: uploaded files into a table, in one commit, or a preview of them.
 
 mod multipart;
 mod options;
@@ -13,7 +13,7 @@ use axum::extract::{Request, State};
 use axum::http::{StatusCode, header};
 use axum::response::Response;
 use vatn_base::{Error, Result};
-use vatn_engine::Outcome;
+use vatn_engine::{Outcome, Preview};
 
 use self::multipart::Multipart;
 use self::options::Options;
@@ -29,6 +29,11 @@ use crate::api::{ARROW_STREAM, Summary};
 const PAUSE: Duration = Duration::from_secs(600);
 const FIELD_BYTES: usize = 16 << 10;
 const MOST_PARTS: usize = 100_000;
+
+enum Ended {
+    Loaded(Outcome),
+    Previewed(Preview),
+}
 
 pub(super) async fn run(
     State(shared): State<Arc<Shared>>,
@@ -47,11 +52,12 @@ pub(super) async fn run(
         let ended = load(&mut turn, options, body, &content_type, spool).await;
         let summary = Summary::of(&mut turn.session);
         match ended {
-            Ok(Outcome::Done { message, rows }) => {
+            Ok(Ended::Previewed(preview)) => with_summary(Json(&preview), &summary),
+            Ok(Ended::Loaded(Outcome::Done { message, rows })) => {
                 let summary = Summary { message: Some(message), rows_affected: rows, ..summary };
                 with_summary(Json(&summary), &summary)
             }
-            Ok(Outcome::Rows(_)) => with_summary(Json(&summary), &summary),
+            Ok(Ended::Loaded(Outcome::Rows(_))) => with_summary(Json(&summary), &summary),
             Err(failure) => with_summary(failure, &summary),
         }
     });
@@ -64,10 +70,13 @@ async fn load(
     body: Bounded,
     content_type: &str,
     mut spool: Spool,
-) -> Result<Outcome, Failure> {
+) -> Result<Ended, Failure> {
     let Turn { session, stop, .. } = turn;
     stop.or_cancelled(receive(&mut options, body, content_type, &mut spool)).await??;
-    Ok(stop.guard(session.load_uploads(options.request()?, spool.uploads())).await?)
+    if let Some(request) = options.preview()? {
+        return Ok(Ended::Previewed(stop.guard(session.preview_uploads(request, spool.uploads())).await?));
+    }
+    Ok(Ended::Loaded(stop.guard(session.load_uploads(options.request()?, spool.uploads())).await?))
 }
 
 async fn receive(
@@ -86,7 +95,9 @@ async fn receive(
         return Err(Failure::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, error));
     }
     // No field can follow, so what is missing is refused before the upload.
-    options.request()?;
+    if options.preview()?.is_none() {
+        options.request()?;
+    }
     spool.begin(options.name.as_deref().unwrap_or("the upload")).await?;
     while let Some(chunk) = body.next().await? {
         spool.write(&chunk).await?;

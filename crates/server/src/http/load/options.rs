@@ -3,9 +3,10 @@
 use axum::extract::Query;
 use axum::http::Uri;
 use vatn_base::{Error, Result};
-use vatn_engine::{LoadMode, LoadRequest};
+use vatn_engine::{LoadMode, LoadRequest, PreviewRequest};
 
-const NAMES: [&str; 8] = ["table", "mode", "format", "key", "partition_by", "on_error", "option", "name"];
+const NAMES: [&str; 10] =
+    ["table", "mode", "format", "key", "partition_by", "on_error", "query", "option", "name", "preview"];
 const MOST: usize = 256;
 
 #[derive(Default)]
@@ -15,6 +16,7 @@ pub(super) struct Options {
     format: Option<String>,
     /// Of a file that is the whole body.
     pub name: Option<String>,
+    preview: Option<String>,
     key: Vec<String>,
     partition_by: Vec<String>,
     reader: Vec<(String, String)>,
@@ -44,9 +46,10 @@ impl Options {
             "mode" => once(&mut self.mode, value)?,
             "format" => once(&mut self.format, value)?,
             "name" => once(&mut self.name, value)?,
+            "preview" => once(&mut self.preview, value)?,
             "key" => self.key.push(value),
             "partition_by" => self.partition_by.push(value),
-            "on_error" => self.reader.push((name.to_owned(), value)),
+            "on_error" | "query" => self.reader.push((name.to_owned(), value)),
             "option" => {
                 let (name, value) = (value.split_once('='))
                     .ok_or_else(|| Error::invalid("an option is NAME=VALUE, such as header=false"))?;
@@ -59,6 +62,22 @@ impl Options {
             }
         }
         Ok(())
+    }
+
+    /// What to show of the files, if they are not to be loaded.
+    pub fn preview(&self) -> Result<Option<PreviewRequest>> {
+        let Some(rows) = &self.preview else { return Ok(None) };
+        if self.table.is_some()
+            || self.mode.is_some()
+            || !self.key.is_empty()
+            || !self.partition_by.is_empty()
+        {
+            return Err(Error::invalid("a preview takes no table, mode, key or partition_by")
+                .because("it only reads the files"));
+        }
+        let rows =
+            rows.parse().map_err(|_| Error::invalid(format!("preview is a number of rows, not {rows}")))?;
+        Ok(Some(PreviewRequest { format: self.format.clone(), options: self.reader.clone(), rows }))
     }
 
     /// The request, but for its files.
