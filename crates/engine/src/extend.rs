@@ -18,7 +18,9 @@ pub use crate::procedure::upkeep::{Mandate, hold_key};
 pub use crate::procedure::{Arguments, Procedure, files_to_rewrite};
 pub use crate::provenance::{Derivation, Source, Tracer, files_at};
 pub use crate::query::{Call, TableFunction};
-pub use crate::query::{Declared, Function, KeptFunction, Language, Returns, ScriptCompiler, parse_type};
+pub use crate::query::{
+    Declared, Function, KeptFunction, Language, PythonCompiler, Returns, ScriptCompiler, parse_type,
+};
 pub use crate::query::{Ordering, Published};
 pub use crate::remote::foreign::{Attachment, Federation, ForeignCatalog, ForeignKind, ForeignTable};
 pub use crate::remote::metastore::{Backup, DatabaseChange, Metastore, MetastoreOpener, Registered, Swap};

@@ -19,6 +19,7 @@ pub struct Extensions {
     pub federation: Option<std::sync::Arc<dyn crate::extend::Federation>>,
     pub metastore: Option<crate::extend::MetastoreOpener>,
     pub script_compiler: Option<crate::extend::ScriptCompiler>,
+    pub python_compiler: Option<crate::extend::PythonCompiler>,
     pub function_codecs: Vec<crate::ship::FunctionCodec>,
     pub masks: Option<crate::ship::MaskMaker>,
     pub row_loader: Option<crate::extend::RowLoader>,

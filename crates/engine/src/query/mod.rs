@@ -24,7 +24,9 @@ pub(crate) use planner::{Planner, Pushdown};
 pub(crate) use policy::sealed;
 pub use published::{Ordering, Published};
 pub(crate) use relation::Version;
-pub use routine::{Declared, Function, KeptFunction, Language, Returns, ScriptCompiler, parse_type};
+pub use routine::{
+    Declared, Function, KeptFunction, Language, PythonCompiler, Returns, ScriptCompiler, parse_type,
+};
 
 use crate::Lift;
 use crate::session::{Action, Outcome, Resource, Rows, Session};

@@ -10,7 +10,7 @@ use vatn_engine::extend::{
 use vatn_engine::{Outcome, Session, counted};
 
 use super::parse::Written;
-use super::{COMMENT, CREATED, STATEMENT, javascript};
+use super::{COMMENT, CREATED, STATEMENT, javascript, python};
 
 pub(super) const GRAMMAR: &[Rule] = &[
     ("CREATE FUNCTION", |syntax| Create::parse(syntax, false, false)),
@@ -82,6 +82,11 @@ impl Create {
         }
         let (if_not_exists, text) = (syntax.eat("IF NOT EXISTS"), syntax.remaining_text());
         let (name, written) = (syntax.name()?, Written::parse(syntax)?);
+        if written.function.language == Language::Python && !temporary {
+            return Err(Error::unsupported("a function in PYTHON is not supported, unless it is temporary")
+                .because("whoever called it would run its owner's program on the server")
+                .with_hint("write CREATE TEMPORARY FUNCTION, in a session or in a job"));
+        }
         boxed(Self { or_replace, temporary, if_not_exists, name, written, text })
     }
 
@@ -96,6 +101,9 @@ impl Create {
         let signature = session.check_function(name, object, &function).await?;
         if function.language == Language::JavaScript {
             javascript::check(session.lake(), name, &function, session.monitor().token())?;
+        }
+        if function.language == Language::Python {
+            python::check(session, name, &function).await?;
         }
         if signature.is_volatile && self.written.is_deterministic == Some(true) {
             return Err(Error::invalid(

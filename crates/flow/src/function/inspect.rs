@@ -36,7 +36,11 @@ fn returns(function: &Function) -> String {
 }
 
 fn language(function: &Function) -> &'static str {
-    if function.language == Language::Sql { "sql" } else { "javascript" }
+    match function.language {
+        Language::Sql => "sql",
+        Language::JavaScript => "javascript",
+        Language::Python => "python",
+    }
 }
 
 async fn functions(session: &mut Session) -> Result<RecordBatch> {

@@ -14,13 +14,13 @@ use datafusion::logical_expr::{
 };
 use rquickjs::function::Args;
 use serde::{Deserialize, Serialize};
-use tokio::runtime::{Handle, RuntimeFlavor};
 use tokio_util::sync::CancellationToken;
 use vatn_base::{Error, ErrorKind, Result};
 use vatn_dialect::{COMPILED, external};
 use vatn_engine::Lake;
 use vatn_engine::extend::{Function, Returns, parse_type};
 
+use super::blocking;
 use crate::script::{Limits, MOST_RESULT_BYTES, Reader, Realm, Settings, Writer, lost, start};
 
 /// How often a waiting statement looks at the time, and whether it is cancelled.
@@ -155,11 +155,7 @@ impl Script {
             }
             Err(Error::cancelled())
         };
-        // The task that would cancel the statement may be queued on this very thread.
-        match Handle::try_current().map(|runtime| runtime.runtime_flavor()) {
-            Ok(RuntimeFlavor::MultiThread) => tokio::task::block_in_place(wait),
-            _ => wait(),
-        }
+        blocking(wait)
     }
 
     fn failure(&self, error: Error) -> datafusion::error::DataFusionError {

@@ -99,16 +99,19 @@ impl Written {
         while let Some(clause) = syntax.eat_any(&clauses) {
             let is_repeated = match clause {
                 "LANGUAGE" => {
-                    let known = syntax.eat_any(&["SQL", "JAVASCRIPT", "JS"]).ok_or_else(|| {
+                    let known = syntax.eat_any(&["SQL", "JAVASCRIPT", "JS", "PYTHON"]).ok_or_else(|| {
                         let typed = syntax.remaining_text();
                         let name = typed.split_whitespace().next().unwrap_or_default().to_uppercase();
                         syntax
                             .unsupported(&format!("a function in {name}"))
-                            .with_hint("the languages are SQL and JAVASCRIPT")
+                            .with_hint("the languages are SQL, JAVASCRIPT and PYTHON")
                     })?;
-                    language
-                        .replace(if known == "SQL" { Language::Sql } else { Language::JavaScript })
-                        .is_some()
+                    let known = match known {
+                        "SQL" => Language::Sql,
+                        "PYTHON" => Language::Python,
+                        _ => Language::JavaScript,
+                    };
+                    language.replace(known).is_some()
                 }
                 "COMMENT" => comment.replace(syntax.text()?).is_some(),
                 "CONTAINS SQL" | "READS SQL DATA" => reads.replace(clause).is_some(),
@@ -123,7 +126,7 @@ impl Written {
             ("RETURNS NULL", "a function is called for NULL too; test for it in the body"),
         ])?;
         let body = match language.unwrap_or(Language::Sql) {
-            Language::JavaScript => syntax.expect("AS").and_then(|()| syntax.program())?,
+            Language::JavaScript | Language::Python => syntax.expect("AS").and_then(|()| syntax.program())?,
             Language::Sql if syntax.eat("RETURN") => sql_body(syntax, &returns)?,
             Language::Sql => {
                 return Err(syntax

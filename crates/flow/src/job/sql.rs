@@ -13,6 +13,7 @@ use vatn_table::Removal;
 use super::{Attempt, Language, NamedSql, Spec};
 use crate::materialized::is_kept;
 use crate::schedule::Window;
+use crate::script::Python;
 
 pub(super) const SQL: Language = Language {
     name: "sql",
@@ -111,6 +112,10 @@ fn guards_overwrites(spec: &Spec) -> bool {
     spec.uses_window && !spec.policy.allow_overwrite
 }
 
+fn is_temporary_function(operation: &str) -> bool {
+    operation.contains("TEMP") && operation.ends_with("FUNCTION")
+}
+
 async fn refuse_what_commits_alone(
     session: &mut Session,
     operation: &str,
@@ -119,7 +124,9 @@ async fn refuse_what_commits_alone(
 ) -> Result<()> {
     let (verb, noun) = (operation.split(' ').next(), operation.split(' ').next_back());
     let ((name, after), verb) = (words.target(operation), verb.unwrap_or_default());
-    let fits = VERBS.contains(&verb) || verb != "SHOW" && NOUNS.contains(&noun.unwrap_or_default());
+    let fits = VERBS.contains(&verb)
+        || is_temporary_function(operation)
+        || verb != "SHOW" && NOUNS.contains(&noun.unwrap_or_default());
     let is_elsewhere = verb != "SELECT"
         && verb != "COPY"
         && name.len() > 2
@@ -156,6 +163,12 @@ async fn check(session: &mut Session, spec: &Spec) -> Result<()> {
         let ((name, after), verb) =
             (words.target(operation), operation.split(' ').next().unwrap_or_default());
         refuse_what_commits_alone(session, operation, &words, "SQL").await?;
+        if is_temporary_function(operation) {
+            if (0..words.0.len()).any(|at| words.is(at, "LANGUAGE") && words.is(at + 1, "PYTHON")) {
+                Python::permitted(session).await?;
+            }
+            continue;
+        }
         let key = fold(&spell(&name));
         let overwrites = match operation {
             "SET" | "RESET" if words.mentions("overwrite") => {

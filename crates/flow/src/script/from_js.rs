@@ -197,8 +197,8 @@ impl Writer {
     }
 }
 
-/// Two of JavaScript's keys, such as `1` and `1n`, may be one of SQL's.
-fn refuse_repeats(keys: &ArrayRef, offsets: &OffsetBuffer<i32>) -> Result<()> {
+/// Two of a program's keys, such as `1` and `1n`, may be one of SQL's.
+pub(super) fn refuse_repeats(keys: &ArrayRef, offsets: &OffsetBuffer<i32>) -> Result<()> {
     if matches!(keys.data_type(), DataType::Utf8 | DataType::Binary) {
         return Ok(());
     }

@@ -2,17 +2,21 @@
 
 mod door;
 mod from_js;
+mod interpreter;
 mod into_js;
 mod javascript;
 mod promises;
 mod python;
+mod python_values;
 mod realm;
 mod settings;
 mod token;
 
 pub use door::{Door, announce_server, open_doors_with};
 pub(crate) use from_js::{MOST_RESULT_BYTES, Writer};
+pub(crate) use interpreter::{Python, cannot, dedented};
 pub(crate) use into_js::Reader;
+pub(crate) use python_values::{from_python, into_python, python_shape};
 pub(crate) use realm::{Realm, lost, start};
 pub(crate) use settings::Limits;
 pub use settings::Settings;

@@ -1,7 +1,5 @@
 //! A job in Python: a child process that reaches the lake over HTTP, as any client does.
 
-use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::time::Duration;
 
@@ -9,11 +7,11 @@ use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWriteExt, BufRead
 use tokio::process::{Child, Command};
 use tokio::time::timeout;
 use vatn_base::{Error, Result};
-use vatn_engine::extend::{Action, Resource, Running};
-use vatn_engine::{Lake, Session};
+use vatn_engine::Session;
+use vatn_engine::extend::Running;
 
 use super::token::Token;
-use super::{Settings, door, facts};
+use super::{Python, cannot, dedented, door, facts};
 use crate::job::{Attempt, Spec};
 
 const LONGEST_LINE: usize = 8 << 10;
@@ -24,88 +22,8 @@ const GRACE: Duration = Duration::from_secs(60);
 /// By how much a token outlasts the job's time-out, in case nobody is left to revoke it.
 const TOKEN_MARGIN: Duration = Duration::from_secs(60);
 
-/// A user and a group of the operating system.
-#[derive(Clone, Copy)]
-struct Account(u32, u32);
-
-/// A name in `/etc/passwd`, or `UID:GID`.
-fn account(user: &str) -> Result<Account> {
-    let numbers = |uid: &str, gid: &str| Some(Account(uid.parse().ok()?, gid.parse().ok()?));
-    let listed = || {
-        let all = std::fs::read_to_string("/etc/passwd").ok()?;
-        all.lines().find_map(|line| match line.split(':').collect::<Vec<_>>()[..] {
-            [name, _, uid, gid, ..] if name == user => numbers(uid, gid),
-            _ => None,
-        })
-    };
-    user.split_once(':').map_or_else(listed, |(uid, gid)| numbers(uid, gid)).ok_or_else(|| {
-        Error::invalid(format!("python_user in [scripts] is {user}, who is not in /etc/passwd"))
-            .with_hint("name a user of this machine, or give UID:GID")
-    })
-}
-
-fn cannot(what: &str) -> impl Fn(std::io::Error) -> Error {
-    move |error| Error::unavailable(format!("cannot {what}")).because(error)
-}
-
-/// Whether a child would keep this process's capabilities, and so could make itself root. Root's children lose them.
-fn passes_on_capabilities() -> bool {
-    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
-    let ambient = status.lines().find_map(|line| line.strip_prefix("CapAmb:"));
-    ambient.is_some_and(|bits| bits.trim().contains(|digit: char| digit != '0'))
-}
-
-/// The account to run as, and whether the owner may run Python with the server's own reach.
-async fn permission(session: &mut Session, settings: &Settings) -> Result<(Option<Account>, bool)> {
-    let account = settings.python_user.as_deref().map(account).transpose()?;
-    let own =
-        tempfile::tempfile().and_then(|file| file.metadata()).map_err(cannot("make a temporary file"))?.uid();
-    let is_apart = account.is_some_and(|Account(uid, gid)| uid != own && uid != 0 && gid != 0);
-    if is_apart && (own == 0 || !passes_on_capabilities()) {
-        return Ok((account, session.may(Action::RunPython, Resource::Lake).await?));
-    }
-    session.authorize(Action::RunPython, Resource::Lake).await.map_err(|e| {
-        let why = match is_apart {
-            true => "python_user would inherit the server's ambient capabilities",
-            false => {
-                "Python would run as the server's own system user, who can read and change the whole lake"
-            }
-        };
-        e.because(why).with_hint(
-            "an administrator can GRANT RUN PYTHON ON LAKE, or set python_user under [scripts] in vatn.toml",
-        )
-    })?;
-    Ok((account.filter(|account| account.0 != own), true))
-}
-
 pub(super) fn check<'a>(session: &'a mut Session, _: &'a Spec) -> Running<'a, ()> {
-    Box::pin(async move {
-        let settings = Settings::of(session.lake())?;
-        permission(session, &settings).await.map(drop)
-    })
-}
-
-/// The child has no `PATH`, so the server's is searched.
-fn interpreter(lake: &Lake, name: &str) -> Result<PathBuf> {
-    let folders = lake.variable("PATH").unwrap_or("/usr/local/bin:/usr/bin:/bin").split(':').map(Path::new);
-    let found = match name.contains('/') {
-        true => Some(lake.folder().join(name)).filter(|path| path.is_file()),
-        false => folders
-            .filter(|folder| folder.is_absolute())
-            .map(|folder| folder.join(name))
-            .find(|path| path.is_file()),
-    };
-    found.ok_or_else(|| {
-        Error::not_found(format!("there is no program {name}"))
-            .with_hint("install Python, or set python under [scripts] in vatn.toml")
-    })
-}
-
-/// The lines without the indentation that they share, which a statement's layout has given them.
-fn dedented(program: &str) -> String {
-    let indent = |line: &str| line.len() - line.trim_start_matches([' ', '\t']).len();
-    let shared = program.lines().filter(|line| !line.trim().is_empty()).map(indent).min().unwrap_or(0);
-    program.split_inclusive('\n').map(|line| &line[shared.min(indent(line))..]).collect()
+    Box::pin(async move { Python::permitted(session).await.map(drop) })
 }
 
 /// Hands on each line of an output without the token, and keeps the last that is not blank.
@@ -185,36 +103,22 @@ async fn see_through(mut child: Child, order: String, attempt: &Attempt, token: 
 
 pub(super) fn run<'a>(attempt: &'a Attempt, session: &'a mut Session) -> Running<'a, Option<u64>> {
     Box::pin(async move {
-        let (lake, settings) = (&attempt.lake, Settings::of(&attempt.lake)?);
-        let (account, is_trusted) = permission(session, &settings).await?;
-        let mut command = Command::new(interpreter(lake, &settings.python)?);
-        let folder = tempfile::tempdir().map_err(cannot("make a folder for the job"))?;
-        if let Some(Account(uid, gid)) = account {
-            let needs_root =
-                |e| cannot("act as python_user")(e).with_hint("the server must run as root to change users");
-            std::os::unix::fs::chown(folder.path(), Some(uid), Some(gid)).map_err(needs_root)?;
-            command.uid(uid).gid(gid);
-        }
-        // Whoever can open these is an administrator.
-        let own = ["catalog.db", "secret.key", "vatn.toml"].map(|name| lake.folder().join(name));
-        let closed =
-            own.iter().map(PathBuf::as_path).chain(lake.warehouse().local_path()).filter(|_| !is_trusted);
-        let closed: Vec<_> = closed.map(Path::to_string_lossy).collect();
+        let (lake, python) = (&attempt.lake, Python::permitted(session).await?);
+        let (command, _folder) = python.command()?;
         let mut run = facts(attempt);
         run["namespace"] = session.namespace().into();
-        let order =
-            serde_json::json!({ "run": run, "program": dedented(&attempt.job.spec.body), "closed": closed });
+        let order = python.order(&dedented(&attempt.job.spec.body), Some(run));
 
         let door = door::open(lake).await?;
         let comment = format!("run {} of the job {}", attempt.run.id, attempt.job.name());
         let life = Duration::from_millis(attempt.job.spec.policy.timeout_ms.unsigned_abs()) + TOKEN_MARGIN;
         let token = Token::create(lake, session.acts_for().name(), comment, life).await?;
-        command.args(["-u", "-X", "utf8", "-c", include_str!("supervisor.py")]).current_dir(folder.path());
-        command.env_clear().env("VATN_URL", &door.url).env("VATN_TOKEN", &token.text).process_group(0);
-        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        let mut command = Command::from(command);
+        command.env("VATN_URL", &door.url).env("VATN_TOKEN", &token.text);
+        command.stdout(Stdio::piped()).stderr(Stdio::piped());
         let ended = match command.spawn() {
-            Ok(child) => see_through(child, format!("{order}\n"), attempt, &token.text).await,
-            Err(error) => Err(cannot(&format!("start {}", settings.python))(error)),
+            Ok(child) => see_through(child, order, attempt, &token.text).await,
+            Err(error) => Err(python.cannot_start(error)),
         };
         if let Err(error) = token.revoke().await {
             attempt

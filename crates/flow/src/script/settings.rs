@@ -15,6 +15,7 @@ struct Written {
     javascript_memory: Option<String>,
     javascript_call_time: Option<String>,
     python: Option<String>,
+    python_batch_time: Option<String>,
     python_user: Option<String>,
 }
 
@@ -29,6 +30,8 @@ pub(crate) struct Limits {
 pub struct Settings {
     pub(crate) limits: Limits,
     pub(super) python: String,
+    /// For a function and one batch of rows.
+    pub(super) python_batch_time: Duration,
     pub(super) python_user: Option<String>,
 }
 
@@ -50,8 +53,11 @@ impl Settings {
             call_time: (parse_span(&time).filter(|time| !time.is_zero()))
                 .ok_or_else(|| wrong("javascript_call_time", &time, "give a span such as 5s"))?,
         };
+        let batch = setting("python_batch_time", written.python_batch_time).unwrap_or("10m".to_owned());
         Ok(Self {
             limits,
+            python_batch_time: (parse_span(&batch).filter(|time| !time.is_zero()))
+                .ok_or_else(|| wrong("python_batch_time", &batch, "give a span such as 10m"))?,
             python: setting("python", written.python).unwrap_or("python3".to_owned()),
             python_user: setting("python_user", written.python_user),
         })

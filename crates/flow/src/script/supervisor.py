@@ -1,4 +1,4 @@
-"""Runs a job's program in a child, and sees that nothing which it starts outlives it.
+"""Runs a job's or a function's program in a child, and sees that nothing which it starts outlives it.
 
 vatn sends one line of JSON and keeps standard input open. Its end, by a cancel or a crash, ends the job.
 """
@@ -29,14 +29,15 @@ def run(order: dict[str, Any]) -> None:
     os.setpgid(0, 0)
     prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-    facts = order["run"]
-    for end in ("window_start", "window_end"):
-        facts[end] = datetime.fromisoformat(facts[end])
-    told, main = types.ModuleType("_vatn_run"), types.ModuleType("__main__")
-    vars(told).update(facts)
-    vars(main).update(window_start=facts["window_start"], window_end=facts["window_end"])
-    sys.modules.update(_vatn_run=told, __main__=main)
-    name, program = f"job {facts['job']}", order["program"]
+    name, program = "vatn", order["program"]
+    main = sys.modules["__main__"] = types.ModuleType("__main__")
+    if facts := order["run"]:
+        for end in ("window_start", "window_end"):
+            facts[end] = datetime.fromisoformat(facts[end])
+        told = sys.modules["_vatn_run"] = types.ModuleType("_vatn_run")
+        vars(told).update(facts)
+        vars(main).update(window_start=facts["window_start"], window_end=facts["window_end"])
+        name = f"job {facts['job']}"
     linecache.cache[name] = (len(program), None, program.splitlines(keepends=True), name)
     try:
         exec(compile(program, name, "exec"), vars(main))

@@ -10,13 +10,15 @@ use vatn_dialect::{Formal, Given, Routine, RoutineBody};
 
 use crate::Lake;
 use crate::session::Session;
-use crate::syntax::{Fragment, Syntax, parse_text};
+use crate::syntax::{Fragment, Running, Syntax, parse_text};
 
 /// The property that holds a [`Function`], as JSON. It is part of the lake format.
 const PROPERTY: &str = "function";
 
 /// Makes a function in JavaScript callable in a zone, until the token is cancelled.
 pub type ScriptCompiler = fn(&Lake, &str, &Function, &str, CancellationToken) -> Result<ScalarUDF>;
+/// Makes a function in Python callable in the running statement, if the principal may run Python.
+pub type PythonCompiler = for<'a> fn(&'a mut Session, &'a str, &'a Function) -> Running<'a, ScalarUDF>;
 
 /// A parameter, or a column of a result.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -42,6 +44,8 @@ pub enum Returns {
 pub enum Language {
     Sql,
     JavaScript,
+    /// Of temporary functions alone.
+    Python,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -80,11 +84,36 @@ impl Function {
     /// A query that reads and calls whatever the body does.
     pub(super) fn as_query(&self) -> Result<Box<ast::Query>> {
         match (self.language, &self.returns) {
-            (Language::JavaScript, _) => Fragment::of("SELECT 1")?,
+            (Language::JavaScript | Language::Python, _) => Fragment::of("SELECT 1")?,
             (_, Returns::Table(_)) => Fragment::of(&self.body)?,
             (_, Returns::Value(_)) => Fragment::of("SELECT")?.group(&Fragment::of(&self.body)?),
         }
         .query("")
+    }
+
+    fn routine(
+        &self,
+        (name, own): (&str, &str),
+        zone: &str,
+        body: RoutineBody,
+        given: Given,
+    ) -> Result<Routine> {
+        let formal = |declared: &Declared| {
+            let default = declared.default.as_ref().map(|sql| parse_text(sql, |syntax| syntax.expr()));
+            Ok(Formal {
+                name: declared.name.clone(),
+                ty: parse_type(&declared.ty, zone)?,
+                default: default.transpose()?,
+            })
+        };
+        Ok(Routine {
+            name: name.to_owned(),
+            qualifier: own.to_owned(),
+            parameters: self.parameters.iter().map(formal).collect::<Result<_>>()?,
+            body,
+            sql: self.body.clone(),
+            given,
+        })
     }
 }
 
@@ -97,14 +126,6 @@ impl Session {
         zone: &str,
         given: Given,
     ) -> Result<Routine> {
-        let formal = |declared: &Declared| {
-            let default = declared.default.as_ref().map(|sql| parse_text(sql, |syntax| syntax.expr()));
-            Ok(Formal {
-                name: declared.name.clone(),
-                ty: parse_type(&declared.ty, zone)?,
-                default: default.transpose()?,
-            })
-        };
         let body = match (function.language, &function.returns) {
             (Language::Sql, Returns::Value(ty)) => RoutineBody::Value(
                 Box::new(parse_text(&function.body, |syntax: &mut Syntax| syntax.expr_or_query())?),
@@ -129,14 +150,30 @@ impl Session {
                 )
                 .with_hint("write RETURNS and the type; for rows, return an ARRAY and explode it"));
             }
+            (Language::Python, _) => return Err(kept_python(name)),
         };
-        Ok(Routine {
-            name: name.to_owned(),
-            qualifier: own.to_owned(),
-            parameters: function.parameters.iter().map(formal).collect::<Result<_>>()?,
-            body,
-            sql: function.body.clone(),
-            given,
-        })
+        function.routine((name, own), zone, body, given)
     }
+
+    pub(super) async fn python_routine(
+        &mut self,
+        names: (&str, &str),
+        function: &Function,
+    ) -> Result<Routine> {
+        let Returns::Value(Some(ty)) = &function.returns else {
+            return Err(Error::unsupported("a function in Python gives one value, of a declared type")
+                .with_hint("write RETURNS and the type; for rows, return an ARRAY and explode it"));
+        };
+        let compile = self.lake.extensions().python_compiler;
+        let compile = compile.ok_or_else(|| Error::unsupported("this build runs no Python"))?;
+        let compiled = compile(self, names.0, function).await?;
+        let body = RoutineBody::Compiled(compiled.into(), parse_type(ty, self.zone())?);
+        function.routine(names, self.zone(), body, Given::default())
+    }
+}
+
+/// A copy would run for every reader and writer, whether or not they may run Python.
+pub(super) fn kept_python(name: &str) -> Error {
+    Error::unsupported(format!("a mask, policy or check cannot call {name}, which is in Python"))
+        .with_hint("write it in SQL or JavaScript")
 }

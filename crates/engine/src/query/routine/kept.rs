@@ -8,7 +8,8 @@ use sqlparser::ast;
 use vatn_base::{Error, Result};
 use vatn_dialect::Given;
 
-use super::{Function, Routines, unusable};
+use super::definition::kept_python;
+use super::{Function, Language, Routines, unusable};
 use crate::ddl::view::Inside;
 use crate::session::Session;
 use crate::session::access::Lookup;
@@ -40,6 +41,9 @@ impl Session {
             let mut kept = Vec::new();
             for called in vatn_dialect::calls(&self.state, query) {
                 let Some((name, object, function)) = self.callable(&called).await? else { continue };
+                if function.language == Language::Python {
+                    return Err(kept_python(&name));
+                }
                 let body = function.as_query()?;
                 let inside = Inside::enter(self, &object, function.namespace.clone(), "".into())?;
                 let tables = inside.session.lookups_of(&body).await.map_err(|e| unusable(&name, e))?;

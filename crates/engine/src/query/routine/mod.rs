@@ -8,7 +8,7 @@ use vatn_base::{Error, ErrorKind, Result};
 use vatn_catalog::{Family, Kind, Object, ObjectId};
 use vatn_dialect::{Routine, Signature};
 
-pub use definition::{Declared, Function, Language, Returns, ScriptCompiler, parse_type};
+pub use definition::{Declared, Function, Language, PythonCompiler, Returns, ScriptCompiler, parse_type};
 pub use kept::KeptFunction;
 
 use crate::ddl::view::Inside;
@@ -101,6 +101,9 @@ impl Session {
     }
 
     async fn open_routine(&mut self, name: &str, object: &Object, function: &Function) -> Result<Routine> {
+        if function.language == Language::Python {
+            return self.python_routine((name, &object.name), function).await;
+        }
         let inside = Inside::enter(self, object, function.namespace.clone(), function.body.as_str().into())?;
         let given = inside.session.sources_of(&*function.as_query()?, &[]).await?;
         inside.session.routine_of((name, &object.name), function, inside.session.zone(), given)
