@@ -23,6 +23,7 @@ mod recipe;
 mod relations;
 mod routines;
 mod session;
+mod single_call;
 mod syntax;
 mod types;
 mod value;

@@ -10,7 +10,7 @@ use datafusion::common::{JoinType, NullEquality, Result};
 use datafusion::logical_expr::{Join, LogicalPlan};
 use datafusion::optimizer::{ApplyOrder, OptimizerConfig, OptimizerRule};
 
-type Rule = Arc<dyn OptimizerRule + Send + Sync>;
+pub(crate) type Rule = Arc<dyn OptimizerRule + Send + Sync>;
 
 /// The rule, made to leave alone the plans that it would get wrong.
 pub(crate) fn mind_null_safe_joins(rule: Rule) -> Rule {
@@ -35,7 +35,7 @@ fn has_null_safe_inner_join(plan: &LogicalPlan) -> Result<bool> {
 }
 
 #[derive(Debug)]
-struct Unless(Rule, fn(&LogicalPlan) -> Result<bool>);
+pub(crate) struct Unless(pub(crate) Rule, pub(crate) fn(&LogicalPlan) -> Result<bool>);
 
 impl OptimizerRule for Unless {
     fn name(&self) -> &str {

@@ -13,6 +13,7 @@ use crate::constants::ForgetConstants;
 use crate::convert::Zone;
 use crate::null_safe::mind_null_safe_joins;
 use crate::operators::GuardFilters;
+use crate::single_call::mind_single_calls;
 
 /// A session with the function libraries that the dialect calls, in the zone `time_zone`.
 pub fn session_state(
@@ -27,7 +28,8 @@ pub fn session_state(
     let mut builder =
         SessionStateBuilder::new().with_config(config).with_runtime_env(runtime).with_default_features();
     builder.scalar_functions().get_or_insert_default().extend(crate::functions::added_libraries());
-    let mut rules: Vec<_> = Optimizer::new().rules.into_iter().map(mind_null_safe_joins).collect();
+    let mut rules: Vec<_> =
+        Optimizer::new().rules.into_iter().map(mind_null_safe_joins).map(mind_single_calls).collect();
     let after_pushdown =
         rules.iter().rposition(|rule| rule.name() == "push_down_filter").map_or(rules.len(), |at| at + 1);
     rules.insert(after_pushdown, Arc::new(GuardFilters));

@@ -1,6 +1,7 @@
 """Calls a user's function for batches of rows, in the form that script/python_values.rs describes.
 
-Standard output is a socket. Its first line defines the function, and each later one is a batch. Each gets one answer.
+Standard output is a socket. Its first line defines the function, and each later one is a batch.
+Each gets one answer.
 """
 
 import ast
