@@ -55,6 +55,41 @@ def test_old_parquet_keeps_its_int96_times_and_unmarked_text(lake, folder):
     assert lake.query("SELECT id FROM t WHERE at > TIMESTAMP '2300-01-01 00:00:00'") == [(2,)]
 
 
+def julian(year, month, day):
+    """A day of the Julian calendar, in days since 1970."""
+    lengths = [31, 28 if year % 4 else 29, 31, 30, 31, 30, 31, 31, 30, 31, 30, 31]
+    return (year - 1) * 365 + (year - 1) // 4 + sum(lengths[: month - 1]) + day - 719_165
+
+
+@pytest.mark.parametrize(
+    ("marks", "is_julian"),
+    [
+        ({"org.apache.spark.version": "2.4.8"}, True),
+        ({"org.apache.spark.version": "3.5.1"}, False),
+        ({"writer.date.proleptic": "false"}, True),
+    ],
+)
+def test_early_days_are_those_that_their_writer_meant(lake, folder, marks, is_julian):
+    edges = [dt.date(year, month, 1) for year in range(100, 1600, 100) for month in (2, 3)]
+    days = [dt.date(1, 1, 1), *edges, dt.date(1582, 10, 4), dt.date(1582, 10, 15), dt.date(2025, 1, 31)]
+    numbers = [
+        julian(*day.timetuple()[:3]) if is_julian and day < days[-2] else (day - dt.date(1970, 1, 1)).days
+        for day in days
+    ]
+    columns = {
+        "day": pa.array(numbers, pa.date32()),
+        "at": pa.array([number * 86_400_000_000 + 1 for number in numbers], pa.timestamp("us", "UTC")),
+        "days": pa.array([[None, number] for number in numbers], pa.list_(pa.date32())),
+    }
+    table = pa.table(columns, metadata=marks)
+    pyarrow.parquet.write_table(table, folder / "a", row_group_size=1, use_deprecated_int96_timestamps=True)
+    create(lake, folder, "(day DATE, at TIMESTAMP, days ARRAY<DATE>) STORED AS PARQUET")
+    read = ["SELECT * FROM t ORDER BY day", "SELECT count(*) AS n FROM t WHERE day = DATE '0001-01-01'"]
+    *before, _, rows, count = lake.sql(*read, "CALL system.migrate('t')", *read)
+    meant = [{"day": f"{day}", "at": f"{day}T00:00:00.000001Z", "days": [None, f"{day}"]} for day in days]
+    assert before == [rows, count] == [meant, [{"n": 1}]]
+
+
 def test_parquet_goes_by_names_whatever_field_ids_it_has(lake, folder):
     def field(name, number):
         return pa.field(name, pa.int32(), metadata={"PARQUET:field_id": str(number)})

@@ -11,6 +11,7 @@
 //! It never opens a path, commits, or drops, rounds or truncates a value to make it fit.
 
 mod avro;
+mod calendar;
 mod csv;
 mod excel;
 mod folders;
@@ -29,6 +30,7 @@ mod value;
 mod write;
 mod xml;
 
+pub use calendar::Julian;
 pub use folders::{Folders, HIVE_NULL, unescape_folder};
 pub use layout::{Chunks, DecodeError, Layout, Sampling};
 pub use options::ReadOptions;

@@ -69,7 +69,8 @@ impl Describer {
                 && footer.metadata.row_groups().iter().any(|group| {
                     group.column(leaf).statistics().is_some_and(|figures| figures.is_min_max_deprecated())
                 });
-            if !is_misordered && has_plain_statistics(stored, physical, &field.ty) {
+            let is_relabelled = footer.julian(roots[leaf]).is_some();
+            if !is_misordered && !is_relabelled && has_plain_statistics(stored, physical, &field.ty) {
                 ids[leaf] = Some(field.id);
             }
         }

@@ -197,7 +197,13 @@ impl OpenFile {
         if rows != file.rows && !work.is_guessed {
             return Err(Error::corrupt(format!("it holds {rows} rows, where {} were recorded", file.rows)));
         }
-        let bindings = Bindings::new(&taken, stored, &deletes, wanted)?;
+        let mut bindings = Bindings::new(&taken, stored, &deletes, wanted)?;
+        // Iceberg has one calendar, whoever wrote the file.
+        for made in bindings.columns.values_mut().filter(|_| set.origin.is_some()) {
+            if let Made::Bound(bound) = made {
+                *bound = bound.clone().in_calendar_of(&reader.footer);
+            }
+        }
         let bound =
             bindings.columns.iter().filter_map(|(column, made)| Some((&set.fields[*column], made.bound()?)));
         let skipper = Skipper::new(&reader, file, bound);

@@ -14,14 +14,15 @@ use orc_rust::projection::ProjectionMask;
 use orc_rust::reader::ChunkReader;
 use orc_rust::reader::metadata::{FileMetadata, read_metadata};
 use orc_rust::schema::{DataType as OrcType, NamedColumn};
+use orc_rust::statistics::{ColumnStatistics, TypeStatistics};
 use orc_rust::stripe::Stripe;
 use orc_rust::{ArrowSchemaOptions, TimestampPrecision};
 use vatn_base::{Error, Result};
 
 use super::types::{self, Attributes, Script};
-use super::unreadable;
-use crate::Format;
+use super::{Ranges, unreadable};
 use crate::typed::{Batches, unpanicking};
+use crate::{Format, Input, Julian};
 
 const BATCH_ROWS: usize = 8192;
 
@@ -83,6 +84,7 @@ pub struct OrcFile {
     size: u64,
     metadata: FileMetadata,
     fields: Fields,
+    is_julian: bool,
 }
 
 fn columns(named: &[NamedColumn], attributes: &[Attributes]) -> Fields {
@@ -136,8 +138,17 @@ impl OrcFile {
             let attributes =
                 types::attributes(&footer).ok_or_else(|| unreadable(name, "its types cannot be read"))?;
             let fields = columns(metadata.root_data_type().children(), &attributes);
-            Ok(Self { name: name.to_owned(), size, metadata, fields })
+            Ok(Self { name: name.to_owned(), size, metadata, fields, is_julian: types::is_julian(&footer) })
         })
+    }
+
+    /// For a caller that may block.
+    pub fn of(input: &Input) -> Result<Self> {
+        let ranges = Ranges { input: input.with_ranges()?, failure: Arc::default() };
+        let script = Script::of(&ranges).map_err(|e| ranges.explain(e))?;
+        let start = script.tail_start.min(ranges.len().saturating_sub(16 << 10));
+        let tail = ranges.get_bytes(start, ranges.len() - start).map_err(|e| ranges.explain(e))?;
+        Self::new(&input.name, ranges.len(), tail)
     }
 
     /// The top-level columns. At every depth, a field's metadata are the attributes of its type.
@@ -147,6 +158,16 @@ impl OrcFile {
 
     pub fn rows(&self) -> u64 {
         self.metadata.number_of_rows()
+    }
+
+    /// Whether it has days that Hive and Spark would [relabel](Julian::relabel). Iceberg does not.
+    pub fn has_julian_days(&self) -> bool {
+        let is_early = |column: &ColumnStatistics| match column.type_statistics() {
+            Some(TypeStatistics::Date { min, .. }) => i64::from(*min) < Julian::END,
+            Some(TypeStatistics::Timestamp { min, min_utc, .. }) => *min.min(min_utc) < Julian::END * 86_400_000,
+            _ => false,
+        };
+        self.is_julian && self.metadata.column_file_statistics().iter().any(is_early)
     }
 
     pub fn stripes(&self) -> Vec<OrcStripe> {

@@ -157,6 +157,16 @@ pub(super) fn is_encrypted(footer: &[u8]) -> bool {
     nested(footer, 10).is_some_and(|encryption| encryption.iter().any(|message| !message.is_empty()))
 }
 
+/// A file that does not name its calendar has the old one if Java's library wrote it, which is writer 0.
+pub(super) fn is_julian(footer: &[u8]) -> bool {
+    let fields = fields(footer).unwrap_or_default();
+    let setting = |wanted: u64| match fields.iter().rfind(|(tag, _)| *tag == wanted) {
+        Some((_, Wire::Number(number))) => *number,
+        _ => 0,
+    };
+    matches!((setting(11), setting(9)), (1, _) | (0, 0))
+}
+
 fn children(ty: &Wire) -> Option<Vec<u64>> {
     let (Wire::Bytes(ty), mut children) = (ty, Vec::new()) else { return None };
     for (_, subtypes) in fields(ty)?.into_iter().filter(|(tag, _)| *tag == 2) {

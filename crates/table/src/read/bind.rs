@@ -10,7 +10,9 @@ use arrow::compute::{CastOptions, cast_with_options, is_null, nullif, take};
 use arrow::datatypes::{DataType, Field as ArrowField, FieldRef, Fields};
 use arrow::error::ArrowError;
 use vatn_base::{Error, Result};
+use vatn_formats::Julian;
 
+use super::Footer;
 use crate::schema::{NameMapping, file_field_id};
 use crate::{DataFile, Field, FieldId, PartitionSpec, Transform, Type, Value};
 
@@ -41,6 +43,8 @@ pub enum Reshape {
     Struct(Fields, Vec<Source>),
     List(FieldRef, Box<Reshape>),
     Map(FieldRef, Box<Reshape>),
+    /// Early days get their Gregorian numbers first.
+    Julian(Julian, Box<Reshape>),
 }
 
 impl<'a> Binder<'a> {
@@ -185,6 +189,20 @@ impl Source {
         }
     }
 
+    /// The same column, with early days as the writer of this Parquet file meant them.
+    #[must_use]
+    pub fn in_calendar_of(self, footer: &Footer) -> Self {
+        match (self.stored().and_then(|(root, _)| footer.julian(root)), self) {
+            (Some(julian), Self::Stored(root, reshape)) => Self::Stored(root, Reshape::Julian(julian, Box::new(reshape))),
+            (_, source) => source,
+        }
+    }
+
+    /// Whether the file's statistics tell of other values than those that are read.
+    pub(super) fn is_relabelled(&self) -> bool {
+        matches!(self, Self::Stored(_, Reshape::Julian(..)))
+    }
+
     /// The column in its query form. `stored` gives the file's column at a position.
     pub fn read<'a>(
         &self,
@@ -221,6 +239,7 @@ impl Reshape {
                 }
                 _ => cast_with_options(array, target, &strict)?,
             },
+            Self::Julian(julian, rest) => rest.apply(julian.relabel(array)?.as_ref().unwrap_or(array))?,
             Self::Uuid(target) => {
                 let spell = |bytes: Option<&[u8]>| Some(uuid::Uuid::from_slice(bytes?).ok()?.to_string());
                 cast_with_options(

@@ -2,6 +2,7 @@
 
 mod batched;
 mod bind;
+mod calendar;
 mod decode;
 mod deletes;
 mod parquet_file;

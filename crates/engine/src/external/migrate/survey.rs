@@ -32,6 +32,7 @@ pub(super) enum Unfit {
     Names,
     Columns,
     Twice,
+    Calendar,
 }
 
 impl Unfit {
@@ -44,6 +45,7 @@ impl Unfit {
             Self::Names => "in which a name means another column than in other files",
             Self::Columns => "without a column that Iceberg needs",
             Self::Twice => "that another partition has too",
+            Self::Calendar => "with days before 1582 in the Julian calendar",
         }
     }
 }
@@ -77,11 +79,15 @@ async fn look(storage: &Storage, file: &ListedFile, columns: &[Field]) -> Result
         let footer = Footer::read_alone(storage, &file.location, file.bytes).await?;
         return Ok(match has_bare_list(footer.metadata.file_metadata().schema()) {
             true => Seen::Unfit(Unfit::Types),
+            false if footer.has_julian_days() => Seen::Unfit(Unfit::Calendar),
             false => Seen::Parquet(footer),
         });
     };
     let Some(format) = reader.iceberg_format() else { return Ok(Seen::Unfit(Unfit::Format)) };
     let mut outline = Outline::read(storage, &file.location, file.bytes, format).await?;
+    if outline.has_julian_days {
+        return Ok(Seen::Unfit(Unfit::Calendar));
+    }
     // The source's own reader has its say too, since it refuses what it would read wrongly.
     if outline.rows.is_some() {
         reader.clone().read(Vec::new()).try_next().await?;

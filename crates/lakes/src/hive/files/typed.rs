@@ -1,19 +1,22 @@
 //! ORC and Avro files, which carry their own columns.
 
+use std::cell::OnceCell;
 use std::sync::Arc;
 
 use arrow::array::{RecordBatch, RecordBatchOptions};
 use arrow::datatypes::{Field as ArrowField, Schema as ArrowSchema};
+use arrow::error::ArrowError;
 use serde_json::Value as Json;
 use vatn_base::{Error, Result, same_name};
 use vatn_engine::external::Options;
-use vatn_formats::{Batches, Format, Input, ReadOptions, TypedFile};
+use vatn_formats::{Batches, Format, Input, Julian, OrcFile, ReadOptions, TypedFile};
 use vatn_table::Field;
 
 use super::stored::{acid_refusal, is_set};
 
 const ACID_COLUMNS: [&str; 6] =
     ["operation", "originalTransaction", "bucket", "rowId", "currentTransaction", "row"];
+const ALL_DAYS: Julian = Julian { dates: true, instants: true, local_times: true };
 
 #[derive(Debug)]
 pub(super) enum Typed {
@@ -68,10 +71,14 @@ impl Typed {
     }
 }
 
+fn internal(error: ArrowError) -> Error {
+    Error::internal("cannot make the table's columns from a file's").because(error)
+}
+
 /// The `columns` at the `wanted` positions that the file has, under the table's names.
 pub(super) fn batches(input: Input, typed: &Typed, columns: &[Field], wanted: &[usize]) -> Result<Batches> {
     let format = if matches!(typed, Typed::Orc { .. }) { Format::Orc } else { Format::Avro };
-    let file = TypedFile::open(input, format, &ReadOptions::default())?;
+    let file = TypedFile::open(input.clone(), format, &ReadOptions::default())?;
     let stored: Vec<_> = file.schema().fields().iter().map(|field| field.name().as_str()).collect();
     if matches!(typed, Typed::Orc { .. }) && stored == ACID_COLUMNS {
         return Err(acid_refusal().because("the file has the columns of one"));
@@ -87,10 +94,19 @@ pub(super) fn batches(input: Input, typed: &Typed, columns: &[Field], wanted: &[
     };
     let schema = Arc::new(ArrowSchema::new(found.iter().map(field).collect::<Vec<_>>()));
     let batches = file.batches(&found.iter().map(|(at, _)| *at).collect::<Vec<_>>())?;
+    // Few files have an early day, so only those are asked for their calendar.
+    let is_julian: OnceCell<Result<bool>> = if matches!(typed, Typed::Orc { .. }) { OnceCell::new() } else { OnceCell::from(Ok(false)) };
     Ok(Box::new(batches.map(move |batch| {
         let batch: RecordBatch = batch?;
+        let mut columns = batch.columns().to_vec();
+        for column in &mut columns {
+            if let Some(relabelled) = ALL_DAYS.relabel(column).map_err(internal)?
+                && is_julian.get_or_init(|| OrcFile::of(&input).map(|file| file.has_julian_days())).clone()?
+            {
+                *column = relabelled;
+            }
+        }
         let options = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
-        RecordBatch::try_new_with_options(schema.clone(), batch.columns().to_vec(), &options)
-            .map_err(|e| Error::internal("cannot name a file's columns").because(e))
+        RecordBatch::try_new_with_options(schema.clone(), columns, &options).map_err(internal)
     })))
 }

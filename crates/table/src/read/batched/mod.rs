@@ -56,6 +56,7 @@ pub struct Outline {
     /// An Avro file does not say.
     pub rows: Option<u64>,
     pub split_offsets: Vec<i64>,
+    pub has_julian_days: bool,
 }
 
 impl Outline {
@@ -66,7 +67,7 @@ impl Outline {
         if format == "ORC" {
             return Ok(Orc::open(&stored, None).await?.outline());
         }
-        Ok(Self { fields: Avro::open(&stored).await?.fields, rows: None, split_offsets: Vec::new() })
+        Ok(Self { fields: Avro::open(&stored).await?.fields, rows: None, split_offsets: Vec::new(), has_julian_days: false })
     }
 }
 

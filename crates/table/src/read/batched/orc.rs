@@ -71,7 +71,8 @@ impl Orc {
 
     pub(super) fn outline(self) -> Outline {
         let split_offsets = self.file.stripes().iter().map(|stripe| stripe.offset as i64).collect();
-        Outline { fields: self.fields, rows: Some(self.file.rows()), split_offsets }
+        let has_julian_days = self.file.has_julian_days();
+        Outline { fields: self.fields, rows: Some(self.file.rows()), split_offsets, has_julian_days }
     }
 
     pub(super) fn batches(
