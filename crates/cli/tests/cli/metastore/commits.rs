@@ -150,6 +150,27 @@ fn a_commit_in_doubt_keeps_its_files_and_its_lock() {
 }
 
 #[test]
+fn the_next_writer_takes_away_a_lapsed_lock_if_it_is_vatns() {
+    block_on(|| async {
+        let mut world = with_table("").await;
+        world.plan(ALTER, Mishap::Lost);
+        world.fails("INSERT INTO t VALUES (2)", "stays until it lapses").await;
+        world.run("ALTER CATALOG old SET ('lock-timeout' = '1s')").await;
+        let ours = world.state.lock().locks[0].agent.clone();
+        for (agent, now_ms) in [(ours.clone(), 299_000), (Some("Iceberg-1".to_owned()), 301_000)] {
+            world.state.lock().locks[0].agent = agent;
+            world.state.lock().now_ms = now_ms;
+            world.fails("INSERT INTO t VALUES (3)", "has the lock 1").await;
+        }
+        world.state.lock().locks[0].agent = ours;
+        world.run("ALTER CATALOG old SET ('lock-timeout' = '3m'); INSERT INTO t VALUES (4)").await;
+        assert_eq!(world.rows("SELECT id FROM t").await, ["1", "4"]);
+        assert!(world.state.lock().locks.is_empty());
+    })
+    .unwrap();
+}
+
+#[test]
 fn a_lock_that_is_lost_or_unanswered_is_taken_again_or_found() {
     block_on(|| async {
         let mut world = with_table("").await;

@@ -32,6 +32,7 @@ pub struct State {
     pub partitions: BTreeMap<String, Partition>,
     /// The first is held, and the others wait.
     pub locks: Vec<ShownLock>,
+    pub now_ms: i64,
     pub mishaps: BTreeMap<&'static str, Mishap>,
     /// The calls that this release of Hive lacks.
     pub lacking: Vec<&'static str>,
@@ -110,7 +111,8 @@ impl State {
                 let LockRequest { user, host, agent, .. } = arguments.need(1).unwrap();
                 let state =
                     if self.locks.is_empty() { LockResponse::ACQUIRED } else { LockResponse::WAITING };
-                self.locks.push(ShownLock { id, state, user, host, agent, ..ShownLock::default() });
+                let last_heartbeat = self.now_ms;
+                self.locks.push(ShownLock { id, state, user, host, agent, last_heartbeat, ..ShownLock::default() });
                 self.lock_state(id).unwrap()
             }
             "check_lock" => self.lock_state(lock()).unwrap_or(thrown(3, "no lock")),

@@ -16,6 +16,9 @@ use crate::hive::thrift::{
 /// A metastore's default `txn.timeout`: it may take a lock away that has had no heartbeat for so long.
 const LAPSES_AFTER: Duration = Duration::from_secs(300);
 const HEARTBEAT: Duration = Duration::from_secs(30);
+const ROUNDS_BETWEEN_LOOKS: u32 = 8;
+/// How the agent of each of vatn's locks starts.
+const AGENT: &str = "vatn-";
 
 /// What it takes to find a lock again.
 #[derive(Clone)]
@@ -56,6 +59,19 @@ impl Claim {
         }
     }
 
+    /// Not every metastore takes away the lock of a vatn that has ended. Its age goes by the metastore's own clock, which
+    /// has just timed this claim's heartbeat. A holder that is only slow finds the lock gone before it alters anything.
+    async fn release_lapsed(&self) {
+        let locks = self.locks_on_table().await.unwrap_or_default();
+        let Some(now) = locks.iter().find(|lock| Some(lock.id) == self.id).map(|own| own.last_heartbeat) else { return };
+        for lock in &locks {
+            let is_ours = lock.agent.as_ref().is_some_and(|agent| agent.starts_with(AGENT));
+            if is_ours && now.saturating_sub(lock.last_heartbeat) > LAPSES_AFTER.as_millis() as i64 {
+                Self { id: Some(lock.id), ..self.clone() }.release().await;
+            }
+        }
+    }
+
     async fn release(self) {
         if let Err(error) = self.unlock().await {
             tracing::warn!(table = %self.table, lock = self.id, %error, "cannot release a metastore's lock");
@@ -73,7 +89,7 @@ pub(super) struct Lock {
 
 impl Lock {
     pub(super) async fn take(client: &Arc<Client>, table: &Identifier) -> Result<Self> {
-        let agent = format!("vatn-{}", client.ambient.uuid());
+        let agent = format!("{AGENT}{}", client.ambient.uuid());
         let claim = Claim { client: client.clone(), table: table.clone(), agent, id: None };
         let mut lock = Self { claim, is_released: false, guards_a_change: false };
         match lock.acquire().await {
@@ -122,6 +138,9 @@ impl Lock {
         while state == LockResponse::WAITING {
             if started.elapsed() >= client.settings.lock_timeout {
                 return Err(self.kept_waiting().await);
+            }
+            if round.is_multiple_of(ROUNDS_BETWEEN_LOOKS) {
+                self.claim.release_lapsed().await;
             }
             sleep(client.ambient.backoff(round)).await;
             round = round.saturating_add(1);
