@@ -60,6 +60,8 @@ def db(spark):
 def assert_same(lake, spark, ours, theirs):
     found = lake.sql(*(READ.format(ours, condition) for condition in CONDITIONS))
     assert len(found[0]) == 3
+    # With Hive's SerDes, Spark gives the name of NULL's folder as the value.
+    theirs = f"(SELECT * EXCEPT (city), nullif(city, '__HIVE_DEFAULT_PARTITION__') AS city FROM {theirs})"
     for condition, rows in zip(CONDITIONS, found, strict=True):
         assert [tuple(row.values()) for row in rows] == spark.query(READ.format(theirs, condition)), condition
 
@@ -234,4 +236,4 @@ def test_one_query_joins_an_iceberg_a_delta_a_hudi_and_a_hive_table(lake, spark,
     assert lake.query(joined) == [("Alice", "Oslo", "gold", 15), ("Diana", "Baku", "iron", 1)]
 
     lake.sql(f"INSERT INTO old.{db}.cities VALUES (5, 'Riga')")
-    assert sorted(DeltaTable(delta).to_pyarrow_table()["id"].to_pylist()) == [1, 2, 4, 5]
+    assert sorted(DeltaTable(delta).to_pyarrow_dataset().to_table()["id"].to_pylist()) == [1, 2, 4, 5]

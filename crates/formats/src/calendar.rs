@@ -47,11 +47,13 @@ impl Julian {
                 let moved = |day: i32| day.saturating_sub(lag(day.into()) as i32);
                 Ok(is_early.then(|| make_array(days.unary::<_, Date32Type>(moved).into())))
             }
-            DataType::Timestamp(unit, zone) => match (unit, if zone.is_some() { self.instants } else { self.local_times }) {
-                (TimeUnit::Millisecond, true) => relabel_times(array, 86_400_000),
-                (TimeUnit::Microsecond, true) => relabel_times(array, 86_400_000_000),
-                _ => Ok(None),
-            },
+            DataType::Timestamp(unit, zone) => {
+                match (unit, if zone.is_some() { self.instants } else { self.local_times }) {
+                    (TimeUnit::Millisecond, true) => relabel_times(array, 86_400_000),
+                    (TimeUnit::Microsecond, true) => relabel_times(array, 86_400_000_000),
+                    _ => Ok(None),
+                }
+            }
             DataType::Struct(_) | DataType::List(_) | DataType::Map(..) => {
                 let (data, mut children, mut is_changed) = (array.to_data(), Vec::new(), false);
                 for child in data.child_data() {
@@ -59,7 +61,9 @@ impl Julian {
                     is_changed |= moved.is_some();
                     children.push(moved.map_or_else(|| child.clone(), |moved| moved.to_data()));
                 }
-                is_changed.then(|| data.into_builder().child_data(children).build().map(make_array)).transpose()
+                is_changed
+                    .then(|| data.into_builder().child_data(children).build().map(make_array))
+                    .transpose()
             }
             _ => Ok(None),
         }

@@ -232,7 +232,9 @@ impl Create {
     }
 
     fn parse_any(syntax: &mut Syntax, is_external: bool) -> Result<Box<dyn Statement>> {
+        syntax.is_hives = is_external;
         let mut create = Self::parse_with(syntax, false, Some(Clauses::new(is_external)))?;
+        syntax.is_hives = false;
         let clauses = create.clauses.take().unwrap_or_default();
         let Some(format) = clauses.format().map(str::to_owned) else { return boxed(create) };
         let Self { name, if_not_exists, definition, query, .. } = create;

@@ -50,6 +50,7 @@ pub(crate) fn check_edit(before: &OpenTable, after: &OpenTable) -> Result<()> {
     let names = old.properties.keys().chain(new.properties.keys());
     let mut changed = names.filter(|name| old.properties.get(*name) != new.properties.get(*name));
     check_properties(changed.clone())?;
+    super::clauses::check_delimiters(&new.properties)?;
     if extends(&old.schema().fields, &new.schema().fields, format == HIVE)
         && new.schema().identifier_field_ids.is_empty()
         && (old.spec(), old.sort_fields()) == (new.spec(), new.sort_fields())

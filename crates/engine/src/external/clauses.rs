@@ -142,6 +142,19 @@ impl Clauses {
     }
 }
 
+/// Hive would take a delimiter's first character and say nothing, which is seldom what was meant.
+pub(super) fn check_delimiters(options: &Options) -> Result<()> {
+    let is_long = |(name, text): &(&String, &String)| {
+        let is_delimiter =
+            name.ends_with(".delim") || ["separatorChar", "quoteChar", "escapeChar"].contains(&name.as_str());
+        is_delimiter && text.chars().count() > 1 && text.parse::<i8>().is_err()
+    };
+    options.iter().find(is_long).map_or(Ok(()), |(name, text)| {
+        Err(Error::invalid(format!("{name} is {}, which is more than one character", visible(text)))
+            .with_hint("write one, or an escape in single quotes such as '\\t' or '\\001'; read_csv takes longer delimiters"))
+    })
+}
+
 /// Text as a literal, in which Hive's delimiters can be seen.
 fn visible(text: &str) -> String {
     let spell = |c: char| if c.is_ascii_control() { format!("\\{:03o}", c as u32) } else { c.to_string() };

@@ -183,7 +183,8 @@ impl CreateExternal {
         let mut kept = definition.properties.clone();
         let (schema, spec) = if self.format == HIVE {
             super::alter::check_properties(kept.keys())?;
-            let options = kept.clone().into_iter().chain(external.options.clone()).collect();
+            let options: Options = external.options.clone().into_iter().chain(kept.clone()).collect();
+            super::clauses::check_delimiters(&options)?;
             let opened = session.open_placement(&name, Placement { options, ..placement }).await?;
             if opened
                 .io

@@ -11,7 +11,7 @@ use vatn_storage::Location;
 use vatn_table::DataFile;
 
 use super::opened::likeness;
-use super::{At, ListedFile, Opened, Operation};
+use super::{At, FORMAT, HIVE, ListedFile, Opened, Operation};
 use crate::Lift;
 use crate::query::Call;
 use crate::scan::{FileWork, TableScan};
@@ -118,6 +118,10 @@ impl Session {
             let (name, object) = self.open_relation(name, Kind::Table, Action::Read).await?;
             if let Some((option, _)) = call.options.first() {
                 return Err(super::refusal(&name, &format!("the option {option}")));
+            }
+            let format = self.transaction.placement(&object).map(|placement| &placement.format);
+            if format.or(object.properties.get(FORMAT)).is_some_and(|format| format == HIVE) {
+                return Err(super::refusal(&name, "table_changes"));
             }
             let from = self.point_of(call.positional.get(1).map_or("", String::as_str))?;
             let to = call.positional.get(2).map(|to| self.point_of(to)).transpose()?;

@@ -46,7 +46,7 @@ pub struct Placement {
     pub format: String,
     pub location: Location,
     /// For the format `hive`: [`INPUT_FORMAT`](Self::INPUT_FORMAT), [`SERDE`](Self::SERDE), the table's
-    /// parameters, and on top of them its SerDe's.
+    /// parameters and its SerDe's.
     pub options: Options,
     /// For a format that does not keep its own columns, and for a table that is being made.
     pub declared: Option<Declared>,

@@ -42,7 +42,7 @@ pub use format::{
 };
 pub(crate) use governed::Governed;
 pub use opened::Opened;
-pub(crate) use partitions::parse_alter;
+pub(crate) use partitions::{Selection, parse_alter};
 
 pub use crate::inspect::provider as table_of_rows;
 use crate::syntax::{Rule, boxed};

@@ -74,14 +74,14 @@ fn placement_of(lake: &Lake, table: &Object, metadata: &TableMetadata) -> Result
         places.extend(stored.contains("://").then(|| location.clone()));
         folders.push(Folder { values: values.clone(), location, options: None });
     }
+    placement.options.clone_from(&external.options);
     if format == HIVE {
-        placement.options = super::own_properties(metadata);
+        placement.options.extend(super::own_properties(metadata));
         let partition_by: Vec<_> = metadata.spec().fields.iter().map(|field| field.source_id).collect();
         let partitions = (!partition_by.is_empty()).then(|| Arc::new(folders) as Arc<dyn Partitions>);
         let schema = vatn_table::Schema::clone(metadata.schema());
         placement.declared = Some(Declared { schema, partition_by, partitions });
     }
-    placement.options.extend(external.options.clone());
     Ok((placement, places))
 }
 

@@ -13,7 +13,7 @@ use vatn_table::{External, Field, Value};
 
 use super::alter::edit;
 use super::open::folder_of;
-use super::{FORMAT, HIVE, partition_value};
+use super::{FORMAT, HIVE, Opened, partition_value};
 use crate::counted;
 use crate::ddl::location::parse_folder;
 use crate::session::{Action, Outcome, Resource, Session};
@@ -33,7 +33,7 @@ fn escape(text: &str) -> String {
 }
 
 /// `a=1/b=2`, which is the partition's name and its usual folder.
-pub(super) fn partition_name<'a>(columns: impl Iterator<Item = &'a Field>, values: &[String]) -> String {
+fn partition_name<'a>(columns: impl Iterator<Item = &'a Field>, values: &[String]) -> String {
     let part = |(column, value): (&Field, &String)| {
         format!("{}={}", escape(&column.name.to_lowercase()), escape(value))
     };
@@ -42,6 +42,13 @@ pub(super) fn partition_name<'a>(columns: impl Iterator<Item = &'a Field>, value
 
 fn value_of(text: &str, column: &Field, zone: &str) -> Result<Option<Value>> {
     (text != HIVE_NULL).then(|| partition_value(text, column, zone)).transpose()
+}
+
+fn position_of(table: &str, columns: &[Field], name: &str) -> Result<usize> {
+    Field::position(columns, name).ok_or_else(|| {
+        Error::not_found(format!("{table} is not partitioned by {name}"))
+            .suggest(name, columns.iter().map(|column| &column.name))
+    })
 }
 
 /// A partitioned Hive table of the lake.
@@ -81,13 +88,6 @@ impl Partitioned {
 
     fn known(&self) -> &[(Vec<String>, String)] {
         self.open.table.metadata.external.as_ref().map_or(&[], |external| external.partitions.as_slice())
-    }
-
-    fn position(&self, name: &str) -> Result<usize> {
-        Field::position(&self.columns, name).ok_or_else(|| {
-            Error::not_found(format!("{} is not partitioned by {name}", self.open.name))
-                .suggest(name, self.columns.iter().map(|column| &column.name))
-        })
     }
 
     /// Stages the change. One that another commit has added meanwhile stays as it is.
@@ -151,6 +151,52 @@ fn text_of(session: &Session, value: &ast::Expr) -> Result<String> {
     Ok(session.text_of(value)?.filter(|text| !text.is_empty()).unwrap_or_else(|| HIVE_NULL.to_owned()))
 }
 
+/// Those of the partitions' values that meet every term.
+fn matching(
+    session: &Session,
+    table: &str,
+    columns: &[Field],
+    terms: &[Term],
+    mut found: Vec<Vec<String>>,
+) -> Result<Vec<Vec<String>>> {
+    for (name, orders, value) in terms {
+        let position = position_of(table, columns, name)?;
+        let parse = |text: &str| value_of(text, &columns[position], session.zone());
+        let wanted = parse(&text_of(session, value)?)?;
+        found.retain(|values| match (parse(&values[position]), &wanted) {
+            (Ok(Some(own)), Some(wanted)) => own.compare(wanted).is_some_and(|order| orders.contains(&order)),
+            (Ok(None), None) => *orders == EQUAL,
+            _ => false,
+        });
+    }
+    Ok(found)
+}
+
+/// What may follow `SHOW PARTITIONS name`.
+pub(crate) struct Selection(Vec<Term>);
+
+impl Selection {
+    pub(crate) fn parse(syntax: &mut Syntax) -> Result<Self> {
+        Ok(Self(if syntax.sees("PARTITION") { parse_terms(syntax, true)? } else { Vec::new() }))
+    }
+
+    pub(crate) fn is_all(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// The names of those that it selects, of the partitions with `all` these values.
+    pub(crate) fn names(
+        &self,
+        session: &Session,
+        table: &Opened,
+        all: Vec<Vec<String>>,
+    ) -> Result<Vec<String>> {
+        let columns: Vec<_> = table.layout().partition_columns().cloned().collect();
+        let found = matching(session, &table.name, &columns, &self.0, all)?;
+        Ok(found.iter().map(|values| partition_name(columns.iter(), values)).collect())
+    }
+}
+
 /// What follows `ALTER TABLE name`, if it is about partitions.
 pub(crate) fn parse_alter(syntax: &mut Syntax, table: &[String]) -> Result<Option<Box<dyn Statement>>> {
     let table = table.to_vec();
@@ -188,7 +234,8 @@ impl Add {
     fn values(session: &Session, table: &Partitioned, terms: &[Term]) -> Result<Vec<String>> {
         let mut values = vec![None; table.columns.len()];
         for (name, _, value) in terms {
-            let (position, text) = (table.position(name)?, text_of(session, value)?);
+            let (position, text) =
+                (position_of(&table.open.name, &table.columns, name)?, text_of(session, value)?);
             value_of(&text, &table.columns[position], session.zone())?;
             if values[position].replace(text).is_some() {
                 return Err(Error::invalid(format!("the column {name} is given twice")));
@@ -253,32 +300,14 @@ struct Remove {
     partitions: Vec<Vec<Term>>,
 }
 
-impl Remove {
-    fn matching(session: &Session, table: &Partitioned, terms: &[Term]) -> Result<Vec<Vec<String>>> {
-        let mut found: Vec<_> = table.known().iter().map(|(values, _)| values.clone()).collect();
-        for (name, orders, value) in terms {
-            let position = table.position(name)?;
-            let parse = |text: &str| value_of(text, &table.columns[position], session.zone());
-            let wanted = parse(&text_of(session, value)?)?;
-            found.retain(|values| match (parse(&values[position]), &wanted) {
-                (Ok(Some(own)), Some(wanted)) => {
-                    own.compare(wanted).is_some_and(|order| orders.contains(&order))
-                }
-                (Ok(None), None) => *orders == EQUAL,
-                _ => false,
-            });
-        }
-        Ok(found)
-    }
-}
-
 impl Statement for Remove {
     fn run<'a>(&'a self, session: &'a mut Session) -> Running<'a, Outcome> {
         Box::pin(async move {
             let (table, mut dropped) =
                 (Partitioned::open(session, &self.table, "DROP PARTITION").await?, BTreeSet::new());
             for terms in &self.partitions {
-                let found = Self::matching(session, &table, terms)?;
+                let known = table.known().iter().map(|(values, _)| values.clone()).collect();
+                let found = matching(session, &table.open.name, &table.columns, terms, known)?;
                 if found.is_empty() && !self.if_exists {
                     return Err(Error::not_found(format!("{} has no such partition", table.open.name))
                         .with_hint("SHOW PARTITIONS lists them; DROP IF EXISTS PARTITION passes over it"));

@@ -9,7 +9,6 @@ use vatn_formats::HIVE_NULL;
 use vatn_table::properties::COMMENT;
 use vatn_table::{Field, Predicate, Value};
 
-use super::partitions::partition_name;
 use super::{HIVE, ListedFile, Opened, Options, Placement, clauses, own_properties};
 use crate::inspect::{Columns, provider};
 
@@ -57,8 +56,8 @@ impl Opened {
             .collect()
     }
 
-    /// The name of each partition.
-    pub(crate) async fn partitions(&self) -> Result<Vec<String>> {
+    /// The values of each partition.
+    pub(crate) async fn partitions(&self) -> Result<Vec<Vec<String>>> {
         let layout = self.layout();
         if layout.partition_by.is_empty() {
             return Err(Error::invalid(format!("the table {} is not partitioned", self.name)));
@@ -79,7 +78,7 @@ impl Opened {
                 all.push(partition.into_iter().zip(layout.partition_columns()).map(text).collect());
             }
         }
-        Ok(all.iter().map(|values| partition_name(layout.partition_columns(), values)).collect())
+        Ok(all)
     }
 
     /// The statement that would make a table over the same files.

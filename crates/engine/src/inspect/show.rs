@@ -10,6 +10,7 @@ use vatn_table::{Content, Field};
 
 use super::{Columns, definition};
 use crate::ddl::view;
+use crate::external::Selection;
 use crate::session::{Action, Outcome, Resource, Session};
 use crate::syntax::{Rule, Running, Statement, Syntax, boxed, spell};
 use crate::transaction::{CATALOG, OpenForeign, OpenTable, is_temporary};
@@ -30,7 +31,7 @@ pub(crate) const GRAMMAR: &[Rule] = &[
         let table = syntax.name()?;
         boxed(Show::ColumnNames([Scope::parse(syntax)?.namespace.unwrap_or_default(), table].concat()))
     }),
-    ("SHOW PARTITIONS", |syntax| boxed(Show::Partitions(syntax.name()?))),
+    ("SHOW PARTITIONS", |syntax| boxed(Show::Partitions(syntax.name()?, Selection::parse(syntax)?))),
     ("SHOW TBLPROPERTIES", |syntax| {
         let table = syntax.name()?;
         boxed(Show::Properties(
@@ -101,7 +102,7 @@ enum Show {
     /// Those that are built in, those that are not, or all.
     Functions(Option<bool>, Scope),
     ColumnNames(Vec<String>),
-    Partitions(Vec<String>),
+    Partitions(Vec<String>, Selection),
     Properties(Vec<String>, Vec<String>),
     Create(Vec<String>),
     Namespace(Vec<String>),
@@ -146,7 +147,7 @@ impl Show {
     /// The answer, if the statement is about an external table.
     async fn of_external(&self, session: &mut Session) -> Result<Option<Outcome>> {
         let (name, action) = match self {
-            Self::Partitions(name) => (name, Action::Read),
+            Self::Partitions(name, _) => (name, Action::Read),
             Self::Properties(name, _) | Self::Create(name) | Self::Table { name, .. } => {
                 (name, Action::Describe)
             }
@@ -154,7 +155,10 @@ impl Show {
         };
         let Some(opened) = session.open_external(name, action).await? else { return Ok(None) };
         let outcome = match self {
-            Self::Partitions(_) => one_column("partition", opened.partitions().await?),
+            Self::Partitions(_, selection) => {
+                let all = opened.partitions().await?;
+                one_column("partition", selection.names(session, &opened, all)?)
+            }
             Self::Properties(_, keys) => {
                 let properties = opened.properties().into_iter();
                 pairs(["key", "value"], properties.filter(|(key, _)| keys.is_empty() || keys.contains(key)))
@@ -218,7 +222,11 @@ impl Statement for Show {
                     "col_name",
                     definition::columns(session, name).await?.into_iter().map(|field| field.name),
                 ),
-                Self::Partitions(name) => partitions(&session.open_table(name, Action::Read).await?).await,
+                Self::Partitions(_, selection) if !selection.is_all() => Err(Error::unsupported(
+                    "SHOW PARTITIONS … PARTITION is supported only on an external table",
+                )
+                .with_hint("query the metadata table partitions")),
+                Self::Partitions(name, _) => partitions(&session.open_table(name, Action::Read).await?).await,
                 Self::Properties(name, keys) => {
                     let mut properties = match view::inspect::is_view(session, name).await? {
                         true => view::inspect::properties(session, name).await?,

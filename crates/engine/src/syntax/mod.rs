@@ -111,11 +111,13 @@ pub struct Syntax<'a> {
     parser: Parser<'static>,
     sql: &'a str,
     added: &'a [&'static [Rule]],
+    /// Whether text may be in double quotes too, as in the statements that Hive's users have.
+    pub(crate) is_hives: bool,
 }
 
 impl<'a> Syntax<'a> {
     fn new(tokens: Vec<TokenWithSpan>, sql: &'a str) -> Self {
-        Self { parser: vatn_dialect::parser(tokens), sql, added: &[] }
+        Self { parser: vatn_dialect::parser(tokens), sql, added: &[], is_hives: false }
     }
 
     pub fn statement(&mut self) -> Result<(&'static str, Box<dyn Statement>)> {
@@ -340,7 +342,15 @@ impl<'a> Syntax<'a> {
         Ok(parts)
     }
 
+    fn sees_hives_text(&self) -> bool {
+        self.is_hives && matches!(&self.peek(0).token, Token::Word(word) if word.quote_style == Some('"'))
+    }
+
     pub fn text(&mut self) -> Result<String> {
+        if self.sees_hives_text() {
+            let written = self.word()?.replace("\\'", "'").replace('\'', "\\'");
+            return parse_text(&format!("'{written}'"), |syntax| syntax.text());
+        }
         self.take("text in single quotes", |token| {
             if let Token::SingleQuotedString(text) = token { Some(text.clone()) } else { None }
         })
@@ -385,7 +395,7 @@ impl<'a> Syntax<'a> {
     pub fn property_word(&mut self) -> Result<String> {
         match self.peek(0).token.clone() {
             Token::Number(..) => self.take("a number", |token| Some(token.to_string())),
-            Token::Word(_) => Ok(self.name()?.join(".")),
+            Token::Word(_) if !self.sees_hives_text() => Ok(self.name()?.join(".")),
             _ => self.text(),
         }
     }

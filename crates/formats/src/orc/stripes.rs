@@ -164,7 +164,9 @@ impl OrcFile {
     pub fn has_julian_days(&self) -> bool {
         let is_early = |column: &ColumnStatistics| match column.type_statistics() {
             Some(TypeStatistics::Date { min, .. }) => i64::from(*min) < Julian::END,
-            Some(TypeStatistics::Timestamp { min, min_utc, .. }) => *min.min(min_utc) < Julian::END * 86_400_000,
+            Some(TypeStatistics::Timestamp { min, min_utc, .. }) => {
+                *min.min(min_utc) < Julian::END * 86_400_000
+            }
             _ => false,
         };
         self.is_julian && self.metadata.column_file_statistics().iter().any(is_early)

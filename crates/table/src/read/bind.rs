@@ -193,7 +193,9 @@ impl Source {
     #[must_use]
     pub fn in_calendar_of(self, footer: &Footer) -> Self {
         match (self.stored().and_then(|(root, _)| footer.julian(root)), self) {
-            (Some(julian), Self::Stored(root, reshape)) => Self::Stored(root, Reshape::Julian(julian, Box::new(reshape))),
+            (Some(julian), Self::Stored(root, reshape)) => {
+                Self::Stored(root, Reshape::Julian(julian, Box::new(reshape)))
+            }
             (_, source) => source,
         }
     }

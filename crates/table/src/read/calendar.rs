@@ -19,7 +19,8 @@ impl Footer {
             // Spark's first releases left only their schema, which other writers copy along with a newer library.
             None if self.mark("org.apache.spark.sql.parquet.row.metadata").is_some() => {
                 let library = self.metadata.file_metadata().created_by().unwrap_or_default();
-                let version = library.strip_prefix("parquet-mr version 1.").and_then(|rest| rest.split('.').next());
+                let version =
+                    library.strip_prefix("parquet-mr version 1.").and_then(|rest| rest.split('.').next());
                 version.and_then(|minor| minor.parse::<u32>().ok()).is_some_and(|minor| minor <= 10)
             }
             None => self.mark("writer.date.proleptic") == Some("false"),
@@ -35,7 +36,8 @@ impl Footer {
                 Some(Statistics::Int64(figures)) => figures.min_opt().copied(),
                 _ => None,
             };
-            let is_empty = figures.and_then(Statistics::null_count_opt) == Some(group.column(leaf).num_values() as u64);
+            let is_empty =
+                figures.and_then(Statistics::null_count_opt) == Some(group.column(leaf).num_values() as u64);
             !is_empty && least.is_none_or(|least| least < Julian::END * per_day)
         })
     }
@@ -56,7 +58,8 @@ impl Footer {
     pub fn julian(&self, root: usize) -> Option<Julian> {
         let (leaves, mut found) = (self.metadata.file_metadata().schema_descr(), None::<Julian>);
         for leaf in self.leaves(root).filter(|leaf| self.may_be_julian(*leaf)) {
-            let (julian, is_date) = (found.get_or_insert_default(), leaves.column(leaf).converted_type() == ConvertedType::DATE);
+            let (julian, is_date) =
+                (found.get_or_insert_default(), leaves.column(leaf).converted_type() == ConvertedType::DATE);
             julian.dates |= is_date;
             julian.instants |= !is_date;
         }
@@ -66,6 +69,9 @@ impl Footer {
     /// As far as statistics tell, of which `INT96` has none.
     pub fn has_julian_days(&self) -> bool {
         let leaves = self.metadata.file_metadata().schema_descr().columns();
-        leaves.iter().enumerate().any(|(leaf, column)| column.physical_type() != PhysicalType::INT96 && self.may_be_julian(leaf))
+        leaves
+            .iter()
+            .enumerate()
+            .any(|(leaf, column)| column.physical_type() != PhysicalType::INT96 && self.may_be_julian(leaf))
     }
 }

@@ -113,7 +113,8 @@ impl Skipper {
     ) -> Self {
         let footer = &reader.footer;
         let column = |(field, source): (&Field, &Source)| {
-            let (root, _) = source.stored().filter(|_| field.id < FieldId::LAST_UPDATED && !source.is_relabelled())?;
+            let (root, _) =
+                source.stored().filter(|_| field.id < FieldId::LAST_UPDATED && !source.is_relabelled())?;
             let leaf = footer.only_leaf(root)?;
             let stored = footer.metadata.file_metadata().schema_descr().column(leaf);
             let held = footer.schema.field(root).data_type();

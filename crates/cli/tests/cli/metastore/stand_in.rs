@@ -112,7 +112,15 @@ impl State {
                 let state =
                     if self.locks.is_empty() { LockResponse::ACQUIRED } else { LockResponse::WAITING };
                 let last_heartbeat = self.now_ms;
-                self.locks.push(ShownLock { id, state, user, host, agent, last_heartbeat, ..ShownLock::default() });
+                self.locks.push(ShownLock {
+                    id,
+                    state,
+                    user,
+                    host,
+                    agent,
+                    last_heartbeat,
+                    ..ShownLock::default()
+                });
                 self.lock_state(id).unwrap()
             }
             "check_lock" => self.lock_state(lock()).unwrap_or(thrown(3, "no lock")),

@@ -129,6 +129,16 @@ fn a_table_of_sparks_own_has_the_columns_path_and_format_of_its_parameters() {
         world.write("t/_SUCCESS", "");
         assert_eq!(world.rows("SELECT * FROM t WHERE day > DATE '2025-01-01'").await, ["7 2025-01-02"]);
         assert!(world.rows("DESCRIBE t").await[1].starts_with("OrderId BIGINT"));
+
+        let (held, said) = ([("orderid", "bigint")], [("spark.sql.sources.provider", "parquet")]);
+        let mut one_file = world.stored("t/Day=2025-01-02/0.parquet", PARQUET, &held);
+        world.register("t", one_file.clone(), &[], &said);
+        assert_eq!(world.rows("SELECT * FROM t").await, ["7"]);
+        one_file.serde.parameters.insert("pathglobfilter".into(), "*.orc".into());
+        world.register("t", one_file, &[], &said);
+        world.fails("SELECT * FROM t", "Spark's option pathglobfilter is not supported").await;
+        world.register("t", world.stored("t/*", PARQUET, &held), &[], &said);
+        world.fails("SELECT * FROM t", "a pattern as its path").await;
     })
     .unwrap();
 }

@@ -63,6 +63,10 @@ fn add_and_drop(syntax: &mut Syntax, table: Vec<String>, mut adds: bool) -> Resu
                 steps.push(step(syntax)?);
             }
             if !syntax.eat_token(&Token::Comma) {
+                // Hive needs the word for old partitions to get the column, as they always do here.
+                if adds {
+                    syntax.eat("CASCADE");
+                }
                 return boxed(AlterColumns(table, steps));
             }
             if let Some(clause) =

@@ -60,12 +60,16 @@ fn parse(syntax: &mut Syntax) -> Result<Box<dyn Statement>> {
         return Ok(statement);
     }
     let key = "the one constraint is the key: use SET or DROP IDENTIFIER FIELDS";
+    let stored = "drop an external table, which leaves its files, and create it again";
     syntax.refuse(&[
         ("ADD CONSTRAINT", key),
         ("DROP CONSTRAINT", key),
         ("ADD PRIMARY KEY", key),
         ("DROP PRIMARY KEY", key),
         ("SET LOCATION", "vatn chooses each table's folder; drop an external table, and create it there"),
+        ("SET SERDEPROPERTIES", "SET TBLPROPERTIES sets them on an external table"),
+        ("SET SERDE", stored),
+        ("SET FILEFORMAT", stored),
         ("REPLACE COLUMNS", "add and drop columns one by one, or use CREATE OR REPLACE TABLE"),
     ])?;
     refs::parse(syntax, table)?.ok_or_else(|| {

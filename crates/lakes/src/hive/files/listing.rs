@@ -1,6 +1,6 @@
 //! Which files in a folder are a Hive table's rows.
 
-use vatn_base::{Error, Result};
+use vatn_base::{Error, ErrorKind, Result};
 use vatn_storage::{FileInfo, Location, Storage};
 
 use super::stored::acid_refusal;
@@ -37,8 +37,16 @@ pub(super) async fn check_plain(storage: &Storage, folder: &Location) -> Result<
 
 /// Those at any depth, since a `UNION` or a skewed table puts its files in folders. A missing folder has none.
 pub(super) async fn data_files(storage: &Storage, folder: &Location) -> Result<Vec<FileInfo>> {
-    let mut found = Vec::new();
-    for file in storage.list(folder).await? {
+    let (listed, mut found) = (storage.list(folder).await?, Vec::new());
+    // Hive and Spark take one file for a location too.
+    if listed.is_empty() {
+        match storage.head(folder).await {
+            Ok(file) => found.extend(Some(file).filter(|file| file.size > 0)),
+            Err(error) if error.kind() == ErrorKind::Unavailable => return Err(error),
+            Err(_) => {}
+        }
+    }
+    for file in listed {
         let Some(path) = file.location.relative_to(folder).filter(|path| !path.split('/').any(is_hidden))
         else {
             continue;

@@ -95,7 +95,8 @@ pub(super) fn batches(input: Input, typed: &Typed, columns: &[Field], wanted: &[
     let schema = Arc::new(ArrowSchema::new(found.iter().map(field).collect::<Vec<_>>()));
     let batches = file.batches(&found.iter().map(|(at, _)| *at).collect::<Vec<_>>())?;
     // Few files have an early day, so only those are asked for their calendar.
-    let is_julian: OnceCell<Result<bool>> = if matches!(typed, Typed::Orc { .. }) { OnceCell::new() } else { OnceCell::from(Ok(false)) };
+    let is_julian: OnceCell<Result<bool>> =
+        if matches!(typed, Typed::Orc { .. }) { OnceCell::new() } else { OnceCell::from(Ok(false)) };
     Ok(Box::new(batches.map(move |batch| {
         let batch: RecordBatch = batch?;
         let mut columns = batch.columns().to_vec();

@@ -63,7 +63,10 @@ impl Claim {
     /// has just timed this claim's heartbeat. A holder that is only slow finds the lock gone before it alters anything.
     async fn release_lapsed(&self) {
         let locks = self.locks_on_table().await.unwrap_or_default();
-        let Some(now) = locks.iter().find(|lock| Some(lock.id) == self.id).map(|own| own.last_heartbeat) else { return };
+        let Some(now) = locks.iter().find(|lock| Some(lock.id) == self.id).map(|own| own.last_heartbeat)
+        else {
+            return;
+        };
         for lock in &locks {
             let is_ours = lock.agent.as_ref().is_some_and(|agent| agent.starts_with(AGENT));
             if is_ours && now.saturating_sub(lock.last_heartbeat) > LAPSES_AFTER.as_millis() as i64 {

@@ -70,6 +70,29 @@ fn hudi(table: &Table, is_source: bool) -> Result<Placement> {
     Ok(placement)
 }
 
+/// Refuses a data source that reads other files than those in its folder, or reads them in another way.
+fn check_source(table: &Table, location: &Location) -> Result<()> {
+    let choosing = [
+        "pathGlobFilter",
+        "modifiedBefore",
+        "modifiedAfter",
+        "paths",
+        "avroSchema",
+        "avroSchemaUrl",
+        "positionalFieldMatching",
+    ];
+    let mut options = table.storage.serde.parameters.keys();
+    let what = match options.find(|name| choosing.iter().any(|known| name.eq_ignore_ascii_case(known))) {
+        Some(name) => format!("Spark's option {name}"),
+        None if location.as_str().contains(['*', '?', '[', '{']) => {
+            format!("a pattern as its path, {location},")
+        }
+        None => return Ok(()),
+    };
+    Err(Error::unsupported(format!("{what} is not supported"))
+        .with_hint("read its files with read_parquet, read_orc or read_avro"))
+}
+
 fn of_files(
     mut table: Table,
     provider: Option<&str>,
@@ -93,6 +116,9 @@ fn of_files(
         }
     };
     let (location, keys) = (location(&table, provider.is_some())?, columns.keys().to_vec());
+    if provider.is_some() {
+        check_source(&table, &location)?;
+    }
     let parameters = std::mem::take(&mut table.parameters);
     let is_tracked = parameters.get("spark.sql.partitionProvider").is_some_and(|who| who == "catalog");
     let partitions: Option<Arc<dyn Partitions>> = match provider {

@@ -67,7 +67,12 @@ impl Outline {
         if format == "ORC" {
             return Ok(Orc::open(&stored, None).await?.outline());
         }
-        Ok(Self { fields: Avro::open(&stored).await?.fields, rows: None, split_offsets: Vec::new(), has_julian_days: false })
+        Ok(Self {
+            fields: Avro::open(&stored).await?.fields,
+            rows: None,
+            split_offsets: Vec::new(),
+            has_julian_days: false,
+        })
     }
 }
 
