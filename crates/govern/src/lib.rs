@@ -35,7 +35,7 @@ const DAY_MS: i64 = 86_400_000;
 
 pub fn plug(extensions: &mut Extensions) {
     extensions.grammar.extend(sql::GRAMMAR);
-    extensions.system_tables.push(sql::TABLES);
+    extensions.system_tables.extend([sql::TABLES, sql::objects::TABLES]);
     policy::plug(extensions);
     lineage::plug(extensions);
     discovery::plug(extensions);

@@ -211,7 +211,7 @@ pub(super) async fn run(
     if !run.is_dry {
         let id = named.id();
         let is_alone = |line: &Line| run.force && !run.upstream && line.job.id() == id;
-        execute(session, &graph, &mut lines, run.force, is_alone).await?;
+        execute(session, &graph, &mut lines, run, is_alone).await?;
     }
     Ok(lines)
 }

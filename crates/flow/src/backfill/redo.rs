@@ -63,7 +63,7 @@ async fn follow_on(
         let planned =
             more.iter().map(|(window, ran)| Line::new(job, Some(*window), PLANNED, Some(reason(ran, names))));
         let mut again = Vec::from_iter(planned);
-        execute(session, &graph, &mut again, run.force, |_| true).await?;
+        execute(session, &graph, &mut again, run, |_| true).await?;
         lines.retain(|line| line.window.is_none_or(|window| !more.contains_key(&window)));
         lines.extend(again);
         lines.sort_by_key(|line| line.window);
@@ -125,7 +125,7 @@ pub(super) async fn run(
         }
         if !run.is_dry && lines.iter().any(|line| line.state == PLANNED) {
             session.authorize(Action::Execute, Resource::Object(&job.object)).await?;
-            execute(session, &graph, &mut lines, run.force, |_| true).await?;
+            execute(session, &graph, &mut lines, run, |_| true).await?;
             if job.spec.uses_window && survey.feeds_itself(id) {
                 Box::pin(follow_on(run, session, survey, names, job, &mut windows, &mut lines)).await?;
             }

@@ -9,7 +9,7 @@ use vatn_engine::{Outcome, Session, counted};
 
 use super::expiry::INPUT_EXPIRED;
 use super::{range, redo};
-use crate::job::{Graph, Job, JobRun, Request, RunState, run_and_wait};
+use crate::job::{Graph, Job, JobRun, Request, RunState, run_and_wait, run_later};
 use crate::schedule::Window;
 
 pub(super) const GRAMMAR: &[Rule] = &[
@@ -42,6 +42,8 @@ pub(super) struct Run {
     pub(super) downstream: bool,
     pub(super) force: bool,
     pub(super) is_dry: bool,
+    /// `NOWAIT`: the runs are left to the servers.
+    is_detached: bool,
 }
 
 fn time(syntax: &mut Syntax) -> Result<String> {
@@ -65,12 +67,20 @@ impl Run {
                 }
                 continue;
             }
-            match syntax.eat_any(&["DRY RUN", "FORCE"]) {
+            match syntax.eat_any(&["DRY RUN", "FORCE", "NOWAIT"]) {
                 Some("FORCE") => self.force = true,
+                Some("NOWAIT") if matches!(self.which, Which::Stale) => {
+                    return Err(Error::unsupported("stale windows cannot be run with NOWAIT")
+                        .because("each job is judged anew once those that feed it have run")
+                        .with_hint("leave out NOWAIT, or name the windows with FROM … TO …"));
+                }
+                Some("NOWAIT") => self.is_detached = true,
                 Some(_) => self.is_dry = true,
                 None if self.job.is_none() => return Err(syntax.expected("FORCE or DRY RUN")),
                 None => {
-                    return Err(syntax.expected("FROM … TO …, STALE, WITH, FORCE or DRY RUN, in this order"));
+                    return Err(
+                        syntax.expected("FROM … TO …, STALE, WITH, FORCE, NOWAIT or DRY RUN, in this order")
+                    );
                 }
             }
         }
@@ -80,6 +90,7 @@ impl Run {
 
 pub(super) const PLANNED: &str = "planned";
 pub(super) const SKIPPED: &str = "skipped";
+const QUEUED: &str = "queued";
 
 /// What has become of one window.
 pub(super) struct Line {
@@ -116,12 +127,12 @@ impl Line {
     }
 }
 
-/// Runs the planned ones of `lines`, and waits for them. `is_alone` says which need not wait for their parents.
+/// Runs the planned ones of `lines`, or puts them in line. `is_alone` says which need not wait for their parents.
 pub(super) async fn execute(
     session: &mut Session,
     graph: &Graph,
     lines: &mut [Line],
-    is_forced: bool,
+    run: &Run,
     is_alone: impl Fn(&Line) -> bool,
 ) -> Result<()> {
     let mut planned: Vec<_> = lines.iter_mut().filter(|line| line.state == PLANNED).collect();
@@ -129,13 +140,20 @@ pub(super) async fn execute(
         job: line.job.id(),
         window: line.window,
         is_alone: is_alone(line),
-        is_forced,
+        is_forced: run.force,
     };
     let requests: Vec<_> = planned.iter().map(|line| request(line)).collect();
     if requests.is_empty() {
         return Ok(());
     }
     let (lake, user) = (session.lake().clone(), session.acts_for().name().to_owned());
+    if run.is_detached {
+        Box::pin(run_later(&lake, graph, &user, &requests)).await?;
+        for line in planned {
+            line.state = QUEUED;
+        }
+        return Ok(());
+    }
     let runs = Box::pin(run_and_wait(&lake, graph.clone(), &user, requests)).await?;
     for (line, run) in planned.iter_mut().zip(runs) {
         line.state = run.state.as_str();
@@ -174,7 +192,8 @@ impl Run {
             let more =
                 Some(skipped.count()).filter(|more| *more > 0).map(|more| format!(", as are {more} more"));
             let said = format!("{title} is skipped{}", more.unwrap_or_default());
-            let is_in_vain = !self.is_dry && !lines.iter().any(Line::has_succeeded);
+            let is_in_vain =
+                !self.is_dry && !lines.iter().any(|line| line.has_succeeded() || line.state == QUEUED);
             if is_in_vain && !matches!(self.which, Which::Stale) {
                 let hint = match why {
                     INPUT_EXPIRED => "add FORCE to run it on the rows that are left",

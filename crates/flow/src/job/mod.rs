@@ -45,7 +45,7 @@ pub use graph::Graph;
 pub use log::Log;
 pub use overview::{Overview, overviews};
 pub use parameters::NamedSql;
-pub use request::{Request, run_and_wait};
+pub use request::{Request, run_and_wait, run_later};
 pub use scheduler::Scheduler;
 pub(crate) use scheduler::background;
 

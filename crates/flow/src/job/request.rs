@@ -1,4 +1,4 @@
-//! Runs that a statement asks for and waits for. It runs them itself, beside any servers.
+//! Runs that a statement asks for. One that waits for them runs them itself, beside any servers.
 
 use std::time::Duration;
 
@@ -64,6 +64,32 @@ pub fn run_and_wait<'a>(
     })
 }
 
+/// Puts windows in line for the servers, and does not wait. The caller has authorized this.
+pub async fn run_later(lake: &Lake, graph: &Graph, user: &str, requests: &[Request]) -> Result<()> {
+    check(lake, graph, requests)?;
+    lake.check_ownership().await?;
+    enqueue(lake, user, None, requests).await.map(drop)
+}
+
+/// Queues all at once, so that none starts before it can know of its parents' runs.
+async fn enqueue(lake: &Lake, user: &str, batch: Option<&str>, requests: &[Request]) -> Result<Vec<JobRun>> {
+    let catalog = lake.create_catalog().await?.clone();
+    let mut desk = catalog.job_desk(lake.ambient().now_ms()).await?;
+    let (now_ms, mut runs) = (desk.now_ms(), Vec::new());
+    for &Request { job, window, is_alone, is_forced } in requests {
+        let new = NewRun { job, window, cause: Cause::Request, chain: String::new(), due_ms: now_ms };
+        let mut run =
+            desk.find_or_add(&new).await?.ok_or_else(|| Error::not_found("the job has been dropped"))?;
+        (run.state, run.reason, run.waits_for) = (RunState::Queued, None, None);
+        (run.requested_ms, run.ready_ms, run.is_alone, run.is_forced) = (now_ms, 0, is_alone, is_forced);
+        (run.asked_by, run.batch) = (Some(user.to_owned()), batch.map(str::to_owned));
+        desk.write(&[Record::of_run(&run), Record::of_waking(job, run.reach())]).await?;
+        runs.push(run);
+    }
+    desk.close().await?;
+    Ok(runs)
+}
+
 fn check(lake: &Lake, graph: &Graph, requests: &[Request]) -> Result<()> {
     if requests.len() > MOST_REQUESTS {
         return Err(Error::limit(format!("one statement can ask for {MOST_REQUESTS} runs at most"))
@@ -100,25 +126,8 @@ struct Batch {
 }
 
 impl Batch {
-    /// Queues all at once, so that none starts before it can know of its parents' runs.
-    async fn enqueue(&mut self, requests: &[Request]) -> Result<()> {
-        let mut desk = self.catalog.job_desk(self.lake.ambient().now_ms()).await?;
-        let now_ms = desk.now_ms();
-        for &Request { job, window, is_alone, is_forced } in requests {
-            let new = NewRun { job, window, cause: Cause::Request, chain: String::new(), due_ms: now_ms };
-            let mut run =
-                desk.find_or_add(&new).await?.ok_or_else(|| Error::not_found("the job has been dropped"))?;
-            (run.state, run.reason, run.waits_for) = (RunState::Queued, None, None);
-            (run.requested_ms, run.ready_ms, run.is_alone, run.is_forced) = (now_ms, 0, is_alone, is_forced);
-            (run.asked_by, run.batch) = (Some(self.user.clone()), Some(self.id.clone()));
-            desk.write(&[Record::of_run(&run), Record::of_waking(job, run.reach())]).await?;
-            self.runs.push(run);
-        }
-        desk.close().await
-    }
-
     async fn see_through(&mut self, requests: &[Request], stop: &CancellationToken) -> Result<()> {
-        self.enqueue(requests).await?;
+        self.runs = enqueue(&self.lake, &self.user, Some(&self.id), requests).await?;
         // Only the first run that is under way is looked at. One that was held may come back, so a last
         // pass, with nothing happening in between, must find them all at rest.
         let (mut next, mut is_last_pass) = (0, false);

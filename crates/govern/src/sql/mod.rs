@@ -1,6 +1,7 @@
 //! The statements and system tables of access.
 
 pub(crate) mod grants;
+pub(crate) mod objects;
 mod owners;
 pub(crate) mod stamp;
 pub(crate) mod tables;

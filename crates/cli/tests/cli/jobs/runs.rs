@@ -287,3 +287,20 @@ fn a_job_runs_with_the_rights_that_its_owner_has_then_and_only_owners_read_its_e
         }
     });
 }
+
+#[test]
+fn a_backfill_that_does_not_wait_is_run_by_a_server_in_the_order_of_its_jobs() {
+    let script = "CREATE TABLE days (day DATE); CREATE TABLE counts (days BIGINT);
+        CREATE JOB daily SCHEDULE '@daily' AS INSERT INTO days SELECT CAST(:window_start AS DATE);
+        CREATE JOB counter AFTER daily AS
+          INSERT INTO counts SELECT count(*) FROM days WHERE day = CAST(:window_start AS DATE);
+        ALTER JOB daily PAUSE";
+    with_jobs("2025-06-15 12:00:00", script, async |mut rig| {
+        let queued = rig.sql("RUN JOB daily FROM '2025-06-01' TO '2025-06-03' WITH DOWNSTREAM NOWAIT").await;
+        assert_eq!(queued.iter().filter(|line| line.contains("queued")).count(), 4, "{queued:?}");
+        assert_eq!(rig.sql("SELECT count(*) FROM days").await, ["0"]);
+        rig.settle().await;
+        assert_eq!(rig.runs("counter", "state").await, ["06-01 00 succeeded", "06-02 00 succeeded"]);
+        assert_eq!(rig.sql("SELECT days FROM counts").await, ["1", "1"]);
+    });
+}
