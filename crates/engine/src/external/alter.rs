@@ -60,7 +60,7 @@ pub(crate) fn check_edit(before: &OpenTable, after: &OpenTable) -> Result<()> {
     }
     Err(Error::unsupported(format!("this change is not supported on a {format} table")).with_hint(match format {
         HIVE => "add columns at the end, widen them or set properties; for anything else, drop the table and create it again",
-        _ => "only comments can be set here; change it with the engine that writes it, and then run REFRESH TABLE",
+        _ => "only comments and properties can be set here; change it with the engine that writes it, and then run REFRESH TABLE",
     }))
 }
 

@@ -6,18 +6,52 @@ use std::sync::Arc;
 use datafusion::datasource::provider_as_source;
 use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder};
 use vatn_base::{Error, ErrorKind, Result};
-use vatn_table::{DataFile, Predicate, Removal};
+use vatn_table::properties::COMMENT;
+use vatn_table::{DataFile, FieldId, Predicate, Removal};
 
-use super::{Commit, Opened, Operation, Vacuum, WRITABLE};
+use super::{Commit, FORMAT, HIVE, Opened, Operation, PropertyChanges, Vacuum, WRITABLE};
+use crate::procedure::{z_columns, z_sorted};
 use crate::scan::{FileWork, TableScan};
 use crate::session::{Action, Outcome, Resource, Session};
-use crate::syntax::{Fragment, Running};
+use crate::syntax::{Fragment, Running, Statement};
 use crate::transaction::OpenTable;
 use crate::write::{Write, Written};
 use crate::{Lift, counted};
 
 /// `OPTIMIZE` leaves larger files alone, unless they have deleted rows.
 const SMALL_BYTES: i64 = 96 << 20;
+
+/// `SET` and `UNSET TBLPROPERTIES`. A table with a log keeps its properties there, and its comment in the lake.
+pub(crate) struct SetProperties {
+    pub(crate) table: Vec<String>,
+    pub(crate) changes: PropertyChanges,
+    /// For every other table.
+    pub(crate) otherwise: Box<dyn Statement>,
+}
+
+impl Statement for SetProperties {
+    fn run<'a>(&'a self, session: &'a mut Session) -> Running<'a, Outcome> {
+        Box::pin(async move {
+            let found = session.find_relation(&self.table).await?;
+            let has_log = found.is_some_and(|(_, object)| match session.transaction.placement(&object) {
+                Some(placement) => placement.format != HIVE,
+                None => object.properties.get(FORMAT).is_some_and(|format| format != HIVE),
+            });
+            if !has_log || self.changes.contains_key(COMMENT) {
+                return self.otherwise.run(session).await;
+            }
+            let (open, opened) = session.open_to_change(&self.table, Action::Alter).await?;
+            let failed = |e: Error| e.context(format!("cannot alter the table {}", open.name));
+            super::alter::check_properties(self.changes.keys()).map_err(failed)?;
+            let set =
+                opened.table.committer()?.set_properties(self.changes.clone(), session.principal.clone());
+            set.await.map_err(failed)?;
+            session.transaction.learnt.has_committed = true;
+            session.transaction.learnt.external.clear();
+            Ok(Outcome::done(format!("Altered table {}", open.name)))
+        })
+    }
+}
 
 impl Session {
     /// Opens a table of any format, to change its rows.
@@ -176,18 +210,40 @@ impl Session {
         })
     }
 
-    /// `OPTIMIZE`: each partition's small files become large ones, without their deleted rows.
+    /// Writes the rows of one partition's `files` to new ones, in the z-order of some columns.
+    async fn order_external(
+        &self,
+        open: &OpenTable,
+        opened: &Arc<Opened>,
+        files: Vec<FileWork>,
+        columns: &[FieldId],
+    ) -> Result<Vec<DataFile>> {
+        let count = files.iter().map(|file| file.task.entry.file.rows as u64).sum();
+        let rows = self.rows_of_files(opened, files)?;
+        let plan = z_sorted(self, rows, &opened.layout().schema, columns, count).await?;
+        Ok(self.write(open, plan, Write { order: Some(Vec::new()), ..Write::default() }).await?.files)
+    }
+
+    /// `OPTIMIZE`: each partition's small files become large ones, without their deleted rows. With columns to
+    /// `z_order` by, all its files are rewritten.
     pub(crate) fn optimize_external<'a>(
         &'a mut self,
         name: &'a [String],
         filter: Option<&'a Fragment>,
+        z_order: &'a [Vec<String>],
     ) -> Running<'a, Outcome> {
         Box::pin(async move {
             self.take_turn().await?;
             let (open, opened) = self.open_to_change(name, Action::Alter).await?;
             self.authorize(Action::Read, Resource::Object(&open.object)).await?;
             opened.table.committer()?.allows(Operation::Optimize)?;
-            let mut predicate = Predicate::Always;
+            let axes = z_columns(z_order, &opened.likeness.metadata)?;
+            if let Some(key) = opened.layout().partition_columns().find(|key| axes.contains(&key.id)) {
+                return Err(Error::invalid(format!("cannot order by the partition column {}", key.name))
+                    .because("it has one value in each file")
+                    .with_hint("leave it out"));
+            }
+            let (takes_all, mut predicate) = (!axes.is_empty(), Predicate::Always);
             if let Some(filter) = filter {
                 let select = format!("SELECT 1 FROM {} WHERE", crate::dml::quoted(&open.object.name));
                 let query = Fragment::of(&select)?.group(filter).query(&self.sql)?;
@@ -200,21 +256,29 @@ impl Session {
             }
             let mut partitions = BTreeMap::<_, Vec<FileWork>>::new();
             for file in &opened.plan(&predicate).await?.files {
-                if file.task.entry.file.bytes < SMALL_BYTES || !file.also_deleted.is_empty() {
+                if takes_all || file.task.entry.file.bytes < SMALL_BYTES || !file.also_deleted.is_empty() {
                     partitions.entry(file.task.entry.file.partition.clone()).or_default().push(file.clone());
                 }
             }
             let is_worth = |files: &Vec<FileWork>| {
-                files.len() > 1 || files.iter().any(|file| !file.also_deleted.is_empty())
+                takes_all || files.len() > 1 || files.iter().any(|file| !file.also_deleted.is_empty())
             };
-            let removed: Vec<_> = partitions.into_values().filter(is_worth).flatten().collect();
+            let groups: Vec<_> = partitions.into_values().filter(is_worth).collect();
+            let removed = groups.concat();
             if removed.is_empty() {
                 return Ok(Outcome::done(format!(
                     "Nothing to do: {} has no small files to merge",
                     open.name
                 )));
             }
-            let added = self.copy_external(&open, &opened, removed.clone()).await?;
+            let mut added = Vec::new();
+            if takes_all {
+                for files in groups {
+                    added.extend(self.order_external(&open, &opened, files, &axes).await?);
+                }
+            } else {
+                added = self.copy_external(&open, &opened, removed.clone()).await?;
+            }
             let [before, after] = [removed.len(), added.len()].map(|files| counted(files as u64, "file"));
             self.commit_external(&opened, Operation::Optimize, added, &removed, Vec::new()).await?;
             Ok(Outcome::done(format!("Optimized {}: rewrote {before} as {after}", open.name)))

@@ -4,6 +4,8 @@
 //! ids of [`Layout::stored`](super::Layout::stored) and with the partition columns. A file that loses some rows is
 //! copied without them. The format only records the outcome.
 
+use std::collections::BTreeMap;
+
 use arrow::array::RecordBatch;
 use vatn_base::Result;
 use vatn_storage::Location;
@@ -61,6 +63,9 @@ pub struct Vacuum {
     pub dry_run: bool,
 }
 
+/// A property with no value is unset.
+pub type PropertyChanges = BTreeMap<String, Option<String>>;
+
 pub trait Committer: Send + Sync {
     /// Refuses, before anything is written, what the table's settings and features forbid.
     fn allows(&self, operation: Operation) -> Result<()>;
@@ -76,6 +81,9 @@ pub trait Committer: Send + Sync {
     /// Makes the next version, after whatever others have committed that does not conflict. After an error of the
     /// kind `Conflict` the statement may run again. After any but `CommitUnknown`, the added files are deleted.
     fn commit(&self, commit: Commit) -> Running<'_, ()>;
+
+    /// Makes a version in which the table's own properties have changed.
+    fn set_properties(&self, changes: PropertyChanges, principal: String) -> Running<'_, ()>;
 
     /// Deletes files that no kept version needs, and gives the rows that the statement shows.
     fn vacuum(&self, vacuum: Vacuum) -> Running<'_, RecordBatch>;

@@ -77,6 +77,11 @@ pub trait RowReader: fmt::Debug + Send + Sync {
     /// are found by the table's names, in any case, and widened to its types. One that they lack is NULL.
     fn read(self: Arc<Self>, columns: Vec<Field>) -> BoxStream<'static, Result<RecordBatch>>;
 
+    /// What it must hold in memory from its first row to its last, and about how many bytes that takes.
+    fn holds(&self) -> Option<(&'static str, usize)> {
+        None
+    }
+
     /// `ORC` or `AVRO`, if it gives the rows of one such file as they are stored, which Iceberg could read too.
     fn iceberg_format(&self) -> Option<&'static str> {
         None

@@ -33,8 +33,9 @@ use vatn_catalog::{Kind, Object};
 use vatn_table::TableMetadata;
 
 pub(crate) use alter::check_edit;
+pub(crate) use change::SetProperties;
 pub(crate) use clauses::Clauses;
-pub use commit::{Commit, Committer, Condition, Operation, Vacuum};
+pub use commit::{Commit, Committer, Condition, Operation, PropertyChanges, Vacuum};
 pub(crate) use create::CreateExternal;
 pub use file::{Listed, ListedFile, RowReader, Wanted, partition_value};
 pub use format::{

@@ -24,7 +24,7 @@ pub(crate) use analyze::chosen as columns_to_count;
 pub use arguments::Arguments;
 pub(crate) use cleanup::{SIGNPOSTS, check_gc_enabled, why_not_owned};
 pub use compact::files_to_rewrite;
-pub(crate) use compact::z_key;
+pub(crate) use compact::{z_columns, z_key, z_sorted};
 pub(crate) use import::has_plain_statistics;
 
 use crate::session::{Action, Outcome, Resource, Session};

@@ -7,6 +7,7 @@ use arrow::compute::filter;
 use arrow::datatypes::SchemaRef;
 use datafusion::error::Result as PlanResult;
 use datafusion::execution::async_try_stream;
+use datafusion::execution::memory_pool::MemoryConsumer;
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
 use vatn_base::{Error, Result};
@@ -127,6 +128,14 @@ pub(super) fn batches(
             reading.scan.counts.files_unopened.add(1);
             return Ok(());
         }
+        let _reserved = match (reader.holds(), &reading.scan.source.memory) {
+            (Some((what, bytes)), Some(pool)) => {
+                let reserved = MemoryConsumer::new(what).register(pool);
+                reserved.try_grow(bytes)?;
+                Some(reserved)
+            }
+            _ => None,
+        };
         let mut batches = reader.read(reading.held.clone());
         while let Some(batch) = batches.try_next().await.map_err(|e| reading.taken.explain(e))? {
             if let Some(batch) = reading.output(&batch)? {

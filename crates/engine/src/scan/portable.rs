@@ -288,6 +288,7 @@ impl ScanForm {
             may_reorder: false,
             switches: Switches::of(config),
             batch_size: config.batch_size(),
+            memory: None,
             metrics: Default::default(),
         };
         let scan = FileScanConfigBuilder::new(ObjectStoreUrl::local_filesystem(), Arc::new(source))

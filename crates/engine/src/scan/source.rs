@@ -8,6 +8,7 @@ use datafusion::catalog::Session as PlanningState;
 use datafusion::common::config::ConfigOptions;
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::error::Result;
+use datafusion::execution::memory_pool::MemoryPool;
 use datafusion::execution::object_store::ObjectStoreUrl;
 use datafusion::physical_expr::expressions::{Column, DynamicFilterPhysicalExpr, lit};
 use datafusion::physical_expr::projection::ProjectionExprs;
@@ -163,6 +164,7 @@ impl FileSet {
             may_reorder: !in_order && Switches::of(state.config()).allows(Optimization::SortOrder),
             switches: Switches::of(state.config()),
             batch_size: state.config().batch_size(),
+            memory: Some(state.runtime_env().memory_pool.clone()),
             metrics: ExecutionPlanMetricsSet::new(),
             summary,
         };
@@ -194,6 +196,8 @@ pub(super) struct Source {
     pub(super) may_reorder: bool,
     pub(super) switches: Switches,
     pub(super) batch_size: usize,
+    /// For files that a format reads itself, which workers never get.
+    pub(super) memory: Option<Arc<dyn MemoryPool>>,
     pub(super) metrics: ExecutionPlanMetricsSet,
     pub(super) summary: String,
 }

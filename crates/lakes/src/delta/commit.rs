@@ -9,7 +9,7 @@ use vatn_engine::external::{Commit, Operation};
 use vatn_storage::Location;
 use vatn_table::DataFile;
 
-use super::actions::{self, Add, Domain, Line};
+use super::actions::{self, Add, Domain, Line, Metadata, Protocol};
 use super::conflicts::Claims;
 use super::log::Log;
 use super::snapshot::Snapshot;
@@ -26,6 +26,8 @@ const LAST_ROW_ID: &str = "rowIdHighWaterMark";
 #[derive(Default)]
 pub(super) struct Entry {
     info: Json,
+    metadata: Option<Arc<Metadata>>,
+    protocol: Option<Protocol>,
     is_rearranging: bool,
     /// Each with its rows.
     added: Vec<(Add, i64)>,
@@ -48,6 +50,11 @@ impl Entry {
     /// One that changes nothing.
     pub(super) fn remark(info: Json) -> Self {
         Self { info, ..Self::default() }
+    }
+
+    /// One that changes no row.
+    pub(super) fn definition(info: Json, metadata: Arc<Metadata>, protocol: Option<Protocol>) -> Self {
+        Self { metadata: Some(metadata), protocol, ..Self::remark(info) }
     }
 
     fn of(table: &DeltaTable, commit: &Commit) -> Result<Self> {
@@ -131,6 +138,8 @@ impl Entry {
             self.removed.iter().map(|add| add.removal(now_ms, !self.is_rearranging)).collect();
         // The protocol wants the time on the first line.
         let mut lines = vec![Line::CommitInfo(&self.info)];
+        lines.extend(self.protocol.iter().map(Line::Protocol));
+        lines.extend(self.metadata.as_deref().map(Line::MetaData));
         lines.extend(numbering.iter().map(Line::DomainMetadata));
         lines.extend(removals.iter().map(Line::Remove));
         lines.extend(self.added.iter().map(|(add, _)| Line::Add(add)));

@@ -7,50 +7,15 @@ use vatn_storage::Location;
 use vatn_table::{Field, Type};
 
 use super::actions::{self, Format, Line, Metadata, Protocol, Texts};
-use super::features::{APPEND_ONLY, CHANGE_FEED};
+use super::commit;
+use super::features::CHANGE_FEED;
 use super::log::Log;
 use super::paths::LOG;
+use super::properties::{self, VECTORS};
 use super::shape::{COLUMN_ID, LAST_COLUMN_ID, MAPPING_MODE, PHYSICAL_NAME};
-use super::snapshot::{RETENTION, interval_ms};
-use super::{checkpoint, commit, stats};
 
-const VECTORS: &str = "delta.enableDeletionVectors";
-const LOG_RETENTION: &str = "delta.logRetentionDuration";
-const PROPERTIES: [&str; 8] = [
-    APPEND_ONLY,
-    checkpoint::INTERVAL,
-    MAPPING_MODE,
-    stats::INDEXED_COLUMNS,
-    RETENTION,
-    CHANGE_FEED,
-    VECTORS,
-    LOG_RETENTION,
-];
 /// Spark allows these in a name only with column mapping.
 const AWKWARD: [char; 10] = [' ', ',', ';', '{', '}', '(', ')', '\n', '\t', '='];
-
-fn check_property(name: &str, value: &str) -> Result<()> {
-    let number = value.parse::<i32>().ok();
-    let (fits, wanted) = match name {
-        RETENTION | LOG_RETENTION => return interval_ms(name, value).map(drop),
-        APPEND_ONLY | CHANGE_FEED | VECTORS => (matches!(value, "true" | "false"), "true or false"),
-        MAPPING_MODE => (matches!(value, "none" | "name" | "id"), "none, name or id"),
-        checkpoint::INTERVAL => (number.is_some_and(|number| number > 0), "a number above 0"),
-        stats::INDEXED_COLUMNS => (number.is_some_and(|number| number >= -1), "a number, or -1 for all"),
-        _ if name.to_ascii_lowercase().starts_with("delta.") => {
-            return Err(Error::unsupported(format!(
-                "the property {name} is not supported on a new Delta table"
-            ))
-            .with_hint(format!("vatn can set {}", PROPERTIES.join(", "))));
-        }
-        _ => return Ok(()),
-    };
-    match fits {
-        true => Ok(()),
-        false => Err(Error::invalid(format!("the property {name} cannot be '{value}'"))
-            .with_hint(format!("give {wanted}"))),
-    }
-}
 
 /// `mapping` makes the physical names, if the table is to have any.
 fn struct_json(fields: &[Field], mapping: Option<&Ambient>) -> Result<Json> {
@@ -137,11 +102,11 @@ fn protocol_for(declared: &Declared, metadata: &Metadata, is_mapped: bool) -> Pr
     }
 }
 
-fn first_commit(log: &Log, declared: &Declared, properties: Options) -> Result<Vec<u8>> {
-    properties.iter().try_for_each(|(name, value)| check_property(name, value))?;
+fn first_commit(log: &Log, declared: &Declared, given: Options) -> Result<Vec<u8>> {
+    given.iter().try_for_each(|(name, value)| properties::check(name, value))?;
     let (ambient, schema) = (&log.io.ambient, &declared.schema);
-    let is_mapped = properties.get(MAPPING_MODE).is_some_and(|mode| mode != "none");
-    let mut configuration: Texts = properties.into_iter().map(|(name, value)| (name, Some(value))).collect();
+    let is_mapped = given.get(MAPPING_MODE).is_some_and(|mode| mode != "none");
+    let mut configuration: Texts = given.into_iter().map(|(name, value)| (name, Some(value))).collect();
     if is_mapped {
         configuration.insert(LAST_COLUMN_ID.to_owned(), Some(schema.highest_id().0.to_string()));
     }
@@ -154,6 +119,7 @@ fn first_commit(log: &Log, declared: &Declared, properties: Options) -> Result<V
         created_time: Some(ambient.now_ms()),
         ..Metadata::default()
     };
+    properties::check_feed(&metadata, &schema.fields)?;
     let (protocol, info) =
         (protocol_for(declared, &metadata, is_mapped), commit::info(log, "CREATE TABLE", json!({})));
     actions::encode(&[Line::CommitInfo(&info), Line::Protocol(&protocol), Line::MetaData(&metadata)])

@@ -115,7 +115,7 @@ pub(super) fn check_operation(snapshot: &Snapshot, shape: &Shape, operation: Ope
     if snapshot.metadata.is_on(APPEND_ONLY) && !matches!(operation, Operation::Append | Operation::Optimize) {
         return Err(Error::invalid("rows of this Delta table cannot be changed or removed")
             .because(format!("its property {APPEND_ONLY} is true"))
-            .with_hint("use INSERT INTO, or unset the property with the engine that writes the table"));
+            .with_hint("use INSERT INTO, or ALTER TABLE … UNSET TBLPROPERTIES"));
     }
     let makes_rows = !matches!(operation, Operation::Delete | Operation::Truncate | Operation::Optimize);
     let what = match (&shape.filled, &shape.void) {

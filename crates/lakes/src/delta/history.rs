@@ -102,7 +102,7 @@ impl Statement for DescribeHistory {
             let Some(opened) = opened.filter(|opened| opened.placement.format == NAME) else {
                 let name = spell(&self.table);
                 return Err(Error::not_found(format!("there is no Delta table {name}"))
-                    .with_hint(format!("for an Iceberg table, SELECT * FROM {name}.history")));
+                    .with_hint(format!("for an Iceberg or a Hudi table, SELECT * FROM {name}.history")));
             };
             let zone = session.zone().to_owned();
             rows(&opened.io.storage, &opened.placement.location, i64::MAX, self.limit, &zone)

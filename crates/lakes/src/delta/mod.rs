@@ -18,6 +18,7 @@ mod listing;
 mod log;
 mod partitions;
 mod paths;
+mod properties;
 mod shape;
 mod snapshot;
 mod stats;

@@ -7,8 +7,8 @@ use datafusion::catalog::TableProvider;
 use vatn_base::{Error, Result};
 use vatn_engine::extend::Running;
 use vatn_engine::external::{
-    At, Commit, Committer, Condition, ExternalTable, Layout, Listed, Operation, Options, Vacuum, Wanted,
-    table_of_rows,
+    At, Commit, Committer, Condition, ExternalTable, Layout, Listed, Operation, Options, PropertyChanges,
+    Vacuum, Wanted, table_of_rows,
 };
 use vatn_storage::Location;
 use vatn_table::write::ForeignStyle;
@@ -19,7 +19,7 @@ use super::paths::CHANGES;
 use super::shape::Shape;
 use super::snapshot::Snapshot;
 use super::times::{self, Times};
-use super::{commit, features, files, history, vacuum};
+use super::{commit, features, files, history, properties, vacuum};
 
 #[derive(Clone)]
 pub(super) struct DeltaTable {
@@ -147,6 +147,10 @@ impl Committer for DeltaTable {
 
     fn commit(&self, commit: Commit) -> Running<'_, ()> {
         Box::pin(commit::change(self, commit))
+    }
+
+    fn set_properties(&self, changes: PropertyChanges, principal: String) -> Running<'_, ()> {
+        Box::pin(properties::change(self, changes, principal))
     }
 
     fn vacuum(&self, vacuum: Vacuum) -> Running<'_, RecordBatch> {

@@ -134,7 +134,7 @@ pub(super) async fn run(table: &DeltaTable, vacuum: Vacuum) -> Result<RecordBatc
             least_ms as f64 / HOUR_MS as f64
         ))
         .because("with less, running queries and time travel could lose their files")
-        .with_hint(format!("leave out RETAIN, or lower {RETENTION} with the engine that writes the table")));
+        .with_hint(format!("leave out RETAIN, or lower {RETENTION} with ALTER TABLE … SET TBLPROPERTIES")));
     }
     // The log is read after the folder, so it knows every committed file in this list.
     let (stored, now_ms) = (storage.list(&log.root).await?, log.io.ambient.now_ms());

@@ -29,12 +29,13 @@ fn from_z85(text: &str) -> Option<Vec<u8>> {
     let (groups, rest) = text.as_bytes().as_chunks::<5>();
     let mut bytes = Vec::with_capacity(groups.len() * 4);
     for group in groups {
-        let mut number = 0_u32;
-        for digit in group {
+        // No whole group begins with `#`. Rust's writers put one for each byte that the last group lacks.
+        let (lacking, mut number) = (group.iter().take(3).take_while(|digit| **digit == b'#').count(), 0_u32);
+        for digit in &group[lacking..] {
             let value = Z85.iter().position(|known| known == digit)?;
             number = number.checked_mul(85)?.checked_add(value as u32)?;
         }
-        bytes.extend(number.to_be_bytes());
+        bytes.extend_from_slice(&number.to_be_bytes()[lacking..]);
     }
     rest.is_empty().then_some(bytes)
 }

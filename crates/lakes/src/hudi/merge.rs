@@ -24,6 +24,8 @@ use super::{log, not_merged};
 
 /// One slice's logs are in memory at once. Its base file is streamed.
 const MOST_LOG_BYTES: u64 = 2 << 30;
+/// For each byte of a log: itself, its decoded value, and its share of the keys' table.
+const MEMORY_PER_BYTE: u64 = 3;
 const LOGS_IN_FLIGHT: usize = 8;
 
 pub(super) struct SliceReader {
@@ -65,6 +67,11 @@ impl RowReader for SliceReader {
     fn read(self: Arc<Self>, columns: Vec<Field>) -> BoxStream<'static, Result<RecordBatch>> {
         let started = stream::once(Merge::start(self, columns).boxed());
         started.map_ok(|merge| stream::try_unfold(merge, Merge::advance)).try_flatten().boxed()
+    }
+
+    fn holds(&self) -> Option<(&'static str, usize)> {
+        let bytes = self.slice.log_bytes().min(MOST_LOG_BYTES) * MEMORY_PER_BYTE;
+        (bytes > 0).then_some(("merging the logs of a Hudi file group", bytes as usize))
     }
 }
 

@@ -24,7 +24,7 @@ mod slices;
 mod timeline;
 mod view;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
 use datafusion::catalog::TableProvider;
@@ -43,6 +43,7 @@ use vatn_table::Partition;
 use self::commit::CommitCache;
 use self::config::Config;
 use self::merge::SliceReader;
+use self::name::FileName;
 use self::ordering::Ordering;
 use self::partitions::Partitioning;
 use self::slices::Slice;
@@ -92,8 +93,8 @@ impl Hudi {
         let partitioning = Partitioning::new(&config, &columns.schema, &view.timeline, &zone)?;
         let ordering = Ordering::new(&config, &columns).map(Arc::new);
         let layout = Layout::new(columns.schema, partitioning.ids());
-        let (view, listings) = (Arc::new(view), Mutex::default());
-        Ok(Table { location, storage, config, view, layout, partitioning, ordering, listings })
+        let (view, unconverted, listings) = (Arc::new(view), columns.unconverted, Mutex::default());
+        Ok(Table { location, storage, config, view, layout, unconverted, partitioning, ordering, listings })
     }
 }
 
@@ -127,6 +128,8 @@ struct Table {
     config: Config,
     view: Arc<View>,
     layout: Layout,
+    /// As [`schema::Columns`] has it.
+    unconverted: Option<HashSet<String>>,
     partitioning: Partitioning,
     /// The error is only for queries that meet a log.
     ordering: Result<Arc<Ordering>>,
@@ -187,7 +190,10 @@ impl Table {
         let first = slice.base.as_ref().or(slice.logs.first().map(|log| &log.file));
         let Some(first) = first else { return Ok(None) };
         let file = ListedFile::of(first.clone(), partition.clone());
-        if slice.logs.is_empty() && !self.view.is_incremental() {
+        let has_own_types = self.unconverted.as_ref().is_none_or(|instants| {
+            FileName::parse(file.location.file_name()).is_some_and(|name| instants.contains(&name.instant))
+        });
+        if has_own_types && slice.logs.is_empty() && !self.view.is_incremental() {
             return Ok(Some(file));
         }
         let ordering = if slice.logs.is_empty() { Arc::default() } else { self.ordering.clone()? };

@@ -1,20 +1,22 @@
 //! The same columns, in the table's types, from base files and from either kind of data block.
 
 use arrow::array::{ArrayRef, RecordBatch};
-use arrow::datatypes::Fields;
+use arrow::compute::{CastOptions, cast_with_options};
+use arrow::datatypes::{DataType, Fields};
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
 use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::{ArrowReaderOptions, ParquetRecordBatchReaderBuilder};
-use vatn_base::{Error, Result};
+use vatn_base::{Error, Result, same_name};
 use vatn_storage::{FileInfo, Storage};
 use vatn_table::read::{Binder, FooterCache, Source};
 use vatn_table::schema::NameMapping;
-use vatn_table::{AvroRecords, Field};
+use vatn_table::{AvroRecords, Field, Type};
 
 use super::cursor::Cursor;
 use super::log::Block;
 use super::not_merged;
+use super::schema::converts;
 
 /// The scan puts instants into the session's zone afterwards.
 pub(super) const ZONE: &str = "UTC";
@@ -31,30 +33,41 @@ pub(super) struct Rows {
 /// Where some columns are among those that are stored.
 struct Projection {
     sources: Vec<Source>,
+    /// For each source, the type that it must then be converted to.
+    conversions: Vec<Option<DataType>>,
     roots: Vec<usize>,
     is_partial: bool,
 }
 
 impl Projection {
     fn new(columns: &[Field], stored: &Fields, is_partial: bool) -> Result<Self> {
-        let mut sources = Vec::new();
+        let (mut sources, mut conversions) = (Vec::new(), Vec::new());
         // One at a time, since a column may be wanted twice, and Hudi's own have no ids.
         for column in columns {
             let mapping = NameMapping::of(std::slice::from_ref(column));
-            sources.push(Binder::by_name(ZONE, &mapping).bind(column, stored)?);
+            let held = stored.iter().find(|field| same_name(field.name(), &column.name));
+            let held = held.and_then(|field| Type::from_arrow(field.data_type()).ok());
+            let held = held.filter(|held| converts(held, &column.ty));
+            conversions.push(held.as_ref().map(|_| column.ty.query_type(ZONE)).transpose()?);
+            let as_held = Field { ty: held.unwrap_or_else(|| column.ty.clone()), ..column.clone() };
+            sources.push(Binder::by_name(ZONE, &mapping).bind(&as_held, stored)?);
         }
         let mut roots: Vec<_> = sources.iter().filter_map(Source::stored).map(|(root, _)| root).collect();
         roots.sort_unstable();
         roots.dedup();
-        Ok(Self { sources, roots, is_partial })
+        Ok(Self { sources, conversions, roots, is_partial })
     }
 
     /// From a batch of the columns at `roots`.
     fn rows(&self, batch: &RecordBatch) -> Result<Rows> {
         let (count, mut columns) = (batch.num_rows(), Vec::new());
-        for source in &self.sources {
-            let column =
+        let strict = CastOptions { safe: false, ..CastOptions::default() };
+        for (source, conversion) in self.sources.iter().zip(&self.conversions) {
+            let mut column =
                 source.read(|root| batch.columns().get(self.roots.binary_search(&root).ok()?), count);
+            if let Some(ty) = conversion {
+                column = column.and_then(|held| cast_with_options(&held, ty, &strict));
+            }
             columns
                 .push(column.map_err(|e| Error::corrupt("a value is not of its column's type").because(e))?);
         }

@@ -1,6 +1,6 @@
 //! A table's columns.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap, HashSet};
 
 use arrow::datatypes::{DataType, Fields, TimeUnit};
 use serde_json::Value as Json;
@@ -21,6 +21,29 @@ pub(super) struct Columns {
     pub(super) schema: Schema,
     /// As the Avro schema has them.
     written: Fields,
+    /// If older files may need [converting](converts), the instants of the commits whose files do not.
+    pub(super) unconverted: Option<HashSet<String>>,
+}
+
+/// Whether Hudi reads a top-level column of the type `held` as `ty`, though Iceberg's rules do not.
+///
+/// With a key generator that formats times, Spark's `UPDATE` writes a partition column of numbers as text, and the
+/// next `INSERT` as numbers again.
+pub(super) fn converts(held: &Type, ty: &Type) -> bool {
+    matches!(
+        (held, ty),
+        (Type::Int | Type::Long, Type::Float | Type::Double | Type::String)
+            | (Type::String, Type::Int | Type::Long)
+    )
+}
+
+fn has_converted(config: &Config, view: &View, avro: &str, own: &[Field]) -> bool {
+    let recorded = view.commits().filter_map(|commit| commit.record.schema.as_deref());
+    let others: BTreeSet<&str> =
+        recorded.chain(config.get(CREATE_SCHEMA)).filter(|other| *other != avro).collect();
+    let mut older =
+        others.into_iter().filter_map(|other| fields_of(other).ok()).flat_map(|(fields, _)| fields);
+    older.any(|old| Field::position(own, &old.name).is_some_and(|at| converts(&old.ty, &own[at].ty)))
 }
 
 fn fields_of(avro: &str) -> Result<(Vec<Field>, Fields)> {
@@ -50,10 +73,14 @@ impl Columns {
                 }
             }
         }
+        let unconverted: Option<HashSet<String>> = has_converted(config, view, avro, &own).then(|| {
+            let alike = view.commits().filter(|commit| commit.record.schema.as_deref() == Some(avro));
+            alike.map(|commit| commit.instant.clone()).collect()
+        });
         let meta = META_COLUMNS.into_iter().filter(|_| config.has_meta_columns());
         let schema = Schema::new(meta.map(|name| Field::optional(name, Type::String)).chain(own).collect());
         schema.validate(3)?;
-        Ok(Self { schema, written })
+        Ok(Self { schema, written, unconverted })
     }
 
     /// Whether the field at this path is a timestamp that Avro's records hold in milliseconds.

@@ -49,6 +49,13 @@ fn deletion_vectors_hide_rows_from_counts_changes_and_the_feed() {
 }
 
 #[test]
+fn an_inline_vector_may_end_in_a_short_group() {
+    let table = Written::new(&[protocol(&["deletionVectors"], &[]), metadata(&[id()], &[], json!({}))]);
+    table.commit(1, &[with_vector(table.ids("a.parquet", 0, 5), &ONE.replace("Xg0rr91", "Xg##031"), 1)]);
+    assert_eq!(table.read(), ["0", "2", "3", "4"]);
+}
+
+#[test]
 fn a_damaged_deletion_vector_fails_the_query() {
     let table = Written::new(&[protocol(&["deletionVectors"], &[]), metadata(&[id()], &[], json!({}))]);
     let whole = table.ids("a.parquet", 0, 5);
@@ -87,7 +94,9 @@ fn a_users_table_reaches_no_file_outside_its_folder() {
     let table = Written::new(&[protocol(&["deletionVectors"], &[]), metadata(&[id()], &[], json!({}))]);
     let own = table.ids("a.parquet", 0, 5);
     fs::copy(table.0.path("t/a.parquet"), table.0.path("other.parquet")).unwrap();
-    table.0.sql("CREATE USER ana; GRANT ALL ON LAKE TO ana; GRANT READ FILES ON LAKE TO ana").succeeded();
+    let grants =
+        ["ALL", "READ FILES", "LOCATION"].map(|what| format!("GRANT {what} ON LAKE TO ana;")).concat();
+    table.0.sql(&format!("CREATE USER ana; {grants}")).succeeded();
     let as_ana = |sql: &str| table.0.vatn(&["sql", "--user", "ana", "-c", sql]);
     as_ana(DECLARE).succeeded();
     let outside = table.0.path("other.parquet").display().to_string();

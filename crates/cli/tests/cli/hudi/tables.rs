@@ -54,6 +54,29 @@ async fn a_new_column_is_null_in_older_files_and_absent_from_older_versions() {
 }
 
 #[tokio::test]
+async fn whole_numbers_are_read_as_the_text_or_the_doubles_that_they_have_become() {
+    let mut world = World::new().await;
+    for (ty, expected) in [("string", "a 7!"), ("double", "a 7.0!")] {
+        let mut table = world.table(8, "a:7:x");
+        table.schema = table.schema.replace("long", ty);
+        table.commit(2, &[]);
+        let sql = format!("SELECT id, concat(CAST(ts AS STRING), '!') FROM {}", scan(&table, ""));
+        assert_eq!(world.rows(&sql).await, [expected]);
+    }
+}
+
+#[tokio::test]
+async fn logs_count_towards_the_memory_limit() {
+    let mut world = World::new().await;
+    let table = world.table(8, "a:1:x");
+    table.append(2, &upserts(2, &format!("a:2:{}", "y".repeat(8 << 20))));
+    let sql = format!("SELECT ts FROM {}", scan(&table, ""));
+    assert_eq!(world.rows(&sql).await, ["2"]);
+    world.run("SET memory_limit = '16MB'").await;
+    world.fails(&sql, "merging the logs of a Hudi file group needs").await;
+}
+
+#[tokio::test]
 async fn a_name_that_has_changed_its_meaning_is_refused() {
     let mut world = World::new().await;
     let table = world.table(6, "a:1:x");

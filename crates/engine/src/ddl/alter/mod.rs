@@ -93,15 +93,20 @@ pub(super) fn property_names(syntax: &mut Syntax) -> Result<Vec<String>> {
 }
 
 fn set_properties(table: Vec<String>, mut given: Properties) -> Result<Box<dyn Statement>> {
+    let changes = given.iter().map(|(name, value)| (name.clone(), Some(value.clone()))).collect();
     let version = given.remove(FORMAT_VERSION).map(|text| format_version(&text)).transpose()?;
-    alter(table, move |table| {
+    let otherwise = alter(table.clone(), move |table| {
         let set = evolve::set_properties(&table.metadata, given.clone())?;
         Ok(version.map(Update::UpgradeFormatVersion).into_iter().chain([set]).collect())
-    })
+    })?;
+    boxed(crate::external::SetProperties { table, changes, otherwise })
 }
 
 fn unset_properties(table: Vec<String>, names: Vec<String>) -> Result<Box<dyn Statement>> {
-    alter(table, move |table| Ok(vec![evolve::unset_properties(&table.metadata, &names)?]))
+    let changes = names.iter().map(|name| (name.clone(), None)).collect();
+    let otherwise =
+        alter(table.clone(), move |table| Ok(vec![evolve::unset_properties(&table.metadata, &names)?]))?;
+    boxed(crate::external::SetProperties { table, changes, otherwise })
 }
 
 /// Stages an edit, which the commit works out again on the table as it is by then.

@@ -9,7 +9,8 @@ mod pack;
 mod sort;
 mod zorder;
 
-pub(crate) use zorder::z_key;
+pub(crate) use sort::z_columns;
+pub(crate) use zorder::{sorted as z_sorted, z_key};
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -90,11 +91,9 @@ impl Statement for Request {
     fn run<'a>(&'a self, session: &'a mut Session) -> Running<'a, Outcome> {
         Box::pin(async move {
             if session.names_external(&self.table).await? {
-                if matches!(self.order, Order::Z(_)) {
-                    return Err(crate::external::refusal(&crate::syntax::spell(&self.table), "ZORDER BY"));
-                }
+                let z_order: &[Vec<String>] = if let Order::Z(columns) = &self.order { columns } else { &[] };
                 let filter = self.filter.as_ref().map(|(Filter::Clause(it) | Filter::Argument(it))| it);
-                return session.optimize_external(&self.table, filter).await;
+                return session.optimize_external(&self.table, filter, z_order).await;
             }
             // Whoever asks for an order wants it of all the rows, however well their files are sized.
             let all = matches!(self.order, Order::Z(_)).to_string();

@@ -39,6 +39,20 @@ pub(super) enum Strategy {
     Z(Vec<FieldId>),
 }
 
+fn find(metadata: &TableMetadata, column: &[String], transform: &Transform) -> Result<FieldId> {
+    let schema = metadata.schema();
+    let field = schema.resolve(column)?;
+    if !field.ty.is_primitive() || !transform.accepts(&field.ty) || schema.struct_path(field.id).is_none() {
+        let spelled = transform.to_sql(&field.name);
+        return Err(Error::invalid(format!("cannot sort by {spelled}, a column of type {}", field.ty)));
+    }
+    Ok(field.id)
+}
+
+pub(crate) fn z_columns(columns: &[Vec<String>], metadata: &TableMetadata) -> Result<Vec<FieldId>> {
+    columns.iter().map(|column| find(metadata, column, &Transform::Identity)).collect()
+}
+
 impl Order {
     pub(super) fn of(strategy: Option<String>, sort_order: Option<String>) -> Result<Self> {
         match (strategy.map(|name| name.to_ascii_lowercase()).as_deref(), sort_order) {
@@ -78,23 +92,8 @@ impl Order {
     }
 
     pub(super) fn bind(&self, metadata: &TableMetadata) -> Result<Strategy> {
-        let schema = metadata.schema();
-        let find = |column: &[String], transform: &Transform| {
-            let field = schema.resolve(column)?;
-            if !field.ty.is_primitive()
-                || !transform.accepts(&field.ty)
-                || schema.struct_path(field.id).is_none()
-            {
-                let spelled = transform.to_sql(&field.name);
-                return Err(Error::invalid(format!(
-                    "cannot sort by {spelled}, a column of type {}",
-                    field.ty
-                )));
-            }
-            Ok(field.id)
-        };
         let field = |key: &Key| {
-            let id = find(&key.column, &key.transform)?;
+            let id = find(metadata, &key.column, &key.transform)?;
             Ok(SortField::new(id, key.transform.clone(), key.descending, key.nulls_first))
         };
         match self {
@@ -105,10 +104,7 @@ impl Order {
             }
             Self::OfTable => Ok(Strategy::Sort(metadata.sort_fields().to_vec())),
             Self::By(keys) => keys.iter().map(field).collect::<Result<_>>().map(Strategy::Sort),
-            Self::Z(columns) => {
-                let ids = columns.iter().map(|column| find(column, &Transform::Identity));
-                ids.collect::<Result<_>>().map(Strategy::Z)
-            }
+            Self::Z(columns) => z_columns(columns, metadata).map(Strategy::Z),
         }
     }
 }

@@ -85,7 +85,7 @@ pub(crate) fn z_key(recipe: Recipe, samples: Vec<Vec<Packed>>) -> Result<ScalarU
 }
 
 /// `plan`, which gives about `rows` rows of `schema`, in the z-order of some columns. It reads those once.
-pub(super) async fn sorted(
+pub(crate) async fn sorted(
     session: &Session,
     plan: LogicalPlan,
     schema: &Schema,
