@@ -1,21 +1,22 @@
 """vatn reads the Delta tables of Spark and delta-rs, and they read its changes."""
 
+import contextlib
 import datetime as dt
-import json
+import random
 import shutil
-import tarfile
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from decimal import Decimal
 
 import pyarrow as pa
 import pytest
 from deltalake import DeltaTable, QueryBuilder, write_deltalake
+from deltalake.exceptions import CommitFailedError
 
 from interop.engines import spark_delta
 from interop.engines.vatn import Vatn
+from interop.harness import foreign
 from interop.harness.cli import Lake, VatnError, text
-from interop.harness.environment import fixtures_folder
-from interop.harness.values import quoted
 
 FEED = {"delta.enableChangeDataFeed": "true"}
 CHANGES = "SELECT _commit_version, id, _change_type FROM {} ORDER BY 1, 2, 3"
@@ -41,40 +42,23 @@ def peer_changes(path, start):
     return sorted((row["_commit_version"], row["id"], row["_change_type"]) for row in rows)
 
 
-def delta_fixtures():
-    folder = fixtures_folder()
-    if folder is None:
-        return [pytest.param(None, id="all")]
-    tables = json.loads((folder / "fixtures/expected.json").read_text())
-    return [pytest.param(it, id=it["path"].split("/")[1]) for it in tables if it["format"] == "delta"]
-
-
 @pytest.fixture(scope="module")
 def unpacked(fixtures, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("fixtures")
-    with tarfile.open(fixtures / "fixtures/tables.tar.gz") as archive:
-        archive.extractall(folder, filter="data")
-    return folder
+    return foreign.unpack(fixtures, tmp_path_factory.mktemp("fixtures"))
 
 
-@pytest.mark.parametrize("table", delta_fixtures())
-def test_a_fixture_gives_its_figures_also_after_vatn_has_rewritten_it(unpacked, lake, tmp_path, table):
-    expected = {"count(*)": table["rows"]}
-    for column, figures in table["columns"].items():
-        for figure, value in figures.items():
-            expected[f"{'count' if figure == 'non_null' else figure}({quoted(column)})"] = value
+@pytest.mark.parametrize("table", foreign.tables("delta"))
+def test_a_fixture_gives_its_figures(unpacked, server, table):
+    foreign.assert_figures(server, f"delta_scan({text(unpacked / table['path'])})", table)
 
-    def figures_of(source):
-        [row] = lake.query(f"SELECT {', '.join(expected)} FROM {source}")
-        return dict(zip(expected, row, strict=True))
 
-    assert figures_of(f"delta_scan({text(unpacked / table['path'])})") == expected
-
+@pytest.mark.parametrize("table", foreign.tables("delta", is_quick=lambda path: "/dv-" in path))
+def test_a_fixture_keeps_its_rows_when_vatn_rewrites_it(unpacked, server, tmp_path, table):
     copy = shutil.copytree(unpacked / table["path"], tmp_path / "t")
     before = sorted(map(repr, peer(copy, "SELECT * FROM t")))
-    lake.sql(declare(copy), "INSERT OVERWRITE t SELECT * FROM t")
-    assert figures_of("t") == expected
-    assert DeltaTable(copy).history(1)[0]["engineInfo"].startswith("vatn/")
+    server.sql(f"DROP TABLE IF EXISTS t; {declare(copy)}; INSERT OVERWRITE t SELECT * FROM t")
+    foreign.assert_figures(server, "t", table)
+    assert next(iter(DeltaTable(copy).history(1)))["engineInfo"].startswith("vatn/")
     assert sorted(map(repr, peer(copy, "SELECT * FROM t"))) == before
 
 
@@ -136,7 +120,7 @@ def test_delta_rs_reads_vatns_changes_feed_and_checkpoint(lake, tmp_path):
     assert lake.query("SELECT id FROM t ORDER BY id") == [(1,), (3,), (4,), (6,)]
 
 
-@pytest.mark.parametrize("mapping", ["none", "name", "id"])
+@pytest.mark.parametrize("mapping", ["name", *(pytest.param(it, marks=pytest.mark.full) for it in ("none", "id"))])
 def test_delta_rs_finds_each_value_under_vatns_statistics(lake, tmp_path, mapping):
     path, long_text, number = tmp_path / "t", "é" * 40 + "z", "123456789012345678901234.56"
     lake.sql(
@@ -178,6 +162,137 @@ def test_vatn_and_delta_rs_append_at_once_on_s3(new_lake, minio, tmp_path):
     expected = [(number,) for number in range(21)]
     assert lake.query("SELECT id FROM t ORDER BY id") == expected
     assert peer(path, storage_options=options) == expected
+
+
+KEYS = ["a", "a b/c%20", "é=1+2", "x:y#?", None]
+ROW = pa.schema({"id": pa.int32(), "n": pa.int32(), "k": pa.string()})
+CONDITIONS = {
+    "id % 3 = 0": lambda id_, n, k: id_ % 3 == 0,
+    "n > 2": lambda id_, n, k: n is not None and n > 2,
+    "n IS NULL": lambda id_, n, k: n is None,
+    "k = 'a b/c%20'": lambda id_, n, k: k == "a b/c%20",
+    "k IS NULL AND id < 20": lambda id_, n, k: k is None and id_ < 20,
+}
+
+
+def random_change(dice, path, rows):
+    """One change as vatn's statement and as a call of delta-rs, and the rows after it."""
+    ids, test = dice.sample(range(40), 5), dice.choice(list(CONDITIONS))
+    new = [(id_, dice.choice([None, 1, 2, 3, 4]), dice.choice(KEYS)) for id_ in ids]
+    kind = dice.choice(["append", "delete", "update", "merge", "overwrite", "optimize", "order", "merge"])
+    if kind == "append":
+        new = [(id_ + 40 + max(rows, default=(0,))[0], n, k) for id_, n, k in new]
+    frame = pa.table(list(zip(*new, strict=True)), schema=ROW)
+    values = ", ".join(
+        f"({id_}, CAST({n or 'NULL'} AS INT), CAST({text(k) if k else 'NULL'} AS STRING))" for id_, n, k in new
+    )
+    met = [row for row in rows if CONDITIONS[test](*row)]
+    unmet = [row for row in rows if row not in met]
+
+    def merge(table):
+        merging = table.merge(frame, "t.id = s.id", source_alias="s", target_alias="t")
+        merging.when_matched_delete("s.n = 1").when_matched_update_all().when_not_matched_insert_all().execute()
+
+    known = {row[0] for row in rows}
+    return {
+        "append": (
+            f"INSERT INTO t VALUES {values}",
+            lambda _: write_deltalake(path, frame, mode="append"),
+            rows + new,
+        ),
+        "overwrite": (
+            f"INSERT OVERWRITE t VALUES {values}",
+            lambda _: write_deltalake(path, frame, mode="overwrite"),
+            new,
+        ),
+        "delete": (f"DELETE FROM t WHERE {test}", lambda table: table.delete(test), unmet),
+        "update": (
+            f"UPDATE t SET n = n + 1, k = 'a' WHERE {test}",
+            lambda table: table.update({"n": "n + 1", "k": "'a'"}, predicate=test),
+            unmet + [(id_, n and n + 1, "a") for id_, n, _ in met],
+        ),
+        "merge": (
+            f"""MERGE INTO t USING (VALUES {values}) AS s(id, n, k) ON t.id = s.id WHEN MATCHED AND s.n = 1
+            THEN DELETE WHEN MATCHED THEN UPDATE SET * WHEN NOT MATCHED THEN INSERT *""",
+            merge,
+            [row for row in rows if row[0] not in ids] + [row for row in new if row[1] != 1 or row[0] not in known],
+        ),
+        "optimize": ("OPTIMIZE t", lambda table: table.optimize.compact(), rows),
+        "order": ("OPTIMIZE t ZORDER BY (id, n)", lambda table: table.optimize.z_order(["id", "n"]), rows),
+    }[kind]
+
+
+def net(changes):
+    total = Counter()
+    for *row, kind in changes:
+        total[tuple(row)] += 1 if kind in ("insert", "update_postimage") else -1
+    return {row: times for row, times in total.items() if times}
+
+
+@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.full) for seed in range(1, 8))])
+def test_vatn_and_delta_rs_take_random_turns(server, tmp_path, seed):
+    dice, path, rows, versions = random.Random(seed), tmp_path / "t", [], {}
+    settings = {"delta.checkpointInterval": "4", "delta.deletedFileRetentionDuration": "interval 0 hours", **FEED}
+    DeltaTable.create(path, ROW, partition_by=[] if seed % 2 else ["k"], configuration=settings)
+    server.sql(f"DROP TABLE IF EXISTS t; {declare(path)}")
+    select = "SELECT id, n, k FROM t {} ORDER BY id"
+    for _ in range(30 if seed else 10):
+        statement, call, rows = random_change(dice, path, rows)
+        rows.sort()
+        if dice.random() < 0.5:
+            server.sql(statement)
+        else:
+            call(DeltaTable(path))
+        assert server.query(select.format("")) == peer(path, select.format("")) == rows, statement
+        versions[DeltaTable(path).version()] = rows
+    for version in dice.sample(list(versions), 3):
+        assert server.query(select.format(f"VERSION AS OF {version}")) == versions[version]
+    for test, meets in CONDITIONS.items():
+        query = select.format(f"WHERE {test}")
+        assert server.query(query) == peer(path, query) == [row for row in rows if meets(*row)], test
+    assert server.query(CHANGES.format("table_changes('t', 0)")) == peer_changes(path, 0)
+    assert net(server.query("SELECT id, n, k, _change_type FROM table_changes('t', 0)")) == Counter(rows)
+
+    strangers = [path / "notes.txt", path / "_hidden.parquet", path / "unfinished.parquet"]
+    for file in strangers:
+        file.write_text("not the table's")
+    server.sql("VACUUM t")
+    assert all(file.exists() for file in strangers)
+    assert peer(path, select.format("")) == rows
+    DeltaTable(path).vacuum(dry_run=False, full=True)
+    assert server.query(select.format("")) == rows
+
+
+def test_vatn_and_delta_rs_add_to_one_row_at_once(server, tmp_path):
+    path = tmp_path / "t"
+    write_deltalake(path, pa.table({"id": [0, 1], "n": [0, 0]}))
+    server.sql(f"DROP TABLE IF EXISTS t; {declare(path)}")
+
+    def theirs():
+        committed = 0
+        while committed < 4:
+            with contextlib.suppress(CommitFailedError):
+                DeltaTable(path).update({"n": "n + 1"}, predicate="id = 0")
+                committed += 1
+
+    with ThreadPoolExecutor() as pool:
+        ours = pool.submit(server.sql, "UPDATE t SET n = n + 100 WHERE id = 0;" * 4)
+        theirs()
+        ours.result()
+    assert server.query("SELECT * FROM t ORDER BY id") == peer(path) == [(0, 404), (1, 0)]
+
+
+def test_delta_rs_heeds_the_properties_that_vatn_sets(server, tmp_path):
+    path = tmp_path / "t"
+    write_deltalake(path, pa.table({"id": [1, 2]}))
+    change = "ALTER TABLE t SET TBLPROPERTIES ('delta.{}' = 'true')"
+    server.sql(f"DROP TABLE IF EXISTS t; {declare(path)}; {change.format('enableChangeDataFeed')}")
+    assert DeltaTable(path).protocol().min_writer_version == 4
+    DeltaTable(path).delete("id = 1")
+    assert server.query(CHANGES.format("table_changes('t', 1)")) == [(2, 1, "delete")]
+    server.sql(change.format("appendOnly"))
+    with pytest.raises(Exception, match="append-only"):
+        DeltaTable(path).delete("id = 2")
 
 
 SPARK_TABLES = {

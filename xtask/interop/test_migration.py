@@ -1,8 +1,6 @@
 """Spark, PyIceberg and DuckDB read a migrated table, and find the rows of its source."""
 
 import datetime as dt
-import json
-import tarfile
 from decimal import Decimal
 
 import fastavro
@@ -10,15 +8,15 @@ import pyarrow as pa
 import pyarrow.orc
 import pyarrow.parquet
 import pytest
-from deltalake import DeltaTable, write_deltalake
+from deltalake import DeltaTable, QueryBuilder, write_deltalake
 from pyiceberg.table import StaticTable
 
 from interop.engines.spark_hive import hive_spark
 from interop.engines.vatn import Vatn
+from interop.harness import foreign
 from interop.harness import metastore as metastores
 from interop.harness.cli import Lake, VatnError, text, with_options
 from interop.harness.contract import Table, assert_reads
-from interop.harness.environment import fixtures_folder
 from interop.harness.filters import Filter
 from interop.harness.values import canonical
 
@@ -36,7 +34,7 @@ def folder(tmp_path):
     return tmp_path / "files"
 
 
-@pytest.fixture(params=["pyiceberg", "duckdb", pytest.param("spark", marks=pytest.mark.full)])
+@pytest.fixture(params=["duckdb", *(pytest.param(it, marks=pytest.mark.full) for it in ("pyiceberg", "spark"))])
 def reader(request):
     return request.getfixturevalue(request.param)
 
@@ -75,24 +73,17 @@ def assert_same_rows(reader, table, expected):
     assert not left, f"{reader.name} left rows out"
 
 
-def fixture_tables():
-    folder = fixtures_folder()
-    if folder is None:
-        return [pytest.param(None, id="all")]
-    tables = json.loads((folder / "fixtures/expected.json").read_text())
-    return [pytest.param(table, id=table["path"]) for table in tables if table["format"] != "iceberg"]
-
-
 @pytest.fixture(scope="module")
 def unpacked(fixtures, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("fixtures")
-    with tarfile.open(fixtures / "fixtures/tables.tar.gz") as archive:
-        archive.extractall(folder, filter="data")
-    return folder
+    return foreign.unpack(fixtures, tmp_path_factory.mktemp("fixtures"))
 
 
-@pytest.mark.parametrize("source", fixture_tables())
+@pytest.mark.parametrize(
+    "source", foreign.tables("delta", "hudi", is_quick=lambda path: "/dv-" in path or "v6_trips" in path)
+)
 def test_each_delta_and_hudi_fixture_keeps_its_rows(unpacked, lake, reader, source):
+    if reader.name == "pyiceberg" and any(word in source["path"] for word in ["all-types", "columnmapping"]):
+        pytest.skip("PyIceberg makes a null array of structs empty")
     path = unpacked / source["path"]
     rows = lake.sql(f"CREATE TABLE t USING {source['format']} LOCATION {text(path)}", "SELECT * FROM t")[1]
     assert len(rows) == source["rows"]
@@ -167,6 +158,11 @@ def test_what_iceberg_would_misread_is_rewritten(lake, folder, reader):
     assert_reads(reader, table, rows, [Filter("n", "=", 20)])
 
 
+def delta_rows(folder):
+    rows = QueryBuilder().register("t", DeltaTable(folder)).execute("SELECT * FROM t").read_all()
+    return pa.table(rows).to_pylist()
+
+
 def test_a_delta_table_goes_on_as_iceberg(lake, folder, reader):
     write_deltalake(folder, pa.table({"id": [1, 2, 3], "k": ["a b", "a b", None]}), partition_by=["k"])
     later = pa.table({"id": [4], "k": ["c/d"], "later": [0.5]})
@@ -175,13 +171,13 @@ def test_a_delta_table_goes_on_as_iceberg(lake, folder, reader):
     lake.sql(f"CREATE TABLE t USING delta LOCATION {text(folder)}")
     table, counts = migrate(lake, folder)
     assert counts == (3, 0)
-    rows = DeltaTable(folder).to_pyarrow_table().to_pylist()
+    rows = delta_rows(folder)
     assert_reads(reader, table, rows, [Filter("k", "=", "c/d"), Filter("id", ">", 2)])
 
     lake.sql("DELETE FROM t WHERE id = 1", "UPDATE t SET later = 1.5 WHERE id = 3")
     changed = [{"id": 3, "k": None, "later": 1.5}, {"id": 4, "k": "c/d", "later": 0.5}]
     assert_reads(reader, table_of(lake), changed)
-    assert len(DeltaTable(folder).to_pyarrow_table()) == 3
+    assert len(delta_rows(folder)) == 3
 
 
 @pytest.fixture
