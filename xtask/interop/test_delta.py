@@ -120,7 +120,9 @@ def test_delta_rs_reads_vatns_changes_feed_and_checkpoint(lake, tmp_path):
     assert lake.query("SELECT id FROM t ORDER BY id") == [(1,), (3,), (4,), (6,)]
 
 
-@pytest.mark.parametrize("mapping", ["name", *(pytest.param(it, marks=pytest.mark.full) for it in ("none", "id"))])
+@pytest.mark.parametrize(
+    "mapping", ["name", *(pytest.param(it, marks=pytest.mark.full) for it in ("none", "id"))]
+)
 def test_delta_rs_finds_each_value_under_vatns_statistics(lake, tmp_path, mapping):
     path, long_text, number = tmp_path / "t", "é" * 40 + "z", "123456789012345678901234.56"
     lake.sql(
@@ -184,14 +186,17 @@ def random_change(dice, path, rows):
         new = [(id_ + 40 + max(rows, default=(0,))[0], n, k) for id_, n, k in new]
     frame = pa.table(list(zip(*new, strict=True)), schema=ROW)
     values = ", ".join(
-        f"({id_}, CAST({n or 'NULL'} AS INT), CAST({text(k) if k else 'NULL'} AS STRING))" for id_, n, k in new
+        f"({id_}, CAST({n or 'NULL'} AS INT), CAST({text(k) if k else 'NULL'} AS STRING))"
+        for id_, n, k in new
     )
     met = [row for row in rows if CONDITIONS[test](*row)]
     unmet = [row for row in rows if row not in met]
 
     def merge(table):
         merging = table.merge(frame, "t.id = s.id", source_alias="s", target_alias="t")
-        merging.when_matched_delete("s.n = 1").when_matched_update_all().when_not_matched_insert_all().execute()
+        merging.when_matched_delete(
+            "s.n = 1"
+        ).when_matched_update_all().when_not_matched_insert_all().execute()
 
     known = {row[0] for row in rows}
     return {
@@ -215,7 +220,8 @@ def random_change(dice, path, rows):
             f"""MERGE INTO t USING (VALUES {values}) AS s(id, n, k) ON t.id = s.id WHEN MATCHED AND s.n = 1
             THEN DELETE WHEN MATCHED THEN UPDATE SET * WHEN NOT MATCHED THEN INSERT *""",
             merge,
-            [row for row in rows if row[0] not in ids] + [row for row in new if row[1] != 1 or row[0] not in known],
+            [row for row in rows if row[0] not in ids]
+            + [row for row in new if row[1] != 1 or row[0] not in known],
         ),
         "optimize": ("OPTIMIZE t", lambda table: table.optimize.compact(), rows),
         "order": ("OPTIMIZE t ZORDER BY (id, n)", lambda table: table.optimize.z_order(["id", "n"]), rows),
@@ -232,7 +238,11 @@ def net(changes):
 @pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.full) for seed in range(1, 8))])
 def test_vatn_and_delta_rs_take_random_turns(server, tmp_path, seed):
     dice, path, rows, versions = random.Random(seed), tmp_path / "t", [], {}
-    settings = {"delta.checkpointInterval": "4", "delta.deletedFileRetentionDuration": "interval 0 hours", **FEED}
+    settings = {
+        "delta.checkpointInterval": "4",
+        "delta.deletedFileRetentionDuration": "interval 0 hours",
+        **FEED,
+    }
     DeltaTable.create(path, ROW, partition_by=[] if seed % 2 else ["k"], configuration=settings)
     server.sql(f"DROP TABLE IF EXISTS t; {declare(path)}")
     select = "SELECT id, n, k FROM t {} ORDER BY id"

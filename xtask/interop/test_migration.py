@@ -34,7 +34,9 @@ def folder(tmp_path):
     return tmp_path / "files"
 
 
-@pytest.fixture(params=["duckdb", *(pytest.param(it, marks=pytest.mark.full) for it in ("pyiceberg", "spark"))])
+@pytest.fixture(
+    params=["duckdb", *(pytest.param(it, marks=pytest.mark.full) for it in ("pyiceberg", "spark"))]
+)
 def reader(request):
     return request.getfixturevalue(request.param)
 

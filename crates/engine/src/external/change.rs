@@ -119,7 +119,12 @@ impl Session {
         Ok(self.write(open, self.rows_of_files(opened, files)?, Write::default()).await?.files)
     }
 
-    /// Commits at once. From here on the transaction never deletes the files, whatever becomes of it.
+    /// Makes a new table that has no rows.
+    pub(super) async fn commit_draft(&mut self, draft: &Opened) -> Result<()> {
+        self.commit_files(draft, Operation::Append, Vec::new(), &[], Vec::new()).await
+    }
+
+    /// A statement that has changed nothing makes no version.
     async fn commit_external(
         &mut self,
         opened: &Opened,
@@ -131,6 +136,18 @@ impl Session {
         if added.is_empty() && removed.is_empty() {
             return Ok(());
         }
+        self.commit_files(opened, operation, added, removed, changes).await
+    }
+
+    /// Commits at once. From here on the transaction never deletes the files, whatever becomes of it.
+    async fn commit_files(
+        &mut self,
+        opened: &Opened,
+        operation: Operation,
+        added: Vec<DataFile>,
+        removed: &[FileWork],
+        changes: Vec<DataFile>,
+    ) -> Result<()> {
         let read = opened.read.lock().iter().map(|predicate| opened.wanted(predicate)).collect();
         let removed = removed.iter().map(|file| file.task.location.clone()).collect();
         let commit = Commit { operation, added, removed, changes, read, principal: self.principal.clone() };

@@ -13,8 +13,8 @@ use vatn_table::{External, Field, FieldId, PartitionSpec, Predicate, Schema, Tab
 use super::clauses::Clauses;
 use super::governed::Governed;
 use super::{
-    Declared, FORMAT, Folder, HIVE, LOCATION, Layout, Opened, Opening, Operation, Options, Partitions,
-    Placement, TRUSTED, WRITABLE,
+    Declared, FORMAT, Folder, HIVE, LOCATION, Layout, Opened, Operation, Options, Partitions, Placement,
+    TRUSTED, WRITABLE,
 };
 use crate::counted;
 use crate::ddl::create::TableDefinition;
@@ -116,17 +116,17 @@ fn check_agrees(declared: &Declared, layout: &Layout) -> Result<()> {
 }
 
 impl CreateExternal {
-    /// The table that is there, or else a new one.
+    /// The columns of the table that is there, or else those of a new one, with its draft.
     async fn find_or_make(
         &self,
         session: &mut Session,
         name: &str,
         placement: Placement,
         mut properties: Options,
-    ) -> Result<Arc<Opened>> {
+    ) -> Result<(Layout, Option<Opened>)> {
         let as_it_is = Placement { declared: None, ..placement.clone() };
         properties.remove(COMMENT);
-        match session.open_placement(name, as_it_is.clone()).await {
+        match session.open_placement(name, as_it_is).await {
             Ok(found) => {
                 placement.declared.iter().try_for_each(|declared| check_agrees(declared, found.layout()))?;
                 let own = found.table.properties();
@@ -146,28 +146,24 @@ impl CreateExternal {
                         "choose another LOCATION, or create the table without AS and then INSERT INTO it",
                     ));
                 }
-                Ok(found)
+                Ok((found.layout().clone(), None))
             }
             Err(e) if e.kind() == ErrorKind::NotFound && placement.declared.is_some() => {
                 session.refuse_in_transaction(&format!("making a {} table", self.format))?;
                 session.authorize(Action::Write, Resource::Path(placement.location.as_str())).await?;
-                let (format, io) = (session.lake.table_format(&self.format)?, session.io_for(&placement));
-                let opening = Opening {
-                    name: name.to_owned(),
-                    placement,
-                    io,
-                    at: None,
-                    zone: session.zone().to_owned(),
-                };
-                format.create(opening, properties).await?;
-                session.open_placement(name, as_it_is).await
+                let draft = session.draft(name, placement, properties).await?;
+                Ok((draft.layout().clone(), Some(draft)))
             }
             Err(e) => Err(e),
         }
     }
 
-    /// Stages the table, and returns whether it has partitions that are yet to be found.
-    async fn define(&self, session: &mut Session, definition: &TableDefinition) -> Result<bool> {
+    /// Stages the table, and returns whether it has partitions that are yet to be found, and its draft if it is new.
+    async fn define(
+        &self,
+        session: &mut Session,
+        definition: &TableDefinition,
+    ) -> Result<(bool, Option<Arc<Opened>>)> {
         let location = definition.location.clone().ok_or_else(|| {
             Error::invalid(format!("a {} table needs a LOCATION", self.format))
                 .with_hint("give the folder that holds its files")
@@ -180,7 +176,7 @@ impl CreateExternal {
             declared: declared(session, definition, &self.format)?,
             ..Placement::new(&self.format, location.clone())
         };
-        let mut kept = definition.properties.clone();
+        let (mut kept, mut draft) = (definition.properties.clone(), None);
         let (schema, spec) = if self.format == HIVE {
             super::alter::check_properties(kept.keys())?;
             let options: Options = external.options.clone().into_iter().chain(kept.clone()).collect();
@@ -200,10 +196,11 @@ impl CreateExternal {
             let spec = definition.spec(&schema)?;
             (schema, spec)
         } else {
-            let opened = self.find_or_make(session, &name, placement, kept.clone()).await?;
+            let layout;
+            (layout, draft) = self.find_or_make(session, &name, placement, kept.clone()).await?;
             kept.retain(|key, _| key == COMMENT);
             let nothing = TableMetadata { schemas: vec![Arc::default()], ..TableMetadata::default() };
-            let governed = Governed::new(Arc::new(nothing), opened.layout());
+            let governed = Governed::new(Arc::new(nothing), &layout);
             external.stored_names = governed.stored_names;
             (Schema::clone(&governed.schema), PartitionSpec::default())
         };
@@ -225,8 +222,13 @@ impl CreateExternal {
             object.properties.insert(mark.to_owned(), true.to_string());
         }
         let table = session.new_table(&object, metadata, home).await?;
+        let draft = draft.map(|draft| {
+            let governed = Some(Governed::new(table.metadata.clone(), draft.layout()));
+            Arc::new(Opened { object: Some(object.clone()), governed, ..draft })
+        });
         session.transaction.create(&object, Some(table));
-        Ok(is_partitioned)
+        session.transaction.learnt.external.extend(draft.iter().map(|draft| (object.id, draft.clone())));
+        Ok((is_partitioned, draft))
     }
 
     async fn fill(&self, session: &mut Session, plan: LogicalPlan) -> Result<u64> {
@@ -260,15 +262,21 @@ impl Statement for CreateExternal {
                 plan = Some(planned);
             }
             let failed = |e: Error| e.context(format!("cannot create the table {name}"));
-            let lacks_partitions = self.define(session, &definition).await.map_err(failed)?;
+            let (lacks_partitions, draft) = self.define(session, &definition).await.map_err(failed)?;
             if self.clauses.has_buckets {
                 session.warnings.push("CLUSTERED BY has no effect: every bucket's files are read".to_owned());
             }
-            let Some(plan) = plan else {
+            let rows = match plan {
+                Some(plan) => Some(self.fill(session, plan).await.map_err(failed)?),
+                None => None,
+            };
+            if let Some(draft) = draft.filter(|_| rows.unwrap_or(0) == 0) {
+                session.commit_draft(&draft).await.map_err(failed)?;
+            }
+            let Some(rows) = rows else {
                 let next = if lacks_partitions { "; MSCK REPAIR TABLE finds its partitions" } else { "" };
                 return Ok(Outcome::done(format!("Created external table {name}{next}")));
             };
-            let rows = self.fill(session, plan).await.map_err(failed)?;
             Ok(Outcome::Done {
                 message: format!("Created external table {name} with {}", counted(rows, "row")),
                 rows: Some(rows),

@@ -29,8 +29,9 @@ pub trait TableFormat: Send + Sync {
     /// Options and features that it does not know are refused by name.
     fn open(&self, opening: Opening) -> Running<'_, Arc<dyn ExternalTable>>;
 
-    /// Makes an empty table with the declared columns, where [`open`](Self::open) has found none.
-    fn create(&self, opening: Opening, properties: Options) -> Running<'_, ()> {
+    /// An empty table with the declared columns, where [`open`](Self::open) has found none. Nothing is stored until
+    /// its first commit, which may have no files.
+    fn create(&self, opening: Opening, properties: Options) -> Running<'_, Arc<dyn ExternalTable>> {
         drop(properties);
         let refusal = Error::unsupported(format!("vatn does not make {} tables", self.name()))
             .because(format!("there is none at {}", opening.placement.location))

@@ -11,8 +11,8 @@ use vatn_table::{MAIN, Predicate, TableIo, TableMetadata};
 use super::governed::Governed;
 use super::opened::{Reach, likeness};
 use super::{
-    At, Declared, FORMAT, Folder, HIVE, LOCATION, ListedFile, Opened, Opening, Options, Partitions,
-    Placement, SOURCE, TRUSTED, TableFormat, is_external,
+    At, Declared, ExternalTable, FORMAT, Folder, HIVE, LOCATION, ListedFile, Opened, Opening, Options,
+    Partitions, Placement, SOURCE, TRUSTED, TableFormat, is_external,
 };
 use crate::Lake;
 use crate::lake::without_links;
@@ -95,7 +95,7 @@ impl Session {
         Ok(self.find_relation(name).await?.is_some_and(|(_, object)| self.is_external_table(&object)))
     }
 
-    pub(super) fn io_for(&self, placement: &Placement) -> TableIo {
+    fn io_for(&self, placement: &Placement) -> TableIo {
         let mut io = self.lake.io_of(&placement.location);
         if let Some(storage) = &placement.storage {
             io.storage = storage.clone();
@@ -110,11 +110,34 @@ impl Session {
         at: Option<At>,
         reach: Reach,
     ) -> Result<Opened> {
-        let (format, io) = (self.lake.table_format(&placement.format)?, self.io_for(&placement));
-        let (name, zone) = (name.to_owned(), self.zone().to_owned());
-        let opening = Opening { name: name.clone(), placement: placement.clone(), io: io.clone(), at, zone };
-        let table = format.open(opening).await?;
-        Ok(Opened {
+        let format = self.lake.table_format(&placement.format)?;
+        let opening = self.opening(name, placement, at);
+        let table = format.open(opening.clone()).await?;
+        Ok(self.opened(opening, table, reach))
+    }
+
+    /// A table that its first commit will make. The caller has authorized its location.
+    pub(super) async fn draft(
+        &mut self,
+        name: &str,
+        placement: Placement,
+        properties: Options,
+    ) -> Result<Opened> {
+        let reach = Reach::Fenced(self.file_fence().await?);
+        let format = self.lake.table_format(&placement.format)?;
+        let opening = self.opening(name, placement, None);
+        let table = format.create(opening.clone(), properties).await?;
+        Ok(self.opened(opening, table, reach))
+    }
+
+    fn opening(&self, name: &str, placement: Placement, at: Option<At>) -> Opening {
+        let (io, zone) = (self.io_for(&placement), self.zone().to_owned());
+        Opening { name: name.to_owned(), placement, io, at, zone }
+    }
+
+    fn opened(&self, opening: Opening, table: Arc<dyn ExternalTable>, reach: Reach) -> Opened {
+        let Opening { name, placement, io, .. } = opening;
+        Opened {
             likeness: likeness(table.layout(), &placement.location, io.clone()),
             footers: self.lake.footers().clone(),
             name,
@@ -126,7 +149,7 @@ impl Session {
             reach: Arc::new(reach),
             plans: Default::default(),
             read: Default::default(),
-        })
+        }
     }
 
     /// A table that is in no catalog. The caller has authorized its location.

@@ -173,9 +173,28 @@ pub(super) async fn publish(table: &DeltaTable, mut entry: Entry, claims: &Claim
     )))
 }
 
+/// Commits version 0, with the table's definition.
+async fn begin(table: &DeltaTable, mut entry: Entry) -> Result<()> {
+    let (log, before) = (&table.log, &table.snapshot);
+    let operation = if entry.added.is_empty() { "CREATE TABLE" } else { "CREATE TABLE AS SELECT" };
+    entry.info["operation"] = json!(operation);
+    entry.info["operationParameters"] = json!({});
+    entry.info["readVersion"] = Json::Null;
+    (entry.metadata, entry.protocol) =
+        (Some(before.metadata.clone()), Some(Protocol::clone(&before.protocol)));
+    let bytes = entry.after(log, before).await?;
+    match log.append(0, bytes).await? {
+        true => Ok(()),
+        false => Err(Error::conflict(format!("another writer has just made a Delta table at {}", log.root))),
+    }
+}
+
 pub(super) async fn change(table: &DeltaTable, commit: Commit) -> Result<()> {
     features::check_operation(&table.snapshot, &table.shape, commit.operation)?;
     let entry = Entry::of(table, &commit)?;
+    if table.snapshot.version < 0 {
+        return begin(table, entry).await;
+    }
     let claims =
         Claims { removed: commit.removed.into_iter().map(String::from).collect(), read: commit.read };
     publish(table, entry, &claims).await.map(drop)

@@ -1,18 +1,18 @@
-//! A new table's first version, under the oldest protocol that has what it needs.
+//! A new table's definition, under the oldest protocol that has what it needs.
+
+use std::sync::Arc;
 
 use serde_json::{Map, Value as Json, json};
 use vatn_base::{Ambient, Error, Result};
-use vatn_engine::external::{Declared, Options};
-use vatn_storage::Location;
+use vatn_engine::external::{Declared, Opening, Options};
 use vatn_table::{Field, Type};
 
-use super::actions::{self, Format, Line, Metadata, Protocol, Texts};
-use super::commit;
+use super::actions::{Format, Metadata, Protocol, Texts};
 use super::features::CHANGE_FEED;
-use super::log::Log;
 use super::paths::LOG;
 use super::properties::{self, VECTORS};
 use super::shape::{COLUMN_ID, LAST_COLUMN_ID, MAPPING_MODE, PHYSICAL_NAME};
+use super::snapshot::Snapshot;
 
 /// Spark allows these in a name only with column mapping.
 const AWKWARD: [char; 10] = [' ', ',', ';', '{', '}', '(', ')', '\n', '\t', '='];
@@ -102,9 +102,10 @@ fn protocol_for(declared: &Declared, metadata: &Metadata, is_mapped: bool) -> Pr
     }
 }
 
-fn first_commit(log: &Log, declared: &Declared, given: Options) -> Result<Vec<u8>> {
+/// The table as its first commit finds it, if its folder is empty.
+pub(super) async fn before_first(opening: &Opening, declared: &Declared, given: Options) -> Result<Snapshot> {
     given.iter().try_for_each(|(name, value)| properties::check(name, value))?;
-    let (ambient, schema) = (&log.io.ambient, &declared.schema);
+    let (ambient, root, schema) = (&opening.io.ambient, &opening.placement.location, &declared.schema);
     let is_mapped = given.get(MAPPING_MODE).is_some_and(|mode| mode != "none");
     let mut configuration: Texts = given.into_iter().map(|(name, value)| (name, Some(value))).collect();
     if is_mapped {
@@ -120,22 +121,13 @@ fn first_commit(log: &Log, declared: &Declared, given: Options) -> Result<Vec<u8
         ..Metadata::default()
     };
     properties::check_feed(&metadata, &schema.fields)?;
-    let (protocol, info) =
-        (protocol_for(declared, &metadata, is_mapped), commit::info(log, "CREATE TABLE", json!({})));
-    actions::encode(&[Line::CommitInfo(&info), Line::Protocol(&protocol), Line::MetaData(&metadata)])
-}
-
-pub(super) async fn table(log: &Log, declared: &Declared, properties: Options) -> Result<()> {
-    let bytes = first_commit(log, declared, properties)?;
-    let (files, folders) = log.io.storage.list_level(&log.root).await?;
-    let is_other = |place: &Location| place.file_name() != LOG && !place.file_name().starts_with('.');
-    if files.iter().map(|file| &file.location).chain(&folders).any(is_other) {
-        return Err(Error::already_exists(format!("{} holds files, and no Delta table", log.root))
+    let is_other = |inside: &str| !inside.starts_with('.') && inside.split('/').next() != Some(LOG);
+    let files = opening.io.storage.list(root).await?;
+    if files.iter().any(|file| file.location.relative_to(root).is_none_or(is_other)) {
+        return Err(Error::already_exists(format!("{root} holds files, and no Delta table"))
             .because("VACUUM would take them for leftovers, and delete them")
             .with_hint("choose an empty folder; CREATE EXTERNAL TABLE reads files where they are"));
     }
-    match log.append(0, bytes.into()).await? {
-        true => Ok(()),
-        false => Err(Error::conflict(format!("another writer has just made a Delta table at {}", log.root))),
-    }
+    let protocol = Arc::new(protocol_for(declared, &metadata, is_mapped));
+    Ok(Snapshot { version: -1, protocol, metadata: Arc::new(metadata), ..Snapshot::default() })
 }

@@ -111,11 +111,14 @@ impl TableFormat for Delta {
         })
     }
 
-    fn create(&self, opening: Opening, properties: Options) -> Running<'_, ()> {
+    fn create(&self, opening: Opening, properties: Options) -> Running<'_, Arc<dyn ExternalTable>> {
         Box::pin(async move {
             let declared = opening.placement.declared.as_ref();
             let declared = declared.ok_or_else(|| Error::invalid("a new Delta table needs its columns"))?;
-            create::table(&self.log(&opening), declared, properties).await
+            let (log, first) =
+                (self.log(&opening), create::before_first(&opening, declared, properties).await?);
+            Ok(Arc::new(DeltaTable::of(log, Arc::new(first), opening.zone.clone())?)
+                as Arc<dyn ExternalTable>)
         })
     }
 }

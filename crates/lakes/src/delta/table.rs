@@ -64,6 +64,10 @@ impl DeltaTable {
             Some(at) => snapshot_at(&log, at).await?,
             None => log.latest().await?,
         };
+        Self::of(log, snapshot, zone)
+    }
+
+    pub(super) fn of(log: Log, snapshot: Arc<Snapshot>, zone: String) -> Result<Self> {
         let shape = Shape::of(&snapshot.protocol, &snapshot.metadata);
         let shape = shape.map_err(|e| e.context(format!("cannot read the Delta table at {}", log.root)))?;
         Ok(Self { log, snapshot, shape: Arc::new(shape), zone })

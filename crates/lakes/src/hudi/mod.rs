@@ -111,7 +111,7 @@ impl TableFormat for Hudi {
         Box::pin(async move { Ok(Arc::new(self.table(opening).await?) as Arc<dyn ExternalTable>) })
     }
 
-    fn create(&self, opening: Opening, _: Options) -> Running<'_, ()> {
+    fn create(&self, opening: Opening, _: Options) -> Running<'_, Arc<dyn ExternalTable>> {
         let refusal = Error::unsupported("making a Hudi table is not supported")
             .because(format!("there is none at {}", opening.placement.location))
             .with_hint("give the LOCATION of one that exists, or leave out USING for an Iceberg table");

@@ -77,8 +77,8 @@ fn a_longer_retention_keeps_files_that_the_checkpoint_has_forgotten() {
         set_time(&sandbox, file.to_str().unwrap(), 1);
     }
     assert!(names(&sandbox, "VACUUM t RETAIN 48 HOURS").is_empty());
-    assert_eq!(sandbox.rows("SELECT id FROM t VERSION AS OF 1"), ["1"]);
+    assert_eq!(sandbox.rows("SELECT id FROM t VERSION AS OF 0"), ["1"]);
     assert_eq!(names(&sandbox, "VACUUM t").len(), 1);
     assert_eq!(sandbox.rows("SELECT id FROM t"), ["2"]);
-    sandbox.sql("SELECT id FROM t VERSION AS OF 1").failed(&[".parquet"]);
+    sandbox.sql("SELECT id FROM t VERSION AS OF 0").failed(&[".parquet"]);
 }
