@@ -10,12 +10,13 @@ pub(crate) use crate::backend::database_error;
 use crate::backend::{self, Backend};
 
 /// Each takes a lake from the format before it to the next. A released one never changes.
-pub(crate) const MIGRATIONS: [&str; 5] = [
+pub(crate) const MIGRATIONS: [&str; 6] = [
     include_str!("../migrations/0001_objects_and_log.sql"),
     include_str!("../migrations/0002_leases_and_runs.sql"),
     include_str!("../migrations/0003_positions_and_pipes.sql"),
     include_str!("../migrations/0004_governance.sql"),
     include_str!("../migrations/0005_pipelines.sql"),
+    include_str!("../migrations/0006_console.sql"),
 ];
 
 /// The lake format that this build writes. It opens this one and all before it.

@@ -25,7 +25,8 @@ const ERRORS: &[(&str, &str)] = &[
     ("access_requests", "answer"),
 ];
 /// Columns that may quote them, and that the lake cannot do without.
-const STATE: [(&str, &str, &str); 3] = [
+const STATE: [(&str, &str, &str); 4] = [
+    ("documents", "body", "a saved query, report or other document"),
     ("positions", "name", "what a pipe or a load remembers of files and idempotency keys"),
     ("positions", "value", "how far a pipe or a load has read"),
     (

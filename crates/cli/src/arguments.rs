@@ -29,7 +29,14 @@ pub(crate) struct Arguments {
 #[derive(Debug, Subcommand)]
 pub(crate) enum Command {
     /// Build a sample lake and walk through it
-    Demo,
+    #[command(mut_group("Options", |flags| flags.requires("serve")))]
+    Demo {
+        /// Then serve it, and print a link to its console. The flags below are those of vatn serve
+        #[arg(long)]
+        serve: bool,
+        #[command(flatten)]
+        settings: Box<serve::Options>,
+    },
     /// Run SQL from an argument, a file or standard input, or open a shell
     Sql(Sql),
     /// Load files into a table in one commit, creating the table if needed

@@ -71,9 +71,10 @@ async fn run(arguments: Arguments) -> Result<(), Stop> {
     let mut options = arguments.lake_options()?;
     let folder = options.folder.clone();
     match arguments.command {
-        Command::Demo => {
+        Command::Demo { serve, settings } => {
+            let settings = serve.then_some(*settings);
             with_session(options, &Target::default(), async |link| {
-                demo::run(Console::new(link)?, &folder).await
+                demo::run(Console::new(link)?, &folder, settings).await
             })
             .await
         }
@@ -107,7 +108,7 @@ async fn run(arguments: Arguments) -> Result<(), Stop> {
         }
         Command::Serve { settings, oidc, scaling } => {
             oidc.put_in(&mut options.environment);
-            with_lake(options, async |lake| serve::run(lake, *settings, *scaling).await).await
+            with_lake(options, async |lake| serve::run(lake, *settings, *scaling, None).await).await
         }
         Command::Worker(flags) => serve::worker::run(*flags, options.environment).await,
         Command::MoveCatalog { to } => with_lake(options, async |lake| move_catalog(lake, to).await).await,

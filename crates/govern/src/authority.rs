@@ -53,7 +53,11 @@ pub(crate) fn is_by_password(user: &Object, proof: &Proof) -> bool {
 }
 
 /// The lake's user that the principal still is, or `None` for one that another system vouches for.
-fn identify<'a>(directory: &'a Directory, principal: &Principal, now_ms: i64) -> Result<Option<&'a Object>> {
+pub(crate) fn identify<'a>(
+    directory: &'a Directory,
+    principal: &Principal,
+    now_ms: i64,
+) -> Result<Option<&'a Object>> {
     let (name, user) = (principal.name(), directory.user(principal.name()));
     let Some(proof) = principal.proof() else {
         let unknown = Error::unauthenticated(format!("there is no user {name}"));

@@ -9,6 +9,7 @@ mod audit;
 mod authority;
 mod directory;
 mod discovery;
+mod documents;
 mod erase;
 mod iam;
 mod lineage;
@@ -29,7 +30,7 @@ use vatn_engine::{Extensions, Lake, Outcome, Principal};
 
 pub use lineage::{Accepted, Sender, accept_event};
 pub use quality::{run_timely_checks, watch_checks};
-pub use sign_in::{Attempt, Authenticator, Issued, SCRAM_MECHANISM, Scram, WorkerToken};
+pub use sign_in::{Attempt, Authenticator, Issued, SCRAM_MECHANISM, Scram, SignedIn, WorkerToken};
 
 const DAY_MS: i64 = 86_400_000;
 
@@ -44,6 +45,7 @@ pub fn plug(extensions: &mut Extensions) {
     audit::plug(extensions);
     erase::plug(extensions);
     requests::plug(extensions);
+    documents::plug(extensions);
     extensions.commit_guards.push(Arc::new(sql::stamp::Stamper));
     extensions.masks = Some(mask::Mask::of_text);
     extensions.authority = Some(Arc::new(authority::Latest::default()));

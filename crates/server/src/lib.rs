@@ -20,7 +20,7 @@ mod settings;
 mod shared;
 mod tls;
 
-pub use http::route_patterns;
+pub use http::{Console, route_patterns};
 pub use server::Server;
 pub use settings::{Listen, Settings, TlsFiles};
 pub use shared::Door;

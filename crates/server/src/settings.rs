@@ -3,6 +3,8 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use crate::Console;
+
 /// Where a door listens.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Listen {
@@ -28,6 +30,7 @@ pub struct Settings {
     pub hive: Listen,
     /// As whom all clients of that door act, since its protocol has no credentials.
     pub hive_user: Option<String>,
+    pub console: Console,
     pub tls: Option<TlsFiles>,
     /// The largest request or message, other than an upload.
     pub max_request_bytes: usize,
@@ -53,6 +56,7 @@ impl Default for Settings {
             flight: Listen::IfFree("127.0.0.1:32010".into()),
             hive: Listen::Off,
             hive_user: None,
+            console: Console::Embedded(&[]),
             tls: None,
             max_request_bytes: 16 << 20,
             max_upload_bytes: 10 << 30,

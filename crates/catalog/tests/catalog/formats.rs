@@ -1,7 +1,7 @@
 //! Older and newer formats, and moving between databases.
 
 use sqlx::{AnyConnection, Connection, Executor};
-use vatn_catalog::{Cause, JobRun, NewRun, Record};
+use vatn_catalog::{Cause, Document, JobRun, Login, NewRun, Record};
 
 use super::*;
 
@@ -11,11 +11,12 @@ pub async fn raw(folder: &Path) -> AnyConnection {
     databases::connect(&databases::postgres_url(folder).await.unwrap_or(sqlite)).await
 }
 
-const RELEASED: [&str; 4] = [
+const RELEASED: [&str; 5] = [
     include_str!("../../migrations/0001_objects_and_log.sql"),
     include_str!("../../migrations/0002_leases_and_runs.sql"),
     include_str!("../../migrations/0003_positions_and_pipes.sql"),
     include_str!("../../migrations/0004_governance.sql"),
+    include_str!("../../migrations/0005_pipelines.sql"),
 ];
 
 /// Opens a lake of an earlier format that has one table, some garbage, and `more` rows, in which `{id}` is
@@ -93,6 +94,28 @@ async fn format_4_opens_whole() {
     let run = queue_a_run(&catalog, job.id).await;
     assert_eq!((run.id, catalog.job_run(1).await.unwrap()), (1, Some(run)));
     assert_eq!(catalog.of_family(at, Family::Job).await.unwrap(), [Object { version: at, ..job }]);
+}
+
+#[tokio::test]
+async fn format_5_opens_whole() {
+    let folder = tempfile::tempdir().unwrap();
+    let (catalog, a) = open_format(folder.path(), 5, "UPDATE job_counter SET last_run = 41").await;
+    assert_eq!(queue_a_run(&catalog, a.id).await.id, 42);
+
+    let (owner, kind, name) = ("ana".to_owned(), "query".to_owned(), "Q".to_owned());
+    let first = Document { owner, kind, name, shared: true, version: 1, updated_ms: 8, bytes: 1 };
+    catalog.write_records(&first.store("a"), 8).await.unwrap();
+    let raced = catalog.write_records(&first.store("b"), 8).await.unwrap_err();
+    assert_eq!(raced.kind(), vatn_base::ErrorKind::Conflict);
+    assert_eq!(catalog.documents("bo", true).await.unwrap(), [(first.clone(), "a".to_owned())]);
+    assert_eq!(catalog.documents("bo", false).await.unwrap(), [(first, String::new())]);
+
+    let login =
+        Login { user: "ana".into(), credential: None, groups: vec!["g".into()], sign_in: -1, expires_ms: 9 };
+    catalog.add_login("old", &login, 8).await.unwrap();
+    assert_eq!(catalog.login("old").await.unwrap().as_ref(), Some(&login));
+    catalog.add_login("new", &Login { expires_ms: 20, ..login }, 9).await.unwrap();
+    assert_eq!(catalog.login("old").await.unwrap(), None);
 }
 
 async fn queue_a_run(catalog: &Catalog, job: ObjectId) -> JobRun {

@@ -5,10 +5,11 @@ mod live;
 mod tour;
 
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use tempfile::TempDir;
 use vatn_base::{Error, ErrorKind, Result, quote_text, same_name};
-use vatn_engine::Outcome;
+use vatn_engine::{Lake, Outcome};
 
 use self::tour::{MARK, MATERIALIZED_VIEW, NAMESPACE, OTHERS, Step, TABLES, TOUR};
 use crate::arguments::default_lake;
@@ -16,8 +17,17 @@ use crate::console::Console;
 use crate::exit::Stop;
 use crate::link::Link;
 use crate::output::{collect_text, print};
+use crate::serve;
 
-pub(crate) async fn run(mut console: Console, lake: &Path) -> Result<(), Stop> {
+/// With `serving`, it ends as a server with those flags.
+pub(crate) async fn run(
+    mut console: Console,
+    lake: &Path,
+    serving: Option<serve::Options>,
+) -> Result<(), Stop> {
+    if let Some(flags) = &serving {
+        flags.settings()?;
+    }
     console.transcript = true;
     let leftovers = leftovers(&mut console).await?;
     let files = TempDir::with_prefix("vatn-demo-")
@@ -46,7 +56,15 @@ pub(crate) async fn run(mut console: Console, lake: &Path) -> Result<(), Stop> {
     for step in TOUR {
         guide.take(step).await?;
     }
-    Ok(())
+    let Some(flags) = serving else { return Ok(()) };
+    let made =
+        fetch(&mut guide.console, &format!("CREATE TOKEN EXPIRES IN 12 HOURS COMMENT '{MARK}'")).await?;
+    let (pass, lake) = (made.into_iter().flatten().next().flatten(), guide.lake()?.clone());
+    // Ctrl-C is the server's from here on.
+    guide.console.watch.reset(Duration::MAX);
+    drop(guide);
+    print(b"\nThe link below opens the console as admin, for the next twelve hours. Ctrl-C stops the server.\n\n")?;
+    serve::run(&lake, flags, serve::Scaling::default(), pass.as_deref()).await
 }
 
 fn cannot_write(error: std::io::Error) -> Error {
@@ -101,11 +119,15 @@ impl Guide {
         self.console.run(async |session| session.execute(sql).await).await
     }
 
+    fn lake(&self) -> Result<&Lake> {
+        match &self.console.session {
+            Link::Local(own) => Ok(own.lake()),
+            Link::Remote(_) => Err(Error::internal("the demo has no lake")),
+        }
+    }
+
     async fn run_as(&mut self, user: &str, sql: &str) -> Result<(), Stop> {
-        let Link::Local(own) = &self.console.session else {
-            return Err(Error::internal("the demo has no lake").into());
-        };
-        let mut session = own.lake().session(user)?;
+        let mut session = self.lake()?.session(user)?;
         print(format!("\nvatn --user {user}> {sql};\n").as_bytes())?;
         self.console.run(async |_| session.execute(sql).await).await
     }

@@ -24,7 +24,13 @@ pub(crate) use self::scaling::Scaling;
 use crate::exit::Stop;
 use crate::output::print;
 
-pub(crate) async fn run(lake: &Lake, flags: Options, scaling: Scaling) -> Result<(), Stop> {
+/// With a `pass`, which is a token, it prints a link that opens the console signed in.
+pub(crate) async fn run(
+    lake: &Lake,
+    flags: Options,
+    scaling: Scaling,
+    pass: Option<&str>,
+) -> Result<(), Stop> {
     let options = flags.over(Options::of(lake)?);
     let settings = options.settings()?;
     let grace = settings.shutdown_grace;
@@ -32,9 +38,9 @@ pub(crate) async fn run(lake: &Lake, flags: Options, scaling: Scaling) -> Result
     let mut signals = Signals::listen()?;
     lake.set_query_limits(options.query_limits());
     let stopping = CancellationToken::new();
-    // It outlives the doors, so that statements can finish on the workers within the grace period.
     let cluster = options.scheduler()?;
     let scaling = scaling.settings(lake, cluster.is_some())?;
+    // It outlives the doors, so that statements can finish on the workers within the grace period.
     let scheduler = match cluster {
         Some(settings) => {
             worker::allow_all_open_files();
@@ -60,7 +66,7 @@ pub(crate) async fn run(lake: &Lake, flags: Options, scaling: Scaling) -> Result
     }
     let upkeep = futures::future::join3(tokio::spawn(upkeep), tokio::spawn(checks), pipes);
     tokio::spawn(idle::shrink_when_idle(lake.activity().clone()));
-    if print(greeting(&server, scheduler.as_ref(), token.as_deref()).as_bytes()).is_err() {
+    if print(greeting(&server, scheduler.as_ref(), token.as_deref(), pass).as_bytes()).is_err() {
         tracing::warn!("cannot print the addresses; vatn token create admin makes a token to sign in with");
     }
     let [http, postgres, flight, hive] = Door::ALL.map(|door| server.url(door));
@@ -97,7 +103,12 @@ pub(crate) fn private_door(lake: Lake) -> Running<'static, script::Door> {
 }
 
 /// A line for each door, which programs may read, and last the word `ready`.
-fn greeting(server: &Server, scheduler: Option<&Scheduler>, first_token: Option<&str>) -> String {
+fn greeting(
+    server: &Server,
+    scheduler: Option<&Scheduler>,
+    first_token: Option<&str>,
+    pass: Option<&str>,
+) -> String {
     let http = server.url(Door::Http);
     let doors = [
         ("http", http.clone()),
@@ -115,10 +126,13 @@ fn greeting(server: &Server, scheduler: Option<&Scheduler>, first_token: Option<
     if let Some(scheduler) = scheduler {
         let _ = writeln!(text, "{:<10}{}", "cluster", scheduler.address());
     }
+    if let (Some(url), Some(pass)) = (&http, pass) {
+        let _ = writeln!(text, "{:<10}{url}/#token={pass}", "console");
+    }
     if let Some(token) = first_token {
         let _ = writeln!(text, "{:<10}{token}\n", "token");
         text += "That is the token of the user admin. It is shown only this once; vatn token create admin makes another.\n\
-                 To sign in, put it in VATN_TOKEN and run one of these:\n\n";
+                 Sign in with it to the console, at the first address. Or put it in VATN_TOKEN and run one of these:\n\n";
         if let Some(url) = http {
             let _ = writeln!(text, "  vatn sql --url {url}");
             let _ = writeln!(

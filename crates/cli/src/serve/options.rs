@@ -10,11 +10,13 @@ use serde::Deserialize;
 use vatn_base::{Error, Result};
 use vatn_cluster::SchedulerSettings;
 use vatn_engine::{Lake, QueryLimits};
-use vatn_server::{Listen, Settings, TlsFiles};
+use vatn_server::{Console, Listen, Settings, TlsFiles};
 
 use super::log;
 use crate::quantity::{Size, Span};
 
+/// The files that `build.rs` has listed.
+static CONSOLE: &[(&str, &[u8])] = include!(concat!(env!("OUT_DIR"), "/console.rs"));
 const QUEUED_QUERIES: u32 = 256;
 const FEWEST_RUNNING_QUERIES: usize = 16;
 
@@ -44,6 +46,10 @@ pub(crate) struct Options {
     /// Where workers join, or off [default: off]
     #[arg(long, value_name = "ADDR")]
     cluster_listen: Option<Address>,
+
+    /// Serve the console from this folder of built files [default: those in the binary]
+    #[arg(long, value_name = "DIR")]
+    console_dir: Option<PathBuf>,
 
     /// The certificate that every door presents, then its chain, as PEM
     #[arg(long, value_name = "FILE")]
@@ -192,7 +198,12 @@ impl Options {
     pub fn of(lake: &Lake) -> Result<Self> {
         let file: Self = lake.config_section("server")?;
         let in_lake = |path: Option<PathBuf>| path.map(|path| lake.folder().join(path));
-        Ok(Self { tls_cert: in_lake(file.tls_cert), tls_key: in_lake(file.tls_key), ..file })
+        Ok(Self {
+            console_dir: in_lake(file.console_dir),
+            tls_cert: in_lake(file.tls_cert),
+            tls_key: in_lake(file.tls_key),
+            ..file
+        })
     }
 
     pub(super) fn over(self, file: Self) -> Self {
@@ -203,6 +214,7 @@ impl Options {
             hive_listen: self.hive_listen.or(file.hive_listen),
             hive_user: self.hive_user.or(file.hive_user),
             cluster_listen: self.cluster_listen.or(file.cluster_listen),
+            console_dir: self.console_dir.or(file.console_dir),
             tls_cert: self.tls_cert.or(file.tls_cert),
             tls_key: self.tls_key.or(file.tls_key),
             max_running_queries: self.max_running_queries.or(file.max_running_queries),
@@ -232,6 +244,14 @@ impl Options {
                     .with_hint("give --tls-cert and --tls-key, or tls_cert and tls_key in [server]"));
             }
         };
+        let console = match self.console_dir.clone() {
+            None => Console::Embedded(CONSOLE),
+            Some(folder) if folder.join("index.html").is_file() => Console::Folder(folder),
+            Some(folder) => {
+                return Err(Error::invalid(format!("{} holds no built console", folder.display()))
+                    .with_hint("npm run build in console/ makes console/dist"));
+            }
+        };
         let default = Settings::default();
         let door = |address: &Option<Address>, default| address.clone().map_or(default, |address| address.0);
         Ok(Settings {
@@ -240,6 +260,7 @@ impl Options {
             flight: door(&self.flight_listen, default.flight),
             hive: door(&self.hive_listen, default.hive),
             hive_user: self.hive_user.clone(),
+            console,
             tls,
             max_request_bytes: self.max_request_size.map_or(default.max_request_bytes, |size| size.0),
             max_upload_bytes: self.max_upload_size.map_or(default.max_upload_bytes, |size| size.0 as u64),

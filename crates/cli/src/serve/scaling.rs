@@ -13,7 +13,7 @@ use crate::quantity::Span;
 const MOST_WORKERS: u16 = 4;
 const COOLDOWN: Duration = Duration::from_secs(300);
 
-#[derive(Debug, Args, Deserialize)]
+#[derive(Debug, Default, Args, Deserialize)]
 #[serde(deny_unknown_fields)]
 #[command(next_help_heading = "Autoscaling")]
 pub(crate) struct Scaling {

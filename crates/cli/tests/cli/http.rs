@@ -1,5 +1,6 @@
 //! The HTTP door, through a server in this process.
 
+mod console;
 mod door;
 mod endpoints;
 mod ingest;

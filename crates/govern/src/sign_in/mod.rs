@@ -1,5 +1,6 @@
 //! From what a client shows at a door to a [`Principal`].
 
+mod browser;
 pub(crate) mod oidc;
 mod record;
 mod scram;
@@ -13,6 +14,7 @@ use vatn_base::{Error, Result, same_name};
 use vatn_engine::extend::{ADMIN, Proof};
 use vatn_engine::{Lake, Principal};
 
+pub use browser::SignedIn;
 pub use record::Attempt;
 pub use scram::{SCRAM_MECHANISM, Scram};
 pub(crate) use short::is_short_lived;

@@ -215,6 +215,7 @@ impl Statement for Remove {
             for object in tokens.chain(grants.map(|(_, object)| object)).chain([gone]) {
                 session.stage_drop(object);
             }
+            session.stage_record(vatn_catalog::Document::remove_private(&crate::directory::owner_of(gone)));
             Ok(Outcome::done(format!("Dropped {noun} {}", gone.name)))
         })
     }

@@ -10,10 +10,10 @@ use vatn_base::{Error, ErrorKind, Result};
 use vatn_engine::{Principal, Session};
 use vatn_govern::Attempt;
 
-use super::Failure;
+use super::{Failure, login};
 use crate::{Peer, Shared};
 
-/// The holder of a request's bearer token.
+/// The holder of a request's bearer token, or of a browser's sign-in.
 #[derive(Debug, Clone)]
 pub(crate) struct Caller {
     pub principal: Principal,
@@ -23,6 +23,9 @@ pub(crate) struct Caller {
 impl Caller {
     pub async fn of(request: &Parts, shared: &Arc<Shared>, door: &'static str) -> Result<Self> {
         let Peer(peer) = peer_of(request)?;
+        if !request.headers.contains_key(header::AUTHORIZATION) && request.headers.contains_key(login::CSRF) {
+            return Ok(Self { principal: login::proven(shared, &request.headers).await?.principal, peer });
+        }
         let principal = async { shared.authenticator.bearer(bearer_token(request)?, peer.ip()).await }.await;
         shared.authenticator.record(Attempt { door, peer, user: None }, principal.as_ref()).await;
         Ok(Self { principal: principal?, peer })

@@ -1,13 +1,15 @@
-//! The HTTP door: `/api/v1`, the Iceberg REST catalog, and the pages that operators read.
+//! The HTTP door: `/api/v1`, the Iceberg REST catalog, the console, and the pages that operators read.
 
 mod answer;
 mod auth;
 mod body;
+mod console;
 mod endpoints;
 mod error;
 mod ingest;
 mod lineage;
 mod load;
+mod login;
 mod openapi;
 mod parameters;
 mod sessions;
@@ -22,7 +24,7 @@ use std::time::Instant;
 
 use axum::Router;
 use axum::extract::{DefaultBodyLimit, MatchedPath, Request, State};
-use axum::http::{HeaderValue, Method, StatusCode, Uri, header};
+use axum::http::{HeaderMap, HeaderValue, Method, StatusCode, Uri, header};
 use axum::middleware::{self, Next};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{MethodRouter, delete, get, post};
@@ -32,6 +34,7 @@ use vatn_base::Error;
 
 pub(crate) use self::auth::Caller;
 pub(crate) use self::body::read_body;
+pub use self::console::Console;
 pub(crate) use self::error::{Failure, status_of};
 pub(crate) use self::load::{Spool, SpoolRoom};
 pub(crate) use self::sessions::Sessions;
@@ -41,12 +44,13 @@ use crate::{Door, Peer, Shared, iceberg, metrics};
 const JSON: &str = "application/json";
 
 /// These handlers start on the sockets' runtime, and send whatever may take long to the queries'.
-fn routes() -> [(&'static str, MethodRouter<Arc<Shared>>); 15] {
+fn routes() -> [(&'static str, MethodRouter<Arc<Shared>>); 16] {
     [
         ("/", get(front_page)),
         ("/health", get(async || ([(header::CONTENT_TYPE, JSON)], "{\"status\":\"ok\"}\n"))),
         ("/metrics", get(metrics_page)),
         ("/api/v1/openapi.json", get(openapi::describe)),
+        ("/api/v1/login", get(login::show).post(login::begin).delete(login::end)),
         ("/api/v1/endpoints/{name}", get(endpoints::call)),
         ("/api/v1/sql", post(sql::run)),
         ("/api/v1/load", post(load::run)),
@@ -106,10 +110,20 @@ async fn observe(
     response
 }
 
-async fn no_route(uri: Uri) -> Failure {
-    Error::not_found(format!("there is no route {}", uri.path()))
-        .with_hint("/api/v1/openapi.json lists the routes, and the Iceberg catalog's uri ends in /iceberg")
-        .into()
+async fn no_route(
+    State(shared): State<Arc<Shared>>,
+    method: Method,
+    uri: Uri,
+    headers: HeaderMap,
+) -> Response {
+    if matches!(method, Method::GET | Method::HEAD)
+        && let Some(answer) = shared.settings.console.answer(uri.path(), &headers).await
+    {
+        return answer;
+    }
+    let error = Error::not_found(format!("there is no route {}", uri.path()))
+        .with_hint("/api/v1/openapi.json lists the routes, and the Iceberg catalog's uri ends in /iceberg");
+    Failure::from(error).into_response()
 }
 
 async fn wrong_method(method: Method, uri: Uri) -> Failure {
@@ -129,9 +143,16 @@ async fn metrics_page(State(shared): State<Arc<Shared>>, caller: Caller) -> impl
     )
 }
 
-async fn front_page(State(shared): State<Arc<Shared>>) -> String {
+/// The console for a browser, and a list of the doors for anybody else.
+async fn front_page(State(shared): State<Arc<Shared>>, headers: HeaderMap) -> Response {
+    let console = shared.settings.console.answer("/", &headers).await;
+    ([(header::VARY, "accept")], console.unwrap_or_else(|| doors(&shared).into_response())).into_response()
+}
+
+fn doors(shared: &Shared) -> String {
     let mut page =
         "vatn, a lakehouse. All but this page, /health and the API's description need a credential.\n\n\
+         The console            this address, in a browser\n\
          SQL over HTTP          POST /api/v1/sql, described at /api/v1/openapi.json\n\
          Published queries      GET /api/v1/endpoints/NAME\n\
          Iceberg REST catalog   /iceberg\n\

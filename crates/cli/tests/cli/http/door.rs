@@ -30,7 +30,7 @@ fn the_description_matches_the_routes_their_methods_and_their_need_of_a_credenti
                 match operations.get(method.as_str().to_lowercase()) {
                     None => assert!(reply.failed(405, "invalid", "").headers.contains_key("allow")),
                     Some(open) if open["security"] == json!([]) || open["security"][0] == json!({}) => {
-                        assert_eq!(reply.status, 200)
+                        assert_eq!(reply.status, if method == Method::POST { 415 } else { 200 })
                     }
                     Some(_) => {
                         let challenge =
