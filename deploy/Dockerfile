@@ -1,7 +1,14 @@
 # From the repository's root: docker build -f deploy/Dockerfile -t vatn .
+FROM node:22-bookworm-slim AS console
+WORKDIR /console
+COPY console .
+RUN npm ci --omit=dev --ignore-scripts && npm run build
+
 FROM rust:1.95-bookworm AS build
 WORKDIR /src
 COPY . .
+COPY --from=console /console/dist /console
+ENV VATN_CONSOLE_DIST=/console
 RUN --mount=type=cache,target=/usr/local/cargo/registry \
     --mount=type=cache,target=/src/target \
     cargo build --release --locked && cp target/release/vatn /vatn

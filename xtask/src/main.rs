@@ -1,4 +1,4 @@
-//! The project's chores: interop suites, benchmarks and Python lints.
+//! The project's chores: interop suites, benchmarks, the console's checks and Python lints.
 //!
 //! This program builds `vatn` and hands over to the Python code in `interop/` and `bench/`, which
 //! starts and stops the servers, and calls back for each pinned tool when it first needs it. It
@@ -18,6 +18,7 @@ use crate::workspace::{Profile, Workspace};
 const USAGE: &str = "\
 usage: cargo xtask interop [--quick] [SUITE...] [-- PYTEST_ARGUMENTS]
        cargo xtask bench [NAME...] [--scale N] [--runs N] [--without PEER]...
+       cargo xtask console [PLAYWRIGHT_ARGUMENTS]
        cargo xtask lint
        cargo xtask tool NAME
 
@@ -39,6 +40,7 @@ fn main() -> ExitCode {
         }
         ["interop", rest @ ..] => interop(rest),
         ["bench", rest @ ..] => bench(rest),
+        ["console", rest @ ..] => console(rest),
         ["lint"] => lint(),
         ["tool", name] => tool(name),
         _ => {
@@ -93,6 +95,28 @@ fn bench(args: &[&str]) -> Result<()> {
     process::hand_over(
         cache.python("bench")?.current_dir(workspace.xtask()).env("VATN_BIN", binary).args(args),
     )
+}
+
+/// The console's lints, types and unit tests, and then its tests in a browser. With arguments, only those.
+fn console(args: &[&str]) -> Result<()> {
+    let workspace = Workspace::find()?;
+    let npm = || {
+        let mut npm = process::command("npm");
+        npm.current_dir(workspace.root().join("console"));
+        npm
+    };
+    process::run(npm().args(["ci", "--ignore-scripts", "--prefer-offline", "--no-audit", "--no-fund"]))?;
+    if args.is_empty() {
+        for script in ["lint", "types", "test"] {
+            process::run(npm().args(["run", script]))?;
+        }
+    }
+    let mut browser = npm();
+    browser.env("VATN_BIN", workspace.binary(Profile::Debug)?);
+    if let Some(fixtures) = workspace::path_from_env("VATN_FIXTURES")? {
+        browser.env("VATN_FIXTURES", fixtures);
+    }
+    process::hand_over(browser.args(["run", "e2e", "--"]).args(args))
 }
 
 fn lint() -> Result<()> {

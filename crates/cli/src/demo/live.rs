@@ -7,6 +7,7 @@ use std::path::Path;
 use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
 
+const FILES: [&str; 2] = ["access.log", "order_updates.jsonl"];
 const ORDERS_PER_HOUR: u32 = 180;
 const SECONDS_APART: u32 = 3600 / ORDERS_PER_HOUR;
 /// The order that completes with an amount that is no number.
@@ -41,10 +42,14 @@ pub(super) fn write_hour(folder: &Path, hour: u32) -> io::Result<()> {
             )?;
         }
     }
-    for (name, lines) in [("access.log", log), ("order_updates.jsonl", updates)] {
+    for (name, lines) in FILES.into_iter().zip([log, updates]) {
         File::options().create(true).append(true).open(folder.join(name))?.write_all(&lines)?;
     }
     Ok(())
+}
+
+pub(super) fn rotate(folder: &Path) -> io::Result<()> {
+    FILES.iter().try_for_each(|name| std::fs::remove_file(folder.join(name)))
 }
 
 /// Each change of status of two hours' orders, as its second, order and status, in order of time.

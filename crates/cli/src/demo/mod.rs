@@ -1,17 +1,19 @@
 //! `vatn demo`: builds a ride-hailing company's lake, and prints each statement with its result.
 
 mod company;
+mod leftovers;
 mod live;
+mod stage;
 mod tour;
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use tempfile::TempDir;
-use vatn_base::{Error, ErrorKind, Result, quote_text, same_name};
+use vatn_base::{Error, ErrorKind, Result, quote_text};
 use vatn_engine::{Lake, Outcome};
 
-use self::tour::{MARK, MATERIALIZED_VIEW, NAMESPACE, OTHERS, Step, TABLES, TOUR};
+use self::tour::{MARK, Step, TOUR};
 use crate::arguments::default_lake;
 use crate::console::Console;
 use crate::exit::Stop;
@@ -29,7 +31,9 @@ pub(crate) async fn run(
         flags.settings()?;
     }
     console.transcript = true;
-    let leftovers = leftovers(&mut console).await?;
+    let [others, tables] = tour::MADE.leftovers(&mut console, true).await?;
+    let [staged_others, staged_tables] = stage::MADE.leftovers(&mut console, serving.is_some()).await?;
+    let leftovers = [staged_others, others, tables, staged_tables].concat();
     let files = TempDir::with_prefix("vatn-demo-")
         .and_then(|folder| company::write_files(folder.path()).map(|()| folder))
         .map_err(cannot_write)?;
@@ -57,6 +61,8 @@ pub(crate) async fn run(
         guide.take(step).await?;
     }
     let Some(flags) = serving else { return Ok(()) };
+    print(b"\nAdding users, pipes, checks and reports for the console.\n")?;
+    guide.set_the_stage().await?;
     let made =
         fetch(&mut guide.console, &format!("CREATE TOKEN EXPIRES IN 12 HOURS COMMENT '{MARK}'")).await?;
     let (pass, lake) = (made.into_iter().flatten().next().flatten(), guide.lake()?.clone());
@@ -82,6 +88,22 @@ struct Guide {
 }
 
 impl Guide {
+    async fn set_the_stage(&mut self) -> Result<(), Stop> {
+        for (kind, name, body) in stage::DOCUMENTS {
+            let (name, body) = (quote_text(name), quote_text(body));
+            let save =
+                format!("CALL system.save_document('{kind}', {name}, {body}, shared => true, version => 0)");
+            match fetch(&mut self.console, &save).await {
+                Err(error) if error.kind() != ErrorKind::AlreadyExists => return Err(error.into()),
+                _ => {}
+            }
+        }
+        for step in stage::STAGE {
+            self.take(step).await?;
+        }
+        Ok(())
+    }
+
     async fn take(&mut self, step: &Step) -> Result<(), Stop> {
         match *step {
             Step::Chapter(title) => {
@@ -103,6 +125,16 @@ impl Guide {
                 let sql = self.fill(sql);
                 Ok(fetch(&mut self.console, &sql).await.map(drop)?)
             }
+            Step::UnseenAs(user, sql) => {
+                Ok(rows_of(self.lake()?.session(user)?.execute(sql).await?).await.map(drop)?)
+            }
+            Step::UnseenFailure(sql) => match fetch(&mut self.console, sql).await {
+                Err(error) if error.kind() == ErrorKind::Cancelled => Err(error.into()),
+                Err(_) => Ok(()),
+                Ok(_) => Err(Error::internal("the demo's failing job has succeeded").into()),
+            },
+            Step::Receipt => Ok(stage::MADE.write_receipt(&mut self.console).await?),
+            Step::Rotate => Ok(live::rotate(&self.files).map_err(cannot_write)?),
             Step::Hour(hour) => Ok(live::write_hour(&self.files, hour).map_err(cannot_write)?),
             Step::Find { name, sql } => {
                 let rows = fetch(&mut self.console, sql).await?;
@@ -139,44 +171,13 @@ impl Guide {
     }
 }
 
-/// The statements that drop what an earlier demo left. It is an error if one of its names is someone else's.
-async fn leftovers(console: &mut Console) -> Result<Vec<String>> {
-    let taken = |what: String| {
-        Error::already_exists("cannot run the demo in this lake")
-            .because(format!("it would replace {what}, which it did not make"))
-            .with_hint("give it a lake of its own: vatn --lake demo-lake demo")
-    };
-    let mut found = Vec::new();
-    for (kind, listing, names) in OTHERS {
-        let rows = fetch(console, &format!("SELECT name, comment FROM system.{listing}")).await?;
-        for wanted in *names {
-            let is_it =
-                |row: &&Vec<Option<String>>| row[0].as_deref().is_some_and(|name| same_name(name, wanted));
-            let Some(row) = rows.iter().find(is_it) else { continue };
-            if row[1].as_deref() != Some(MARK) {
-                return Err(taken(format!("the {kind} {wanted}")));
-            }
-            found.push(format!("DROP {} IF EXISTS {wanted}", kind.to_uppercase()));
-        }
-    }
-    let listing = format!("SELECT name FROM system.tables WHERE lower(namespace) = '{NAMESPACE}'");
-    let existing: Vec<_> = fetch(console, &listing).await?.into_iter().flatten().flatten().collect();
-    for &table in TABLES.iter().filter(|table| existing.iter().any(|name| same_name(name, table))) {
-        let properties = fetch(console, &format!("SHOW TBLPROPERTIES {NAMESPACE}.{table}")).await?;
-        let marked =
-            |row: &Vec<_>| matches!(&row[..], [Some(key), Some(value)] if key == MARK && value == "true");
-        if !properties.iter().any(marked) {
-            return Err(taken(format!("{NAMESPACE}.{table}")));
-        }
-        let kind = if table == MATERIALIZED_VIEW { "MATERIALIZED VIEW" } else { "TABLE" };
-        found.push(format!("DROP {kind} IF EXISTS {NAMESPACE}.{table} PURGE"));
-    }
-    Ok(found)
-}
-
 async fn fetch(console: &mut Console, sql: &str) -> Result<Vec<Vec<Option<String>>>> {
     let _watching = console.watch.begin()?;
-    match console.session.execute(sql).await? {
+    rows_of(console.session.execute(sql).await?).await
+}
+
+async fn rows_of(outcome: Outcome) -> Result<Vec<Vec<Option<String>>>> {
+    match outcome {
         Outcome::Rows(rows) => collect_text(rows).await,
         Outcome::Done { .. } => Ok(Vec::new()),
     }

@@ -1,33 +1,34 @@
 //! What the demo says and runs. To show a new feature, add its steps to [`TOUR`]; a new table also
-//! goes in [`TABLES`] and takes `TBLPROPERTIES ({mark})`.
+//! goes in [`MADE`] and takes `TBLPROPERTIES ({mark})`.
 
 use self::Step::{As, Chapter, Find, Hour, Refused, Run, Say, Unseen};
+use super::leftovers::Made;
 
 pub(super) const NAMESPACE: &str = "demo";
-/// The tables that the tour creates, and that the next run drops.
-pub(super) const TABLES: &[&str] = &[
-    "orders",
-    "drivers",
-    "riders",
-    "web_log",
-    "web_log_rejects",
-    "live_orders",
-    "live_orders_rejects",
-    "regulars",
-    "rides",
-    "city_days",
-    "city_weeks",
-    MATERIALIZED_VIEW,
-];
 pub(super) const MATERIALIZED_VIEW: &str = "by_vehicle";
-/// What the tour creates outside its namespace, with [`MARK`] as the comment: each kind, the system table that
-/// lists it, and the names, in an order in which they can be dropped.
-pub(super) const OTHERS: &[(&str, &str, &[&str])] = &[
-    ("job", "jobs", &["demo_city_weeks", "demo_city_days", "demo_rides"]),
-    ("job group", "job_groups", &["demo_layers"]),
-    ("endpoint", "endpoints", &["demo_top_cities"]),
-    ("pipe", "pipes", &["demo_web_log", "demo_order_updates"]),
-];
+/// What the tour creates, and the next run drops.
+pub(super) const MADE: Made = Made {
+    tables: &[
+        "orders",
+        "drivers",
+        "riders",
+        "web_log",
+        "web_log_rejects",
+        "live_orders",
+        "live_orders_rejects",
+        "regulars",
+        "rides",
+        "city_days",
+        "city_weeks",
+        MATERIALIZED_VIEW,
+    ],
+    others: &[
+        ("job", "name, comment FROM system.jobs", &["demo_city_weeks", "demo_city_days", "demo_rides"]),
+        ("job group", "name, comment FROM system.job_groups", &["demo_layers"]),
+        ("endpoint", "name, comment FROM system.endpoints", &["demo_top_cities"]),
+        ("pipe", "name, comment FROM system.pipes", &["demo_web_log", "demo_order_updates"]),
+    ],
+};
 /// The table property without which the demo never drops a table.
 pub(super) const MARK: &str = "vatn.demo";
 
@@ -43,6 +44,14 @@ pub(super) enum Step {
     /// The same, for a statement that a check must refuse.
     Refused(&'static str),
     Unseen(&'static str),
+    /// The user, and the statement.
+    UnseenAs(&'static str, &'static str),
+    /// A statement that is meant to fail, and to leave its trace.
+    UnseenFailure(&'static str),
+    /// Notes which users, roles and rules are the demo's.
+    Receipt,
+    /// The company's services start their files anew.
+    Rotate,
     /// The company's services write this hour's lines to their files.
     Hour(u32),
     /// Runs a query unseen. In later steps, `{name}` is its first value.
@@ -251,9 +260,9 @@ WHERE week = :week AND rides >= :min_rides ORDER BY revenue DESC"),
   {vatn} sql
   {vatn} sql -c 'SELECT order_status, count(*) FROM demo.orders GROUP BY 1'
   {vatn} load my_file.csv --table my.first_table"),
-    Say("Or start a server, and call the endpoint from another terminal:
+    Say("Or start a server, open its console in a browser, and call the endpoint from another terminal:
 
-  {vatn} serve
+  {vatn} demo --serve
   curl -H \"Authorization: Bearer $({vatn} token create admin)\" \\
     'http://127.0.0.1:8181/api/v1/endpoints/demo_top_cities?week=2025-01-06'"),
 ];
