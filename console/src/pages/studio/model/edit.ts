@@ -2,8 +2,8 @@
 import { inputsNamedIn } from "../compile/fragment";
 import { type Kind, readSettings, type Step } from "./canvas";
 
-export const STEP_SIZE = { width: 184, height: 52 };
-const [ACROSS, DOWN] = [240, 80];
+export const STEP_SIZE = { width: 208, height: 52 };
+const [ACROSS, DOWN] = [240, 96];
 const MOST_SQL_INPUTS = 4;
 
 /** What the palette offers: a kind, a name to start from, and settings that are not the defaults. */
@@ -85,11 +85,11 @@ export function newStep(steps: readonly Step[], blueprint: Blueprint, at?: { x: 
   } as Step;
   if (at) return step;
   if (after && after.kind !== "target" && portsOf(step) > 0) {
-    Object.assign(step, { x: after.x + ACROSS, y: after.y, inputs: [after.id] });
+    Object.assign(step, { x: after.x, y: after.y + DOWN, inputs: [after.id] });
   } else if (steps.length > 0) {
     Object.assign(step, { x: Math.min(...steps.map(({ x }) => x)), y: Math.min(...steps.map(({ y }) => y)) });
   }
-  const covers = ({ x, y }: Step) => Math.abs(x - step.x) < STEP_SIZE.width && Math.abs(y - step.y) < DOWN;
-  while (Math.abs(step.y) < 1e9 && steps.some(covers)) step.y += DOWN;
+  const covers = ({ x, y }: Step) => Math.abs(x - step.x) < STEP_SIZE.width && Math.abs(y - step.y) < STEP_SIZE.height;
+  while (Math.abs(step.x) < 1e9 && steps.some(covers)) step.x += ACROSS;
   return step;
 }
