@@ -27,7 +27,7 @@ function Runs({ job }: { job?: LiveJob }) {
   const runs = useRows<Run>(
     job
       ? `SELECT state, window_start, requested_at, started_at, ended_at, if(state = 'succeeded', NULL, coalesce(error, reason)) AS told
-         FROM system.job_runs WHERE job = $1 ORDER BY id DESC LIMIT 50`
+         FROM system.job_runs WHERE job = $1 ORDER BY run_id DESC LIMIT 50`
       : null,
     [job?.name ?? null],
     { refetchInterval: 2000 },

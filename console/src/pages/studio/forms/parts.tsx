@@ -18,7 +18,7 @@ export interface FormProps<K extends Kind> {
   finding?: Finding;
 }
 
-export const optionsOf = <Value extends string>(values: readonly Value[], labels: Record<Value, string>) =>
+export const optionsOf = <const Value extends string>(values: readonly Value[], labels: Record<NoInfer<Value>, string>) =>
   values.map((value) => ({ value, label: labels[value] }));
 
 export const typeOf = (columns: readonly Column[], name: string) => columns.find((own) => sameName(own.name, name))?.type;
