@@ -2,7 +2,19 @@ import type { UseQueryResult } from "@tanstack/react-query";
 import { CircleCheck, Crosshair, ExternalLink, Sprout, X } from "lucide-react";
 import { type ReactNode, useState } from "react";
 import { useLogin } from "../../api";
-import { Button, Callout, Empty, IconButton, LinkButton, QueryState, SearchInput, Segmented, tableTarget, Time, useSearchParam } from "../../ui";
+import {
+  Button,
+  Callout,
+  Empty,
+  IconButton,
+  LinkButton,
+  QueryState,
+  SearchInput,
+  Segmented,
+  tableTarget,
+  Time,
+  useSearchParam,
+} from "../../ui";
 import css from "./lineage.module.css";
 import { DatasetLink, lineageTarget, lookOf, Writer, writersOf } from "./look";
 import { t } from "./messages";
@@ -25,7 +37,9 @@ function Items({ lake, label, items }: { lake: Lake; label: string; items: Item[
   const matches = items.filter(({ name }) => name.toLowerCase().includes(search.toLowerCase()));
   return (
     <>
-      {items.length > 8 && <SearchInput label={t.filter} value={search} onValue={setSearch} style={{ width: "100%" }} />}
+      {items.length > 8 && (
+        <SearchInput label={t.filter} value={search} onValue={setSearch} style={{ width: "100%" }} />
+      )}
       <ul className={css.items} aria-label={label}>
         {matches.slice(0, most).map(({ depth, name, column, facts }, place) => (
           <li key={place}>
@@ -35,7 +49,11 @@ function Items({ lake, label, items }: { lake: Lake; label: string; items: Item[
           </li>
         ))}
       </ul>
-      {matches.length > most && <Button small onClick={() => setMost(most + PAGE)}>{t.more(matches.length - most)}</Button>}
+      {matches.length > most && (
+        <Button small onClick={() => setMost(most + PAGE)}>
+          {t.more(matches.length - most)}
+        </Button>
+      )}
     </>
   );
 }
@@ -43,7 +61,15 @@ function Items({ lake, label, items }: { lake: Lake; label: string; items: Item[
 const writersInto = ({ network }: Lake, name: string, from?: ReadonlySet<string>) =>
   writersOf(network.get(name)?.up.filter(({ source }) => !from || from.has(source)) ?? []);
 
-function Dependants({ lake, table, trace: { affected, isPartial } }: { lake: Lake; table: string; trace: Trace }) {
+function Dependants({
+  lake,
+  table,
+  trace: { affected, isPartial },
+}: {
+  lake: Lake;
+  table: string;
+  trace: Trace;
+}) {
   const { admin } = useLogin();
   const reached = new Set([table, ...affected.map(({ name }) => name)]);
   const writers = writersOf(affected.flatMap(({ name }) => writersInto(lake, name, reached)));
@@ -53,7 +79,9 @@ function Dependants({ lake, table, trace: { affected, isPartial } }: { lake: Lak
     facts: (
       <>
         {columns ? <code>{columns.join(", ")}</code> : <span>{t.allColumns}</span>}
-        {writersInto(lake, name, reached).map((link, place) => <Writer key={place} link={link} />)}
+        {writersInto(lake, name, reached).map((link, place) => (
+          <Writer key={place} link={link} />
+        ))}
         {owner && <span>{t.usage(owner, reads ?? 0, users ?? 0)}</span>}
       </>
     ),
@@ -62,10 +90,18 @@ function Dependants({ lake, table, trace: { affected, isPartial } }: { lake: Lak
     <>
       {isPartial && !admin && <Callout tone="warning">{t.partial}</Callout>}
       {affected.length === 0 ? (
-        <Empty compact icon={CircleCheck} title={t.noImpact}>{t.noImpactHint}</Empty>
+        <Empty compact icon={CircleCheck} title={t.noImpact}>
+          {t.noImpactHint}
+        </Empty>
       ) : (
         <>
-          <p>{t.summary(affected.length, writers.length, affected.reduce((sum, { reads }) => sum + (reads ?? 0), 0))}</p>
+          <p>
+            {t.summary(
+              affected.length,
+              writers.length,
+              affected.reduce((sum, { reads }) => sum + (reads ?? 0), 0),
+            )}
+          </p>
           <Items lake={lake} label={t.impact} items={items} />
         </>
       )}
@@ -73,22 +109,57 @@ function Dependants({ lake, table, trace: { affected, isPartial } }: { lake: Lak
   );
 }
 
-function Sources({ lake, table, column, trace }: { lake: Lake; table: string; column: string; trace: Trace }) {
+function Sources({
+  lake,
+  table,
+  column,
+  trace,
+}: {
+  lake: Lake;
+  table: string;
+  column: string;
+  trace: Trace;
+}) {
   const distances = reach(lake.network, table, "up");
   const items: Item[] = column
     ? trace.before.map(({ depth, source, source_column, kind, masked }) => ({
         depth,
         name: source,
         column: source_column,
-        facts: <span>{(t.kinds as Record<string, string>)[kind] ?? kind}{masked && ` · ${t.masked}`}</span>,
+        facts: (
+          <span>
+            {(t.kinds as Record<string, string>)[kind] ?? kind}
+            {masked && ` · ${t.masked}`}
+          </span>
+        ),
       }))
     : [...distances].map(([name, depth]) => {
-        const links = lake.network.get(name)?.down.filter(({ target }) => target === table || distances.has(target)) ?? [];
+        const links =
+          lake.network.get(name)?.down.filter(({ target }) => target === table || distances.has(target)) ??
+          [];
         const last = Math.max(0, ...links.map(({ written_at }) => written_at ?? 0));
         const writers = writersOf(links).map((link, place) => <Writer key={place} link={link} />);
-        return { depth, name, facts: <>{writers}{last > 0 && <span>{t.lastRead} <Time at={last} /></span>}</> };
+        return {
+          depth,
+          name,
+          facts: (
+            <>
+              {writers}
+              {last > 0 && (
+                <span>
+                  {t.lastRead} <Time at={last} />
+                </span>
+              )}
+            </>
+          ),
+        };
       });
-  if (items.length === 0) return <Empty compact icon={Sprout} title={t.noSources}>{t.noSourcesHint}</Empty>;
+  if (items.length === 0)
+    return (
+      <Empty compact icon={Sprout} title={t.noSources}>
+        {t.noSourcesHint}
+      </Empty>
+    );
   return <Items lake={lake} label={t.sources} items={items} />;
 }
 
@@ -113,12 +184,30 @@ export function Impact({ lake, table, column, isRoot, trace, onClearColumn }: Im
           <h2>{column || title}</h2>
           <span>{column ? t.columnOf(table) : [type, place].filter(Boolean).join(" · ")}</span>
         </div>
-        {!isRoot && <LinkButton small variant="ghost" icon={Crosshair} label={t.centre} {...lineageTarget(table, column || undefined)} />}
-        {path && <LinkButton small variant="ghost" icon={ExternalLink} label={t.openTable} {...tableTarget(path)} />}
+        {!isRoot && (
+          <LinkButton
+            small
+            variant="ghost"
+            icon={Crosshair}
+            label={t.centre}
+            {...lineageTarget(table, column || undefined)}
+          />
+        )}
+        {path && (
+          <LinkButton small variant="ghost" icon={ExternalLink} label={t.openTable} {...tableTarget(path)} />
+        )}
         {column && <IconButton small icon={X} label={t.wholeTable} onClick={onClearColumn} />}
       </div>
       <div className={css.body}>
-        <Segmented label={t.selection} value={list} onValue={setList} options={[{ value: "impact", label: t.impact }, { value: "sources", label: t.sources }]} />
+        <Segmented
+          label={t.selection}
+          value={list}
+          onValue={setList}
+          options={[
+            { value: "impact", label: t.impact },
+            { value: "sources", label: t.sources },
+          ]}
+        />
         <QueryState compact query={trace}>
           {(data) =>
             list === "sources" ? (

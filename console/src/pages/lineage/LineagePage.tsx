@@ -18,13 +18,20 @@ export function LineagePage() {
   const [asked] = useSearchParam("table");
   const query = useLake();
   const lake = query.data;
-  if (!lake) return <Page title={t.lineage}><QueryState query={query}>{() => null}</QueryState></Page>;
+  if (!lake)
+    return (
+      <Page title={t.lineage}>
+        <QueryState query={query}>{() => null}</QueryState>
+      </Page>
+    );
   if (!asked) return <Overview lake={lake} />;
   const root = resolved(lake, asked);
   if (root !== undefined) return <Explorer key={root} lake={lake} root={root} />;
   return (
     <Page title={asked} crumbs={[{ label: t.lineage, to: "/lineage" }]} actions={<TableFinder lake={lake} />}>
-      <Empty icon={SearchX} title={t.unknown}>{t.unknownHint}</Empty>
+      <Empty icon={SearchX} title={t.unknown}>
+        {t.unknownHint}
+      </Empty>
     </Page>
   );
 }

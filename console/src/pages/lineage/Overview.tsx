@@ -34,18 +34,35 @@ export function Overview({ lake }: { lake: Lake }) {
       })),
     [network, isFollowed],
   );
-  const drawing = useMemo(() => (network.size <= MOST_DRAWN ? drawingOf({ lake, shown: new Set(network.keys()) }) : undefined), [lake, network]);
+  const drawing = useMemo(
+    () => (network.size <= MOST_DRAWN ? drawingOf({ lake, shown: new Set(network.keys()) }) : undefined),
+    [lake, network],
+  );
   const tables = rows.filter(({ isOutside }) => !isOutside);
   if (network.size === 0) {
-    return <Page title={t.lineage}><Empty icon={Waypoints} title={t.nothing}>{t.nothingHint}</Empty></Page>;
+    return (
+      <Page title={t.lineage}>
+        <Empty icon={Waypoints} title={t.nothing}>
+          {t.nothingHint}
+        </Empty>
+      </Page>
+    );
   }
   const writers = writersOf(rows.flatMap((row) => row.writers));
   return (
-    <Page title={t.lineage} description={t.extent(tables.length, rows.length - tables.length, writers.length)} actions={<TableFinder lake={lake} />}>
+    <Page
+      title={t.lineage}
+      description={t.extent(tables.length, rows.length - tables.length, writers.length)}
+      actions={<TableFinder lake={lake} />}
+    >
       {drawing && (
         <Card flush>
           <div style={{ height: 380 }}>
-            <Graph label={t.wholeLake} {...drawing} onSelect={(id) => id && void navigate(lineageTarget(nameOf(id) ?? ""))} />
+            <Graph
+              label={t.wholeLake}
+              {...drawing}
+              onSelect={(id) => id && void navigate(lineageTarget(nameOf(id) ?? ""))}
+            />
           </div>
         </Card>
       )}
@@ -57,15 +74,42 @@ export function Overview({ lake }: { lake: Lake }) {
         initialSort={{ header: isFollowed ? t.allDependants : t.directDependants, descending: true }}
         rowLink={({ name }) => lineageTarget(name)}
         columns={[
-          { header: words.table, grow: true, value: (row) => row.name, cell: (row) => <DatasetLink lake={lake} name={row.name} /> },
+          {
+            header: words.table,
+            grow: true,
+            value: (row) => row.name,
+            cell: (row) => <DatasetLink lake={lake} name={row.name} />,
+          },
           { header: words.type, value: (row) => lookOf(lake, row.name).type },
-          { header: t.sources, align: "right", value: (row) => row.sources, cell: (row) => formatNumber(row.sources) },
-          { header: t.directDependants, align: "right", value: (row) => row.direct, cell: (row) => formatNumber(row.direct) },
-          isFollowed && { header: t.allDependants, align: "right", value: (row) => row.total, cell: (row) => formatNumber(row.total) },
+          {
+            header: t.sources,
+            align: "right",
+            value: (row) => row.sources,
+            cell: (row) => formatNumber(row.sources),
+          },
+          {
+            header: t.directDependants,
+            align: "right",
+            value: (row) => row.direct,
+            cell: (row) => formatNumber(row.direct),
+          },
+          isFollowed && {
+            header: t.allDependants,
+            align: "right",
+            value: (row) => row.total,
+            cell: (row) => formatNumber(row.total),
+          },
           {
             header: t.writtenBy,
             value: (row) => row.writers.map(({ job }) => job).join(" ") || null,
-            cell: ({ writers }) => writers.length > 0 && <Inline gap={3}>{writers.slice(0, 2).map((link, place) => <Writer key={place} link={link} />)}</Inline>,
+            cell: ({ writers }) =>
+              writers.length > 0 && (
+                <Inline gap={3}>
+                  {writers.slice(0, 2).map((link, place) => (
+                    <Writer key={place} link={link} />
+                  ))}
+                </Inline>
+              ),
           },
           { header: t.lastWritten, value: (row) => row.written, cell: (row) => <Time at={row.written} /> },
         ]}

@@ -12,7 +12,9 @@ export function TableFinder({ lake: { network, relations } }: { lake: Lake }) {
   const navigate = useNavigate();
   const [text, setText] = useState("");
   const names = useMemo(() => [...new Set([...network.keys(), ...relations.keys()])], [network, relations]);
-  const matches = names.filter((name) => name.toLowerCase().includes(text.trim().toLowerCase())).slice(0, MOST_SUGGESTED);
+  const matches = names
+    .filter((name) => name.toLowerCase().includes(text.trim().toLowerCase()))
+    .slice(0, MOST_SUGGESTED);
   return (
     <form
       role="search"
@@ -21,7 +23,13 @@ export function TableFinder({ lake: { network, relations } }: { lake: Lake }) {
         if (text.trim()) void navigate(lineageTarget(names.includes(text) ? text : (matches[0] ?? text)));
       }}
     >
-      <SearchInput label={t.goTo} suggestions={matches} value={text} onValue={setText} style={{ width: 190 }} />
+      <SearchInput
+        label={t.goTo}
+        suggestions={matches}
+        value={text}
+        onValue={setText}
+        style={{ width: 190 }}
+      />
     </form>
   );
 }

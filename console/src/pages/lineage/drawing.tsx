@@ -51,7 +51,10 @@ export function placeIn(columns: readonly Column[], name: string): number {
   return exact >= 0 ? exact : columns.findIndex((own) => name.startsWith(`${own.name}.`));
 }
 
-function datasetNode({ lake, shown, listings, path, onToggle, onShowAll, onColumn }: Scene, name: string): GraphNode {
+function datasetNode(
+  { lake, shown, listings, path, onToggle, onShowAll, onColumn }: Scene,
+  name: string,
+): GraphNode {
   const { icon, tone, title, place, type } = lookOf(lake, name);
   const { columns = [], rest = 0, isOpen = false } = listings?.get(name) ?? {};
   const lines = columns.length + Math.sign(rest);
@@ -60,7 +63,13 @@ function datasetNode({ lake, shown, listings, path, onToggle, onShowAll, onColum
     return count > 0 ? [(way === "up" ? t.beyondUp : t.beyondDown)(count)] : [];
   });
   const toggle = onToggle && (
-    <IconButton small icon={isOpen ? ChevronUp : ChevronDown} label={t.columnsOf(title)} aria-expanded={isOpen} onClick={() => onToggle(name)} />
+    <IconButton
+      small
+      icon={isOpen ? ChevronUp : ChevronDown}
+      label={t.columnsOf(title)}
+      aria-expanded={isOpen}
+      onClick={() => onToggle(name)}
+    />
   );
   return {
     id: idOf(name),
@@ -70,7 +79,13 @@ function datasetNode({ lake, shown, listings, path, onToggle, onShowAll, onColum
     highlighted: path?.affected.has(name),
     dimmed: path && name !== path.table && !path.affected.has(name) && !path.sources.has(name),
     content: (
-      <GraphCard icon={icon} tone={tone} title={title} subtitle={[...beyond, place || type].join(" · ")} aside={toggle}>
+      <GraphCard
+        icon={icon}
+        tone={tone}
+        title={title}
+        subtitle={[...beyond, place || type].join(" · ")}
+        aside={toggle}
+      >
         {lines > 0 && (
           <div className={css.columns}>
             {columns.map((column) => (
@@ -86,7 +101,11 @@ function datasetNode({ lake, shown, listings, path, onToggle, onShowAll, onColum
                 <code aria-hidden>{column.type?.replace(/[(<].*/, "").toLowerCase()}</code>
               </button>
             ))}
-            {rest > 0 && <button type="button" className={css.rest} onClick={() => onShowAll?.(name)}>{t.moreColumns(rest)}</button>}
+            {rest > 0 && (
+              <button type="button" className={css.rest} onClick={() => onShowAll?.(name)}>
+                {t.moreColumns(rest)}
+              </button>
+            )}
           </div>
         )}
       </GraphCard>
@@ -96,10 +115,17 @@ function datasetNode({ lake, shown, listings, path, onToggle, onShowAll, onColum
 
 function overflowParts({ layer, way, count, from }: Overflow): [GraphNode, GraphEdge[]] {
   const id = `m${layer}`;
-  const content = <GraphCard icon={Ellipsis} title={t.more(count)} subtitle={t.showMore} className={css.overflow} />;
+  const content = (
+    <GraphCard icon={Ellipsis} title={t.more(count)} subtitle={t.showMore} className={css.overflow} />
+  );
   const edge = (name: string): GraphEdge =>
-    way === "down" ? { source: idOf(name), target: id, sourceOffset: HEAD / 2 } : { source: id, target: idOf(name), targetOffset: HEAD / 2 };
-  return [{ id, label: `${t.more(count)}. ${t.showMore}`, width: WIDTH, height: HEAD, content }, from.map((name) => ({ ...edge(name), dashed: true }))];
+    way === "down"
+      ? { source: idOf(name), target: id, sourceOffset: HEAD / 2 }
+      : { source: id, target: idOf(name), targetOffset: HEAD / 2 };
+  return [
+    { id, label: `${t.more(count)}. ${t.showMore}`, width: WIDTH, height: HEAD, content },
+    from.map((name) => ({ ...edge(name), dashed: true })),
+  ];
 }
 
 function columnArrows({ listings, columnEdges = [], path }: Scene): GraphEdge[] {
@@ -114,7 +140,12 @@ function columnArrows({ listings, columnEdges = [], path }: Scene): GraphEdge[] 
     const targetOffset = edge.target_column === null ? HEAD / 2 : offset(edge.target, edge.target_column);
     if (sourceOffset === undefined || targetOffset === undefined) return;
     const ends = { source: idOf(edge.source), target: idOf(edge.target), sourceOffset, targetOffset };
-    const look = { highlighted, dimmed: !highlighted && Boolean(path?.column), dashed: edge.target_column === null, width: highlighted ? 1.75 : 1 };
+    const look = {
+      highlighted,
+      dimmed: !highlighted && Boolean(path?.column),
+      dashed: edge.target_column === null,
+      width: highlighted ? 1.75 : 1,
+    };
     arrows.set(JSON.stringify(ends), { ...ends, ...look });
   };
   columnEdges.forEach((edge) => add(edge, false));
@@ -125,7 +156,8 @@ function columnArrows({ listings, columnEdges = [], path }: Scene): GraphEdge[] 
 export function drawingOf(scene: Scene): { nodes: GraphNode[]; edges: GraphEdge[] } {
   const { lake, shown, path } = scene;
   const pairs = linksAmong(lake.network, shown);
-  const isNear = (name: string) => !path || name === path.table || path.affected.has(name) || path.sources.has(name);
+  const isNear = (name: string) =>
+    !path || name === path.table || path.affected.has(name) || path.sources.has(name);
   const arrows = pairs.map((links): GraphEdge => {
     const [{ source, target }] = links;
     const [writer] = pairs.length <= MOST_LABELLED ? writersOf(links) : [];

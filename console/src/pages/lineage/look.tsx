@@ -7,7 +7,10 @@ import { t } from "./messages";
 import type { Link } from "./network";
 import type { Lake } from "./queries";
 
-export const lineageTarget = (table: string, column?: string): Target => ({ to: "/lineage", search: { table, column } });
+export const lineageTarget = (table: string, column?: string): Target => ({
+  to: "/lineage",
+  search: { table, column },
+});
 
 const LOOKS = {
   table: [Table2, "accent"],
@@ -34,19 +37,41 @@ export function DatasetLink({ lake, name, column }: { lake: Lake; name: string; 
   return (
     <RouterLink {...lineageTarget(name, column)} className={css.dataset} title={name}>
       <Icon size={14} data-tone={tone} />
-      <span>{name}{column && <b>.{column}</b>}</span>
+      <span>
+        {name}
+        {column && <b>.{column}</b>}
+      </span>
     </RouterLink>
   );
 }
 
 /** The links that a job or a pipe makes, one for each of those. */
-export const writersOf = (links: readonly Link[]) => [...new Map(links.filter(({ job }) => job).map((link) => [`${link.via} ${link.job}`, link])).values()];
+export const writersOf = (links: readonly Link[]) => [
+  ...new Map(links.filter(({ job }) => job).map((link) => [`${link.via} ${link.job}`, link])).values(),
+];
 
 export function Writer({ link: { via, job } }: { link: Link }) {
   const name = job ?? "";
   const Icon = via === "pipe" ? Waves : CalendarClock;
-  const content = <><Icon size={12} /><span>{name}</span></>;
-  if (via === "openlineage") return <span className={css.writer} title={t.reported(name)}>{content}</span>;
-  const target: Target = via === "pipe" ? { to: "/pipes/$pipe", params: { pipe: name } } : { to: "/jobs/$job", params: { job: name } };
-  return <RouterLink {...target} className={css.writer} title={via === "pipe" ? t.pipe(name) : t.job(name)}>{content}</RouterLink>;
+  const content = (
+    <>
+      <Icon size={12} />
+      <span>{name}</span>
+    </>
+  );
+  if (via === "openlineage")
+    return (
+      <span className={css.writer} title={t.reported(name)}>
+        {content}
+      </span>
+    );
+  const target: Target =
+    via === "pipe"
+      ? { to: "/pipes/$pipe", params: { pipe: name } }
+      : { to: "/jobs/$job", params: { job: name } };
+  return (
+    <RouterLink {...target} className={css.writer} title={via === "pipe" ? t.pipe(name) : t.job(name)}>
+      {content}
+    </RouterLink>
+  );
 }

@@ -2,7 +2,17 @@ import { expect, test } from "vitest";
 import { linksAmong, neighbourhood, networkOf, reach } from "./network";
 
 const network = (...pairs: string[]) =>
-  networkOf(pairs.map((pair) => ({ source: pair.split(">")[0]!, target: pair.split(">")[1]!, source_type: "table", target_type: "table", via: "statement", job: null, written_at: null })));
+  networkOf(
+    pairs.map((pair) => ({
+      source: pair.split(">")[0]!,
+      target: pair.split(">")[1]!,
+      source_type: "table",
+      target_type: "table",
+      via: "statement",
+      job: null,
+      written_at: null,
+    })),
+  );
 const extent = (up: number, down: number) => ({ depths: { up, down }, widened: {} });
 
 test("each side is followed to its own depth, and a sibling is not shown", () => {
@@ -13,7 +23,10 @@ test("each side is followed to its own depth, and a sibling is not shown", () =>
 
 test("a cycle ends, and a table's link to itself is left out", () => {
   const lake = network("a>b", "b>c", "c>a", "a>a");
-  expect([...reach(lake, "a", "down")]).toEqual([["b", 1], ["c", 2]]);
+  expect([...reach(lake, "a", "down")]).toEqual([
+    ["b", 1],
+    ["c", 2],
+  ]);
   const { shown } = neighbourhood(lake, "a", extent(Infinity, Infinity));
   expect(linksAmong(lake, shown)).toHaveLength(3);
 });
@@ -23,7 +36,9 @@ test("a crowded layer shows the preferred first, counts the rest, and widens on 
   const first = neighbourhood(lake, "hub", { ...extent(0, 1), preferred: new Set(["t299"]) });
   expect([first.shown.size, first.shown.has("t299")]).toEqual([11, true]);
   expect(first.overflows).toEqual([{ layer: "down1", way: "down", count: 290, from: ["hub"] }]);
-  expect(neighbourhood(lake, "hub", { ...extent(0, 1), widened: { down1: 1 } }).overflows[0]!.count).toBe(270);
+  expect(neighbourhood(lake, "hub", { ...extent(0, 1), widened: { down1: 1 } }).overflows[0]!.count).toBe(
+    270,
+  );
 });
 
 test("a very long chain is cut", () => {

@@ -81,7 +81,9 @@ export function neighbourhood(network: Network, root: string, { depths, widened,
     let last = [root];
     for (let depth = 1; depth <= depths[way] && last.length > 0 && shown.size < most; depth++) {
       const layer = `${way}${depth}`;
-      const all = [...new Set(last.flatMap((name) => neighbours(network, name, way)))].filter((name) => !seen.has(name));
+      const all = [...new Set(last.flatMap((name) => neighbours(network, name, way)))].filter(
+        (name) => !seen.has(name),
+      );
       all.sort((a, b) => weight(b) - weight(a) || a.localeCompare(b, "en", { numeric: true }));
       all.forEach((name) => seen.add(name));
       const room = FIRST_IN_LAYER + MORE_IN_LAYER * (widened[layer] ?? 0);

@@ -22,8 +22,14 @@ export function useLake() {
   return useQuery({
     queryKey: ["lineage", LINKS],
     async queryFn({ signal }) {
-      const [links, all] = await Promise.all([fetchRows<Link>(LINKS, [], { signal }), fetchRows<Relation>(RELATIONS, [], { signal })]);
-      return { network: networkOf(links), relations: new Map(all.map((own) => [own.name, own])) as Relations };
+      const [links, all] = await Promise.all([
+        fetchRows<Link>(LINKS, [], { signal }),
+        fetchRows<Relation>(RELATIONS, [], { signal }),
+      ]);
+      return {
+        network: networkOf(links),
+        relations: new Map(all.map((own) => [own.name, own])) as Relations,
+      };
     },
     structuralSharing: false,
   });
@@ -98,16 +104,28 @@ const AFTER = `SELECT DISTINCT ${EDGE} FROM system.lineage l LEFT JOIN impact($1
 /** What depends on a table, or on one of its columns, and what that column is made from. */
 export function useTrace(table: string, column: string, relations: Relations) {
   const path = relations.get(table)?.path;
-  const args = useMemo(() => [path ? joinName(path) : table, ...(column ? [column] : [])], [path, table, column]);
+  const args = useMemo(
+    () => [path ? joinName(path) : table, ...(column ? [column] : [])],
+    [path, table, column],
+  );
   return useQuery({
     queryKey: ["lineage", "impact", args],
     async queryFn({ signal }): Promise<Trace> {
       const [impact, before, after] = await Promise.all([
         runSql(marked(`SELECT * FROM impact($1${column && ", $2"})`), args, { signal }),
-        column ? fetchRows<Trace["before"][number]>(`SELECT depth, ${EDGE} FROM upstream($1, $2)`, args, { signal }) : [],
+        column
+          ? fetchRows<Trace["before"][number]>(`SELECT depth, ${EDGE} FROM upstream($1, $2)`, args, {
+              signal,
+            })
+          : [],
         column ? fetchRows<ColumnEdge>(AFTER, [...args, table], { signal }) : [],
       ]);
-      return { affected: rowsOf<Affected>(impact), isPartial: Boolean(impact.summary.warnings?.length), before, after };
+      return {
+        affected: rowsOf<Affected>(impact),
+        isPartial: Boolean(impact.summary.warnings?.length),
+        before,
+        after,
+      };
     },
   });
 }

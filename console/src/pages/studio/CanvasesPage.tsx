@@ -1,9 +1,33 @@
 import { Link } from "@tanstack/react-router";
 import { Plus, Trash2, Workflow } from "lucide-react";
 import { useMemo } from "react";
-import { DOCUMENTS, dropDocument, type LakeDocument, readDraft, useAction, useDocuments, useLogin, useRows, writeDraft } from "../../api";
+import {
+  DOCUMENTS,
+  dropDocument,
+  type LakeDocument,
+  readDraft,
+  useAction,
+  useDocuments,
+  useLogin,
+  useRows,
+  writeDraft,
+} from "../../api";
 import { words } from "../../i18n";
-import { Badge, Callout, confirm, DataTable, Empty, IconButton, Inline, LinkButton, Muted, Page, QueryState, TableLink, Time } from "../../ui";
+import {
+  Badge,
+  Callout,
+  confirm,
+  DataTable,
+  Empty,
+  IconButton,
+  Inline,
+  LinkButton,
+  Muted,
+  Page,
+  QueryState,
+  TableLink,
+  Time,
+} from "../../ui";
 import { canvasTarget, jobTarget } from "./address";
 import { type Draft, draftKey } from "./canvas/useCanvas";
 import { t } from "./messages";
@@ -26,14 +50,30 @@ function Canvases({ documents }: { documents: LakeDocument[] }) {
   const rows = useMemo(
     () =>
       documents.map((document) => {
-        const [read, job] = [parseCanvas(document.body), jobs?.find(({ name }) => name.toLowerCase() === document.name.toLowerCase())];
-        const tables = read?.canvas.steps.flatMap((step) => (step.kind === "target" && step.settings.table) || []) ?? [];
-        return { ...document, tables, job: read?.published ? job : undefined, standing: read && jobs && standingOf(read, job) };
+        const [read, job] = [
+          parseCanvas(document.body),
+          jobs?.find(({ name }) => name.toLowerCase() === document.name.toLowerCase()),
+        ];
+        const tables =
+          read?.canvas.steps.flatMap((step) => (step.kind === "target" && step.settings.table) || []) ?? [];
+        return {
+          ...document,
+          tables,
+          job: read?.published ? job : undefined,
+          standing: read && jobs && standingOf(read, job),
+        };
       }),
     [documents, jobs],
   );
   const ask = async (document: LakeDocument) => {
-    if (await confirm({ title: t.deleteCanvas(document.name), message: t.deleteCanvasHint, action: words.delete })) drop.mutate(document);
+    if (
+      await confirm({
+        title: t.deleteCanvas(document.name),
+        message: t.deleteCanvasHint,
+        action: words.delete,
+      })
+    )
+      drop.mutate(document);
   };
   return (
     <DataTable
@@ -45,28 +85,60 @@ function Canvases({ documents }: { documents: LakeDocument[] }) {
         {
           header: words.name,
           value: (row) => row.name,
-          cell: (row) => <Inline><Link {...targetOf(row)}>{row.name}</Link>{row.shared && <Badge>{t.shared}</Badge>}</Inline>,
+          cell: (row) => (
+            <Inline>
+              <Link {...targetOf(row)}>{row.name}</Link>
+              {row.shared && <Badge>{t.shared}</Badge>}
+            </Inline>
+          ),
         },
-        { header: words.state, value: (row) => row.standing && t.standings[row.standing], cell: (row) => row.standing && <StandingBadge standing={row.standing} /> },
+        {
+          header: words.state,
+          value: (row) => row.standing && t.standings[row.standing],
+          cell: (row) => row.standing && <StandingBadge standing={row.standing} />,
+        },
         {
           header: t.writesTo,
           grow: true,
           value: (row) => row.tables.join(" "),
-          cell: (row) => <Inline gap={3}>{row.tables.map((table, place) => <TableLink key={place} name={table} />)}</Inline>,
+          cell: (row) => (
+            <Inline gap={3}>
+              {row.tables.map((table, place) => (
+                <TableLink key={place} name={table} />
+              ))}
+            </Inline>
+          ),
         },
-        { header: t.schedule, value: (row) => row.job?.schedule, cell: ({ job }) => job?.schedule && <code>{job.schedule}</code> },
+        {
+          header: t.schedule,
+          value: (row) => row.job?.schedule,
+          cell: ({ job }) => job?.schedule && <code>{job.schedule}</code>,
+        },
         {
           header: t.lastRun,
           value: (row) => row.job?.last_ended_at,
           cell: ({ job }) =>
-            job && (job.last_state ? <Inline><RunBadge state={job.last_state} /><Link {...jobTarget(job.name)}><Time at={job.last_ended_at} /></Link></Inline> : <Muted>{t.never}</Muted>),
+            job &&
+            (job.last_state ? (
+              <Inline>
+                <RunBadge state={job.last_state} />
+                <Link {...jobTarget(job.name)}>
+                  <Time at={job.last_ended_at} />
+                </Link>
+              </Inline>
+            ) : (
+              <Muted>{t.never}</Muted>
+            )),
         },
         { header: words.owner, value: (row) => row.owner },
         { header: words.saved, value: (row) => row.updated_at, cell: (row) => <Time at={row.updated_at} /> },
         {
           header: words.actions,
           hideHeader: true,
-          cell: (row) => (row.is_own || admin) && <IconButton small icon={Trash2} label={t.deleteNamed(row.name)} onClick={() => void ask(row)} />,
+          cell: (row) =>
+            (row.is_own || admin) && (
+              <IconButton small icon={Trash2} label={t.deleteNamed(row.name)} onClick={() => void ask(row)} />
+            ),
         },
       ]}
     />
@@ -77,9 +149,33 @@ export function CanvasesPage() {
   const documents = useDocuments(CANVAS_KIND);
   const begun = readDraft<Draft>(draftKey(""))?.canvas.steps.length;
   return (
-    <Page title={t.studio} tabs={<StudioTabs />} actions={<LinkButton variant="primary" icon={Plus} {...canvasTarget()}>{t.newCanvas}</LinkButton>}>
-      {begun ? <Callout title={t.begun(begun)} action={<LinkButton small {...canvasTarget()}>{t.goOn}</LinkButton>} /> : null}
-      <QueryState query={documents} empty={<Empty icon={Workflow} title={t.noCanvases}>{t.noCanvasesHint}</Empty>}>
+    <Page
+      title={t.studio}
+      tabs={<StudioTabs />}
+      actions={
+        <LinkButton variant="primary" icon={Plus} {...canvasTarget()}>
+          {t.newCanvas}
+        </LinkButton>
+      }
+    >
+      {begun ? (
+        <Callout
+          title={t.begun(begun)}
+          action={
+            <LinkButton small {...canvasTarget()}>
+              {t.goOn}
+            </LinkButton>
+          }
+        />
+      ) : null}
+      <QueryState
+        query={documents}
+        empty={
+          <Empty icon={Workflow} title={t.noCanvases}>
+            {t.noCanvasesHint}
+          </Empty>
+        }
+      >
         {(all) => <Canvases documents={all} />}
       </QueryState>
     </Page>

@@ -12,10 +12,17 @@ export interface LiveJob {
   last_ended_at: number | null;
 }
 
-export const JOBS = "SELECT name, definition, schedule, time_zone, last_state, last_ended_at FROM system.jobs";
+export const JOBS =
+  "SELECT name, definition, schedule, time_zone, last_state, last_ended_at FROM system.jobs";
 export const ONE_JOB = `${JOBS} WHERE lower(name) = lower($1)`;
 
-const TONES = { draft: "neutral", current: "success", ahead: "warning", changed: "danger", missing: "warning" } as const;
+const TONES = {
+  draft: "neutral",
+  current: "success",
+  ahead: "warning",
+  changed: "danger",
+  missing: "warning",
+} as const;
 
 /** How a canvas stands to the job of its name. */
 export type Standing = keyof typeof TONES;
@@ -28,11 +35,24 @@ export function standingOf({ canvas, published }: CanvasDocument, job?: LiveJob 
 }
 
 export function StandingBadge({ standing }: { standing: Standing }) {
-  return <Badge dot tone={TONES[standing]} tip={t.standingTips[standing]}>{t.standings[standing]}</Badge>;
+  return (
+    <Badge dot tone={TONES[standing]} tip={t.standingTips[standing]}>
+      {t.standings[standing]}
+    </Badge>
+  );
 }
 
-const RUN_TONES: Record<string, Tone> = { succeeded: "success", failed: "danger", running: "accent", held: "warning" };
+const RUN_TONES: Record<string, Tone> = {
+  succeeded: "success",
+  failed: "danger",
+  running: "accent",
+  held: "warning",
+};
 
 export function RunBadge({ state }: { state: string }) {
-  return <Badge dot tone={RUN_TONES[state]}>{(t.runStates as Record<string, string>)[state] ?? state}</Badge>;
+  return (
+    <Badge dot tone={RUN_TONES[state]}>
+      {(t.runStates as Record<string, string>)[state] ?? state}
+    </Badge>
+  );
 }

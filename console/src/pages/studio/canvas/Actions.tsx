@@ -1,9 +1,29 @@
 import { useNavigate } from "@tanstack/react-router";
 import { CalendarClock, Copy, FilePen, Play, RotateCcw, Save, Users } from "lucide-react";
 import { useEffect, useEffectEvent, useState } from "react";
-import { DOCUMENTS, type LakeDocument, quoteName, quoteText, runSql, saveDocument, useAction } from "../../../api";
+import {
+  DOCUMENTS,
+  type LakeDocument,
+  quoteName,
+  quoteText,
+  runSql,
+  saveDocument,
+  useAction,
+} from "../../../api";
 import { words } from "../../../i18n";
-import { Button, confirm, Field, FormDialog, Grid, Input, Menu, MOD_KEY, Segmented, toast, useSearchParam } from "../../../ui";
+import {
+  Button,
+  confirm,
+  Field,
+  FormDialog,
+  Grid,
+  Input,
+  Menu,
+  MOD_KEY,
+  Segmented,
+  toast,
+  useSearchParam,
+} from "../../../ui";
 import { canvasTarget, jobTarget } from "../address";
 import { previewWindow } from "../compile/job";
 import { t } from "../messages";
@@ -20,17 +40,60 @@ interface ActionsProps {
   standing?: Standing;
 }
 
-function RunDialog({ job, window, onRun, onClose }: { job: LiveJob; window: TimeWindow; onRun: (range?: TimeWindow) => Promise<void>; onClose: () => void }) {
+function RunDialog({
+  job,
+  window,
+  onRun,
+  onClose,
+}: {
+  job: LiveJob;
+  window: TimeWindow;
+  onRun: (range?: TimeWindow) => Promise<void>;
+  onClose: () => void;
+}) {
   const [which, setWhich] = useState<"latest" | "range">(window.start ? "range" : "latest");
   const [range, setRange] = useState(() => previewWindow(window, Date.now()));
-  const run = useAction(() => onRun(which === "range" ? range : undefined), { inlineError: true, outdates: ["system.job"], onSuccess: onClose });
+  const run = useAction(() => onRun(which === "range" ? range : undefined), {
+    inlineError: true,
+    outdates: ["system.job"],
+    onSuccess: onClose,
+  });
   return (
-    <FormDialog title={t.runJob(job.name)} description={t.runHint(job.time_zone)} submitLabel={words.run} action={run} onSubmit={run.mutate} onClose={onClose}>
-      <Segmented label={t.windows} value={which} onValue={setWhich} options={[{ value: "latest", label: t.latestWindow }, { value: "range", label: t.rangeOfWindows }]} />
+    <FormDialog
+      title={t.runJob(job.name)}
+      description={t.runHint(job.time_zone)}
+      submitLabel={words.run}
+      action={run}
+      onSubmit={run.mutate}
+      onClose={onClose}
+    >
+      <Segmented
+        label={t.windows}
+        value={which}
+        onValue={setWhich}
+        options={[
+          { value: "latest", label: t.latestWindow },
+          { value: "range", label: t.rangeOfWindows },
+        ]}
+      />
       {which === "range" && (
         <Grid gap={3}>
-          <Field label={t.from}><Input required type="datetime-local" value={range.start} onValue={(start) => setRange({ ...range, start })} /></Field>
-          <Field label={t.before}><Input required type="datetime-local" value={range.end} onValue={(end) => setRange({ ...range, end })} /></Field>
+          <Field label={t.from}>
+            <Input
+              required
+              type="datetime-local"
+              value={range.start}
+              onValue={(start) => setRange({ ...range, start })}
+            />
+          </Field>
+          <Field label={t.before}>
+            <Input
+              required
+              type="datetime-local"
+              value={range.end}
+              onValue={(end) => setRange({ ...range, end })}
+            />
+          </Field>
         </Grid>
       )}
     </FormDialog>
@@ -48,7 +111,12 @@ export function Actions({ name, stored, editing, job, standing }: ActionsProps) 
   const save = useAction(
     async ({ name: wanted, withJob }: { name: string; withJob: boolean }) => {
       const [isInPlace, { canvas }] = [isOwn && wanted === name && !naming, editing];
-      const version = await saveCanvas({ name: wanted, canvas, version: isInPlace ? editing.version : 0, withJob }).catch((error) => {
+      const version = await saveCanvas({
+        name: wanted,
+        canvas,
+        version: isInPlace ? editing.version : 0,
+        withJob,
+      }).catch((error) => {
         if (error instanceof StepProblem) select(error.step.id);
         if (!naming) toast.error(error);
         throw error;
@@ -66,7 +134,8 @@ export function Actions({ name, stored, editing, job, standing }: ActionsProps) 
     save.reset();
     setNaming({ name: suggested, withJob });
   };
-  const begin = (withJob: boolean) => (isOwn ? save.mutate({ name, withJob }) : askName(withJob, stored ? `${name}_copy` : name));
+  const begin = (withJob: boolean) =>
+    isOwn ? save.mutate({ name, withJob }) : askName(withJob, stored ? `${name}_copy` : name);
 
   const start = async (range?: TimeWindow) => {
     const windows = range ? ` FROM ${quoteText(range.start)} TO ${quoteText(range.end)}` : "";
@@ -74,11 +143,15 @@ export function Actions({ name, stored, editing, job, standing }: ActionsProps) 
     showOutput("runs");
   };
   const run = useAction(() => start(), { outdates: ["system.job"] });
-  const share = useAction((own: LakeDocument) => saveDocument({ ...own, owner: undefined, shared: !own.shared }), {
-    outdates: DOCUMENTS,
-    success: (_, own) => (own.shared ? t.nowPrivate : t.nowShared),
-    onSuccess: (version, own) => editing.version === own.version && editing.settle({ canvas: editing.saved, version }),
-  });
+  const share = useAction(
+    (own: LakeDocument) => saveDocument({ ...own, owner: undefined, shared: !own.shared }),
+    {
+      outdates: DOCUMENTS,
+      success: (_, own) => (own.shared ? t.nowPrivate : t.nowShared),
+      onSuccess: (version, own) =>
+        editing.version === own.version && editing.settle({ canvas: editing.saved, version }),
+    },
+  );
   const revert = async () => {
     if (await confirm({ title: t.revertAsk, action: t.revert })) editing.revert();
   };
@@ -87,7 +160,9 @@ export function Actions({ name, stored, editing, job, standing }: ActionsProps) 
     if (!(event.ctrlKey || event.metaKey) || document.querySelector("dialog[open]")) return;
     const key = event.key.toLowerCase();
     // A field undoes its own typing.
-    const isTyping = (event.target as Element).closest("input:not([type=checkbox], [type=radio]), textarea, [contenteditable]");
+    const isTyping = (event.target as Element).closest(
+      "input:not([type=checkbox], [type=radio]), textarea, [contenteditable]",
+    );
     if (key === "s") void (save.isPending || begin(true));
     else if (key === "z" && !isTyping) (event.shiftKey ? editing.redo : editing.undo)?.();
     else if (key === "y" && !isTyping) editing.redo?.();
@@ -108,15 +183,44 @@ export function Actions({ name, stored, editing, job, standing }: ActionsProps) 
         items={[
           { label: t.saveDraft, icon: FilePen, onSelect: () => begin(false) },
           isOwn && { label: t.saveCopy, icon: Copy, onSelect: () => askName(false, `${name}_copy`) },
-          stored !== null && isOwn && { label: stored.shared ? t.makePrivate : t.share, icon: Users, onSelect: () => share.mutate(stored) },
-          job !== undefined && { label: t.openJob, icon: CalendarClock, onSelect: () => void navigate(jobTarget(job.name)) },
-          { label: t.revert, icon: RotateCcw, divided: true, danger: true, disabled: !editing.isDirty, onSelect: () => void revert() },
+          stored !== null &&
+            isOwn && {
+              label: stored.shared ? t.makePrivate : t.share,
+              icon: Users,
+              onSelect: () => share.mutate(stored),
+            },
+          job !== undefined && {
+            label: t.openJob,
+            icon: CalendarClock,
+            onSelect: () => void navigate(jobTarget(job.name)),
+          },
+          {
+            label: t.revert,
+            icon: RotateCcw,
+            divided: true,
+            danger: true,
+            disabled: !editing.isDirty,
+            onSelect: () => void revert(),
+          },
         ]}
       />
       <span data-tip={isCurrent ? undefined : t.saveFirst}>
-        <Button icon={Play} disabled={!isCurrent} busy={run.isPending} onClick={() => (job?.schedule ? setRunning(true) : run.mutate())}>{words.run}</Button>
+        <Button
+          icon={Play}
+          disabled={!isCurrent}
+          busy={run.isPending}
+          onClick={() => (job?.schedule ? setRunning(true) : run.mutate())}
+        >
+          {words.run}
+        </Button>
       </span>
-      <Button variant="primary" icon={Save} busy={save.isPending} data-tip={`${MOD_KEY}+S`} onClick={() => begin(true)}>
+      <Button
+        variant="primary"
+        icon={Save}
+        busy={save.isPending}
+        data-tip={`${MOD_KEY}+S`}
+        onClick={() => begin(true)}
+      >
         {stored && !isOwn ? t.saveCopy : t.saveJob}
       </Button>
       {naming && (
@@ -130,11 +234,21 @@ export function Actions({ name, stored, editing, job, standing }: ActionsProps) 
           onClose={() => setNaming(null)}
         >
           <Field label={t.jobName}>
-            <Input autoFocus required mono pattern=".*\S.*" placeholder="daily_revenue" value={naming.name} onValue={(typed) => setNaming({ ...naming, name: typed })} />
+            <Input
+              autoFocus
+              required
+              mono
+              pattern=".*\S.*"
+              placeholder="daily_revenue"
+              value={naming.name}
+              onValue={(typed) => setNaming({ ...naming, name: typed })}
+            />
           </Field>
         </FormDialog>
       )}
-      {isRunning && job && <RunDialog job={job} window={editing.canvas.window} onRun={start} onClose={() => setRunning(false)} />}
+      {isRunning && job && (
+        <RunDialog job={job} window={editing.canvas.window} onRun={start} onClose={() => setRunning(false)} />
+      )}
     </>
   );
 }

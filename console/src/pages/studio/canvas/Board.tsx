@@ -28,12 +28,34 @@ interface BoardProps {
 function edgesOf(steps: readonly Step[]): Edge[] {
   return steps.flatMap((step) =>
     feedersOf(steps, step).flatMap((feeder, port) =>
-      feeder ? [{ id: `${step.id}-${port}`, source: feeder.id, target: step.id, targetHandle: String(port), ariaLabel: t.connection(feeder.name, step.name) }] : [],
+      feeder
+        ? [
+            {
+              id: `${step.id}-${port}`,
+              source: feeder.id,
+              target: step.id,
+              targetHandle: String(port),
+              ariaLabel: t.connection(feeder.name, step.name),
+            },
+          ]
+        : [],
     ),
   );
 }
 
-export function Board({ editing: { canvas: { steps }, change, undo, redo }, analysis, selected, onSelect, onAdd, onRemove }: BoardProps) {
+export function Board({
+  editing: {
+    canvas: { steps },
+    change,
+    undo,
+    redo,
+  },
+  analysis,
+  selected,
+  onSelect,
+  onAdd,
+  onRemove,
+}: BoardProps) {
   const flow = useReactFlow();
   const frame = useRef<HTMLDivElement>(null);
   const [fitsAtFirst] = useState(steps.length > 0);
@@ -45,7 +67,12 @@ export function Board({ editing: { canvas: { steps }, change, undo, redo }, anal
       steps.map((step): StepNode => {
         const [{ x, y }, finding] = [dragged?.id === step.id ? dragged : step, analysis.get(step.id)];
         return {
-          id: step.id, type: "step", position: { x, y }, ...STEP_SIZE, measured: STEP_SIZE, data: { step, finding },
+          id: step.id,
+          type: "step",
+          position: { x, y },
+          ...STEP_SIZE,
+          measured: STEP_SIZE,
+          data: { step, finding },
           selected: step.id === selected?.id,
           ariaLabel: `${step.name}: ${statusOf(step, finding)}`,
           domAttributes: { "aria-roledescription": t.kinds[step.kind] },
@@ -53,9 +80,13 @@ export function Board({ editing: { canvas: { steps }, change, undo, redo }, anal
       }),
     [steps, analysis, dragged, selected?.id],
   );
-  const edges = useMemo(() => edgesOf(steps).map((edge) => ({ ...edge, selected: edge.id === edgeId })), [steps, edgeId]);
+  const edges = useMemo(
+    () => edgesOf(steps).map((edge) => ({ ...edge, selected: edge.id === edgeId })),
+    [steps, edgeId],
+  );
 
-  const link = (from: string, to: string, port: number) => change((canvas) => ({ steps: connect(canvas.steps, from, to, port) }));
+  const link = (from: string, to: string, port: number) =>
+    change((canvas) => ({ steps: connect(canvas.steps, from, to, port) }));
   const place = (placeOf: (step: Step) => Point | undefined, topic?: string) =>
     change((canvas) => ({ steps: canvas.steps.map((step) => ({ ...step, ...placeOf(step) })) }), topic);
 
@@ -69,8 +100,10 @@ export function Board({ editing: { canvas: { steps }, change, undo, redo }, anal
   };
   /** A connection that is let go anywhere on a step takes its first free port. */
   const connectionEnded: OnConnectEnd = (event, { isValid, fromHandle }) => {
-    const { clientX, clientY } = "changedTouches" in event ? (event.changedTouches[0] ?? { clientX: 0, clientY: 0 }) : event;
-    const id = document.elementFromPoint(clientX, clientY)?.closest<HTMLElement>(".react-flow__node")?.dataset.id;
+    const { clientX, clientY } =
+      "changedTouches" in event ? (event.changedTouches[0] ?? { clientX: 0, clientY: 0 }) : event;
+    const id = document.elementFromPoint(clientX, clientY)?.closest<HTMLElement>(".react-flow__node")
+      ?.dataset.id;
     const step = steps.find((own) => own.id === id);
     if (isValid || !fromHandle || !step) return;
     if (fromHandle.type === "target") return link(step.id, fromHandle.nodeId, Number(fromHandle.id));
@@ -83,18 +116,27 @@ export function Board({ editing: { canvas: { steps }, change, undo, redo }, anal
     event.preventDefault();
     const { x, y } = flow.screenToFlowPosition({ x: event.clientX, y: event.clientY });
     const snapped = (value: number) => Math.round(value / GRID[0]) * GRID[0];
-    onAdd(JSON.parse(json) as Blueprint, { x: snapped(x - STEP_SIZE.width / 2), y: snapped(y - STEP_SIZE.height / 2) });
+    onAdd(JSON.parse(json) as Blueprint, {
+      x: snapped(x - STEP_SIZE.width / 2),
+      y: snapped(y - STEP_SIZE.height / 2),
+    });
   };
   const press = ({ key, target }: KeyboardEvent) => {
     if (key !== "Delete" && key !== "Backspace") return;
-    const focused = (target as Element).closest<HTMLElement>("[data-id]")?.dataset.id ?? edgeId ?? selected?.id;
+    const focused =
+      (target as Element).closest<HTMLElement>("[data-id]")?.dataset.id ?? edgeId ?? selected?.id;
     const edge = edges.find(({ id }) => id === focused);
     if (edge) link("", edge.target, Number(edge.targetHandle));
     else if (focused) onRemove(focused);
     frame.current?.focus();
   };
   const tidy = () => {
-    const { boxes } = layOut(steps.map(({ id }) => ({ id, ...STEP_SIZE })), edges, "down", 44);
+    const { boxes } = layOut(
+      steps.map(({ id }) => ({ id, ...STEP_SIZE })),
+      edges,
+      "down",
+      44,
+    );
     place(({ id }) => ({ x: boxes.get(id)?.x ?? 0, y: boxes.get(id)?.y ?? 0 }));
     void flow.fitView(FIT);
   };
@@ -122,7 +164,9 @@ export function Board({ editing: { canvas: { steps }, change, undo, redo }, anal
         selectionKeyCode={null}
         multiSelectionKeyCode={null}
         onNodesChange={nodesChanged}
-        onEdgesChange={(changes) => setEdgeId(changes.getByType("select").find((choice) => choice.selected)?.id)}
+        onEdgesChange={(changes) =>
+          setEdgeId(changes.getByType("select").find((choice) => choice.selected)?.id)
+        }
         isValidConnection={({ source, target }) => mayConnect(steps, source, target)}
         onConnect={({ source, target, targetHandle }) => link(source, target, Number(targetHandle))}
         onConnectEnd={connectionEnded}
@@ -133,7 +177,13 @@ export function Board({ editing: { canvas: { steps }, change, undo, redo }, anal
           <IconButton small icon={Network} label={t.tidy} disabled={steps.length < 2} onClick={tidy} />
         </Panel>
       </Flow>
-      {steps.length === 0 && <div className={css.blank}><Empty icon={MousePointerClick} title={t.blank}>{t.blankHint}</Empty></div>}
+      {steps.length === 0 && (
+        <div className={css.blank}>
+          <Empty icon={MousePointerClick} title={t.blank}>
+            {t.blankHint}
+          </Empty>
+        </div>
+      )}
     </div>
   );
 }

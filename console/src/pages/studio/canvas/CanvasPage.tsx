@@ -14,16 +14,34 @@ export function CanvasPage() {
   const query = useDocument(CANVAS_KIND, name || null, owner || undefined);
   const stored = query.data ?? null;
   const body = stored?.body;
-  const document = useMemo(() => (body === undefined ? { canvas: emptyCanvas(), published: null } : parseCanvas(body)), [body]);
+  const document = useMemo(
+    () => (body === undefined ? { canvas: emptyCanvas(), published: null } : parseCanvas(body)),
+    [body],
+  );
   const key = draftKey(name, stored?.is_own ? undefined : owner || undefined);
   // Unsaved work outlives its document.
   if (document && (!name || stored || (query.isSuccess && readDraft(key)))) {
-    return <ReactFlowProvider key={key}><Workbench name={name} draftKey={key} stored={stored} document={document} /></ReactFlowProvider>;
+    return (
+      <ReactFlowProvider key={key}>
+        <Workbench name={name} draftKey={key} stored={stored} document={document} />
+      </ReactFlowProvider>
+    );
   }
   return (
     <Page title={name} crumbs={[{ label: t.studio, to: "/studio" }]}>
-      <QueryState query={query} empty={<Empty icon={FileQuestionMark} title={t.noSuchCanvas}>{t.noSuchCanvasHint}</Empty>}>
-        {() => <Empty icon={FileQuestionMark} tone="warning" title={t.unreadable}>{t.unreadableHint}</Empty>}
+      <QueryState
+        query={query}
+        empty={
+          <Empty icon={FileQuestionMark} title={t.noSuchCanvas}>
+            {t.noSuchCanvasHint}
+          </Empty>
+        }
+      >
+        {() => (
+          <Empty icon={FileQuestionMark} tone="warning" title={t.unreadable}>
+            {t.unreadableHint}
+          </Empty>
+        )}
       </QueryState>
     </Page>
   );

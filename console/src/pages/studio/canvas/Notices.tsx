@@ -23,12 +23,28 @@ export function Notices({ foreign, job, standing, editing, version }: NoticesPro
     <div className={css.notices}>
       {foreign && <Callout tone="neutral">{t.foreign(foreign)}</Callout>}
       {standing === "changed" && !isSaving && (
-        <Callout tone="warning" title={t.changedBySql} action={<Button small onClick={() => setShowsJob(true)}>{t.showJob}</Button>}>
+        <Callout
+          tone="warning"
+          title={t.changedBySql}
+          action={
+            <Button small onClick={() => setShowsJob(true)}>
+              {t.showJob}
+            </Button>
+          }
+        >
           {t.changedBySqlHint}
         </Callout>
       )}
       {editing.isDirty && editing.version !== version && version > 0 && !isSaving && (
-        <Callout tone="warning" title={t.savedElsewhere} action={<Button small onClick={editing.revert}>{t.takeSaved}</Button>}>
+        <Callout
+          tone="warning"
+          title={t.savedElsewhere}
+          action={
+            <Button small onClick={editing.revert}>
+              {t.takeSaved}
+            </Button>
+          }
+        >
           {t.savedElsewhereHint}
         </Callout>
       )}

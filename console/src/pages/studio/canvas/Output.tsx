@@ -2,7 +2,16 @@ import { Link } from "@tanstack/react-router";
 import { FileCode, History } from "lucide-react";
 import { useRows } from "../../../api";
 import { formatDateTime, formatDuration, words } from "../../../i18n";
-import { DataTable, Empty, errorMessage, QueryState, Segmented, SqlBlock, Time, useSearchParam } from "../../../ui";
+import {
+  DataTable,
+  Empty,
+  errorMessage,
+  QueryState,
+  Segmented,
+  SqlBlock,
+  Time,
+  useSearchParam,
+} from "../../../ui";
 import { jobTarget } from "../address";
 import { jobSql, targetsOf } from "../compile/job";
 import { t } from "../messages";
@@ -32,7 +41,11 @@ function Runs({ job }: { job?: LiveJob }) {
     [job?.name ?? null],
     { refetchInterval: 2000 },
   );
-  const none = <Empty compact icon={History} title={t.noRuns}>{job ? t.noRunsHint : t.noJobHint}</Empty>;
+  const none = (
+    <Empty compact icon={History} title={t.noRuns}>
+      {job ? t.noRunsHint : t.noJobHint}
+    </Empty>
+  );
   if (!job) return none;
   const duration = ({ started_at, ended_at }: Run) => (started_at && ended_at ? ended_at - started_at : null);
   return (
@@ -70,15 +83,28 @@ function JobText({ name, editing, examined: { steps, analysis } }: OutputProps) 
     requireSound(steps, analysis, targetsOf(steps));
     return `CREATE OR REPLACE ${jobSql(name || "new_job", { steps, job: editing.canvas.job }, analysis)}`;
   });
-  if (sql instanceof Error) return <Empty compact icon={FileCode} title={t.noSql}>{errorMessage(sql)}</Empty>;
-  return <div className={css.sql}><SqlBlock sql={sql} maxHeight="none" /></div>;
+  if (sql instanceof Error)
+    return (
+      <Empty compact icon={FileCode} title={t.noSql}>
+        {errorMessage(sql)}
+      </Empty>
+    );
+  return (
+    <div className={css.sql}>
+      <SqlBlock sql={sql} maxHeight="none" />
+    </div>
+  );
 }
 
 /** What lies under the canvas: a step's rows, the job's SQL, or its runs. */
 export function Output(props: OutputProps) {
   const [view, setView] = useSearchParam("output", "preview");
   const { job } = props;
-  const views = [{ value: "preview", label: t.preview }, { value: "sql", label: "SQL" }, { value: "runs", label: t.runs }];
+  const views = [
+    { value: "preview", label: t.preview },
+    { value: "sql", label: "SQL" },
+    { value: "runs", label: t.runs },
+  ];
   const switcher = <Segmented label={t.output} value={view} onValue={setView} options={views} />;
   return (
     <section className={css.output} aria-label={t.output}>
@@ -86,8 +112,17 @@ export function Output(props: OutputProps) {
         <Preview {...props} switcher={switcher} />
       ) : (
         <>
-          <div className={css.bar}>{switcher}{job && <Link {...jobTarget(job.name)} className={css.end}>{t.openJob}</Link>}</div>
-          <div className={css.scrolling} tabIndex={0}>{view === "sql" ? <JobText {...props} /> : <Runs job={job} />}</div>
+          <div className={css.bar}>
+            {switcher}
+            {job && (
+              <Link {...jobTarget(job.name)} className={css.end}>
+                {t.openJob}
+              </Link>
+            )}
+          </div>
+          <div className={css.scrolling} tabIndex={0}>
+            {view === "sql" ? <JobText {...props} /> : <Runs job={job} />}
+          </div>
         </>
       )}
     </section>

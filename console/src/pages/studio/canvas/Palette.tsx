@@ -13,13 +13,28 @@ import css from "./canvas.module.css";
 /** The type of what is dragged from here: a blueprint, as JSON. */
 export const DRAGGED = "application/x-vatn-step";
 
-const BUILT_IN: Kind[] = ["source", "filter", "columns", "join", "aggregate", "deduplicate", "mask", "sql", "python", "javascript", "target"];
+const BUILT_IN: Kind[] = [
+  "source",
+  "filter",
+  "columns",
+  "join",
+  "aggregate",
+  "deduplicate",
+  "mask",
+  "sql",
+  "python",
+  "javascript",
+  "target",
+];
 const MOST_TABLES = 50;
 
 function Section({ title, action, children }: { title: string; action?: ReactNode; children: ReactNode }) {
   return (
     <div role="group" aria-label={title}>
-      <div className={css.heading}>{title}{action}</div>
+      <div className={css.heading}>
+        {title}
+        {action}
+      </div>
       {children}
     </div>
   );
@@ -53,12 +68,32 @@ export function Palette({ onAdd }: { onAdd: (blueprint: Blueprint) => void }) {
     <section className={css.palette} aria-label={t.palette}>
       <SearchInput label={t.findStep} value={search} onValue={setSearch} />
       <div className={css.items}>
-        {builtIn.length > 0 && <Section title={t.steps}>{builtIn.map((own) => item(own, own.kind, t.kindTips[own.kind]))}</Section>}
-        <Section title={t.ownOperators} action={<IconButton small icon={Plus} label={t.newOperator} onClick={() => setWriting(true)} />}>
-          {templates.filter(fits).map((own) => item({ kind: "template", name: own.name, settings: copyOf(own) }, JSON.stringify([own.owner, own.name]), own.description))}
+        {builtIn.length > 0 && (
+          <Section title={t.steps}>{builtIn.map((own) => item(own, own.kind, t.kindTips[own.kind]))}</Section>
+        )}
+        <Section
+          title={t.ownOperators}
+          action={<IconButton small icon={Plus} label={t.newOperator} onClick={() => setWriting(true)} />}
+        >
+          {templates
+            .filter(fits)
+            .map((own) =>
+              item(
+                { kind: "template", name: own.name, settings: copyOf(own) },
+                JSON.stringify([own.owner, own.name]),
+                own.description,
+              ),
+            )}
         </Section>
         <Section title={t.tables}>
-          {tables?.map(({ path, name }) => item({ kind: "source", name: path.at(-1) ?? name, settings: { table: name } }, name, name, path.join(".")))}
+          {tables?.map(({ path, name }) =>
+            item(
+              { kind: "source", name: path.at(-1) ?? name, settings: { table: name } },
+              name,
+              name,
+              path.join("."),
+            ),
+          )}
           {tables?.length === 0 && <Muted small>{t.noTables}</Muted>}
           {tables?.length === MOST_TABLES && <Muted small>{t.moreTables}</Muted>}
         </Section>

@@ -28,10 +28,23 @@ export function StepView({ id, data: { step, finding } }: NodeProps<StepNode>) {
         title={step.name}
         subtitle={statusOf(step, finding)}
         className={css[health]}
-        aside={health === "faulty" ? <CircleAlert size={15} data-tone="danger" /> : health === "unfinished" && <CircleDashed size={15} data-tone="warning" />}
+        aside={
+          health === "faulty" ? (
+            <CircleAlert size={15} data-tone="danger" />
+          ) : (
+            health === "unfinished" && <CircleDashed size={15} data-tone="warning" />
+          )
+        }
       />
       {Array.from({ length: ports }, (_, port) => (
-        <Handle key={port} id={String(port)} type="target" position={Position.Top} className={css.port} style={{ left: `${(100 * (port + 1)) / (ports + 1)}%` }} />
+        <Handle
+          key={port}
+          id={String(port)}
+          type="target"
+          position={Position.Top}
+          className={css.port}
+          style={{ left: `${(100 * (port + 1)) / (ports + 1)}%` }}
+        />
       ))}
       {step.kind !== "target" && <Handle type="source" position={Position.Bottom} className={css.port} />}
     </>

@@ -27,13 +27,19 @@ interface WorkbenchProps {
 
 export function Workbench({ name, draftKey, stored, document }: WorkbenchProps) {
   const version = stored?.version ?? 0;
-  const editing = useCanvas(draftKey, useMemo(() => ({ canvas: document.canvas, version }), [document, version]));
+  const editing = useCanvas(
+    draftKey,
+    useMemo(() => ({ canvas: document.canvas, version }), [document, version]),
+  );
   const { canvas, change } = editing;
   const examined = useAnalysis(canvas.steps);
   const [selectedId, select] = useSearchParam("step");
   const selected = canvas.steps.find(({ id }) => id === selectedId);
-  const { data: job } = useRow<LiveJob>(document.published ? ONE_JOB : null, [name], { refetchInterval: 10_000 });
-  const standing = document.published && job === undefined ? undefined : standingOf({ ...document, canvas }, job);
+  const { data: job } = useRow<LiveJob>(document.published ? ONE_JOB : null, [name], {
+    refetchInterval: 10_000,
+  });
+  const standing =
+    document.published && job === undefined ? undefined : standingOf({ ...document, canvas }, job);
   const foreign = stored && !stored.is_own ? stored.owner : undefined;
   const flow = useReactFlow();
 
@@ -59,15 +65,37 @@ export function Workbench({ name, draftKey, stored, document }: WorkbenchProps) 
           {editing.isDirty && <Badge tip={t.unsavedTip}>{t.unsaved}</Badge>}
         </>
       }
-      actions={<Actions name={name} stored={stored} editing={editing} job={job ?? undefined} standing={standing} />}
+      actions={
+        <Actions name={name} stored={stored} editing={editing} job={job ?? undefined} standing={standing} />
+      }
     >
-      <Notices foreign={foreign} job={job ?? undefined} standing={standing} editing={editing} version={version} />
+      <Notices
+        foreign={foreign}
+        job={job ?? undefined}
+        standing={standing}
+        editing={editing}
+        version={version}
+      />
       <div className={css.bench} aria-busy={!examined.isCurrent}>
         <Palette onAdd={add} />
         <Split id="studio.inspector" sized="second" initial={348} min={280}>
           <Split id="studio.output" direction="column" sized="second" initial={250}>
-            <Board editing={editing} analysis={examined.analysis} selected={selected} onSelect={select} onAdd={add} onRemove={remove} />
-            <Output name={name} editing={editing} examined={examined} selected={selected} job={job ?? undefined} foreign={foreign} />
+            <Board
+              editing={editing}
+              analysis={examined.analysis}
+              selected={selected}
+              onSelect={select}
+              onAdd={add}
+              onRemove={remove}
+            />
+            <Output
+              name={name}
+              editing={editing}
+              examined={examined}
+              selected={selected}
+              job={job ?? undefined}
+              foreign={foreign}
+            />
           </Split>
           {selected ? (
             <Inspector

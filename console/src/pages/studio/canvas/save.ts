@@ -6,14 +6,25 @@ import { Problem } from "../compile/problem";
 import { replacesTable } from "../compile/target";
 import { tableKey } from "../compile/values";
 import { t } from "../messages";
-import { type Canvas, CANVAS_KIND, canvasBody, fingerprintOf, parseCanvas, type Published, type Step } from "../model/canvas";
+import {
+  type Canvas,
+  CANVAS_KIND,
+  canvasBody,
+  fingerprintOf,
+  parseCanvas,
+  type Published,
+  type Step,
+} from "../model/canvas";
 import { leadingTo } from "../model/edit";
 import { type LiveJob, ONE_JOB } from "../standing";
 import { probe } from "./useAnalysis";
 
 /** A step that keeps the job from being saved. */
 export class StepProblem extends Problem {
-  constructor(readonly step: Step, cause: Error) {
+  constructor(
+    readonly step: Step,
+    cause: Error,
+  ) {
     super(`${step.name}: ${errorMessage(cause)}`);
   }
 }
@@ -37,7 +48,9 @@ async function publish(name: string, canvas: Canvas, last: Published | null): Pr
     if (!(await confirm({ ...question, action: t.replace, sql: job.definition }))) return null;
   }
   const replacing = targets.filter(({ settings }) => replacesTable(settings));
-  const atRisk = replacing.filter(({ id, settings }) => analysis.get(id)?.table && !last?.replaces.includes(tableKey(settings.table)));
+  const atRisk = replacing.filter(
+    ({ id, settings }) => analysis.get(id)?.table && !last?.replaces.includes(tableKey(settings.table)),
+  );
   if (atRisk.length > 0) {
     const title = t.overwriteTables(atRisk.map(({ settings }) => settings.table).join(", "));
     if (!(await confirm({ title, message: t.overwriteHint, action: t.saveJob }))) return null;
@@ -66,7 +79,8 @@ export async function saveCanvas({ name, canvas, version, withJob, shared }: Sav
   const stored = await fetchDocument(CANVAS_KIND, name);
   if (stored && version === 0) throw new Problem(t.nameTaken(name));
   if (stored && stored.version !== version) {
-    if (!(await confirm({ title: t.savedElsewhere, message: t.savedElsewhereAsk, action: t.replace }))) return null;
+    if (!(await confirm({ title: t.savedElsewhere, message: t.savedElsewhereAsk, action: t.replace })))
+      return null;
   }
   const last = (stored && parseCanvas(stored.body)?.published) ?? null;
   const published = withJob ? await publish(name, canvas, last) : last;

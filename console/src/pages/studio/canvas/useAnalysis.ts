@@ -8,11 +8,18 @@ import type { Step } from "../model/canvas";
 export const probe: Probe = async (sql, readOnly) => {
   // A table's description is the console's own read. The others hold the user's SQL, and may fail through it.
   const result = await runSql(sql.startsWith("DESCRIBE TABLE") ? marked(sql) : sql, [], { readOnly });
-  return rowsOf<{ col_name: string; data_type: string }>(result).map((row) => ({ name: row.col_name, type: row.data_type }));
+  return rowsOf<{ col_name: string; data_type: string }>(result).map((row) => ({
+    name: row.col_name,
+    type: row.data_type,
+  }));
 };
 
 const keptProbe: Probe = (sql, readOnly) =>
-  queryClient.fetchQuery({ queryKey: ["studio", "probe", sql], queryFn: () => probe(sql, readOnly), staleTime: 30_000 });
+  queryClient.fetchQuery({
+    queryKey: ["studio", "probe", sql],
+    queryFn: () => probe(sql, readOnly),
+    staleTime: 30_000,
+  });
 
 /** The steps as they were last examined, which is a moment behind the typing. */
 export interface Examined {

@@ -19,7 +19,8 @@ export function useCanvas(key: string, saved: Draft) {
   const [history, setHistory] = useState<History<Canvas>>({ past: [], future: [] });
   const savedText = useMemo(() => textOf(saved.canvas), [saved.canvas]);
   const present = () => readDraft<Draft>(key) ?? saved;
-  const put = (next: Canvas) => (textOf(next) === savedText ? discard() : setDraft({ ...present(), canvas: next }));
+  const put = (next: Canvas) =>
+    textOf(next) === savedText ? discard() : setDraft({ ...present(), canvas: next });
   const travel = (way: typeof undo) => () => {
     const moved = way(history, present().canvas);
     if (!moved) return;

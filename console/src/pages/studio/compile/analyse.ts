@@ -40,7 +40,12 @@ function placed(error: unknown, probed: string, step: Step): unknown {
   return new ApiError({ kind, message, causes, hint, line, column });
 }
 
-async function examine(step: Step, inputs: (Relation | undefined)[], finding: Finding, probe: Probe): Promise<void> {
+async function examine(
+  step: Step,
+  inputs: (Relation | undefined)[],
+  finding: Finding,
+  probe: Probe,
+): Promise<void> {
   const ask = (sql: string, readOnly: boolean) =>
     probe(withWindow(sql, ANY_WINDOW), readOnly).catch((error) => Promise.reject(placed(error, sql, step)));
   const tableOf = (typed: string) => ask(`DESCRIBE TABLE ${tableName(typed)}`, true);
@@ -50,7 +55,9 @@ async function examine(step: Step, inputs: (Relation | undefined)[], finding: Fi
   const prefix = given.length > 0 ? `WITH ${given.join(", ")}\n` : "";
   if (step.kind === "target") {
     const columns = inputs[0]?.columns ?? [];
-    finding.table = await tableOf(step.settings.table).catch((error) => (isKind(error, "not_found") ? undefined : Promise.reject(error)));
+    finding.table = await tableOf(step.settings.table).catch((error) =>
+      isKind(error, "not_found") ? undefined : Promise.reject(error),
+    );
     const [write] = writeStatements(step.settings, prefix + query, columns, finding.table);
     if (finding.table && step.settings.write !== "create") await ask(`EXPLAIN ${write}`, false);
     finding.columns = columns;
@@ -58,7 +65,9 @@ async function examine(step: Step, inputs: (Relation | undefined)[], finding: Fi
   }
   const describe = `DESCRIBE QUERY ${prefix}SELECT * FROM (\n${query}\n)`;
   const columns = await ask(definition ? `${definition};\n${describe}` : describe, !definition);
-  const twice = columns.find(({ name }, place) => columns.slice(0, place).some((own) => sameName(own.name, name)));
+  const twice = columns.find(({ name }, place) =>
+    columns.slice(0, place).some((own) => sameName(own.name, name)),
+  );
   if (twice) throw new Problem(say.twice(twice.name));
   finding.columns = columns;
 }
@@ -70,7 +79,9 @@ export async function analyse(steps: readonly Step[], probe: Probe): Promise<Ana
     if (feeders.some((feeder) => feeder && leadingTo(steps, feeder).includes(step))) {
       return { inputs: [], error: new Problem(say.circle) };
     }
-    const inputs = await Promise.all(feeders.map(async (feeder) => feeder && (await findingOf(feeder)).columns));
+    const inputs = await Promise.all(
+      feeders.map(async (feeder) => feeder && (await findingOf(feeder)).columns),
+    );
     const finding: Finding = { inputs };
     if (feeders.some((feeder, port) => feeder && !inputs[port])) return finding;
     const relations = inputs.map((columns, port) => columns && { name: `step_input_${port + 1}`, columns });

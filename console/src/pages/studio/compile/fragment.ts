@@ -38,13 +38,19 @@ export function bracketed(sql: string): string {
 
 /** The first word of a query, in capitals. */
 export function verbOfQuery(sql: string): string {
-  const verb = solid(sql).find(({ text }) => text !== "(")?.text.toUpperCase() ?? "";
+  const verb =
+    solid(sql)
+      .find(({ text }) => text !== "(")
+      ?.text.toUpperCase() ?? "";
   if (!["SELECT", "WITH", "VALUES", "FROM"].includes(verb)) throw new Problem(say.query);
   return verb;
 }
 
 /** Replaces stretches of tokens, which come in order. */
-export function replaced(sql: string, changes: readonly { from: number; to: number; text: string }[]): string {
+export function replaced(
+  sql: string,
+  changes: readonly { from: number; to: number; text: string }[],
+): string {
   return changes.reduceRight((done, { from, to, text }) => done.slice(0, from) + text + done.slice(to), sql);
 }
 
@@ -57,7 +63,8 @@ export function indented(sql: string): string {
 
 function runParameters(sql: string): Pick<Token, "from" | "to" | "text">[] {
   return tokenize(sql).flatMap(({ text, from, to }) => {
-    const isOne = /^(window_start|window_end|run_id)$/i.test(text) && sql[from - 1] === ":" && sql[from - 2] !== ":";
+    const isOne =
+      /^(window_start|window_end|run_id)$/i.test(text) && sql[from - 1] === ":" && sql[from - 2] !== ":";
     return isOne ? [{ from: from - 1, to, text: text.toLowerCase() }] : [];
   });
 }
@@ -68,5 +75,8 @@ export const usesWindow = (sql: string) => runParameters(sql).some(({ text }) =>
 export function withWindow(sql: string, { start, end }: TimeWindow): string {
   const constant = (name: string) =>
     name === "run_id" ? "(0L)" : `(TIMESTAMP ${quoteText(name === "window_start" ? start : end)})`;
-  return replaced(sql, runParameters(sql).map((found) => ({ ...found, text: constant(found.text) })));
+  return replaced(
+    sql,
+    runParameters(sql).map((found) => ({ ...found, text: constant(found.text) })),
+  );
 }

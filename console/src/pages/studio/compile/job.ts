@@ -24,23 +24,36 @@ type Plan = Pick<Canvas, "steps" | "job">;
 function sqlNames(steps: readonly Step[]): Map<Step, string> {
   const names = new Map<Step, string>();
   for (const step of steps) {
-    const word = step.name.toLowerCase().replace(/[^a-z0-9]+/g, "_").replace(/^_|_$/g, "").slice(0, 40);
+    const word = step.name
+      .toLowerCase()
+      .replace(/[^a-z0-9]+/g, "_")
+      .replace(/^_|_$/g, "")
+      .slice(0, 40);
     names.set(step, unusedName(`step_${word || step.kind}`, [...names.values()], "_"));
   }
   return names;
 }
 
 /** The query of a step's rows, and the statements that must come before it. */
-export function rowsOf(steps: readonly Step[], shapes: Shapes, last: Step): { definitions: string[]; query: string } {
+export function rowsOf(
+  steps: readonly Step[],
+  shapes: Shapes,
+  last: Step,
+): { definitions: string[]; query: string } {
   const names = sqlNames(steps);
   const nameOf = (step: Step) => names.get(step) ?? "";
   const parts = leadingTo(steps, last).map((step) => {
-    const inputs = feedersOf(steps, step).map((own) => own && { name: nameOf(own), columns: shapes.get(own.id)?.columns ?? [] });
+    const inputs = feedersOf(steps, step).map(
+      (own) => own && { name: nameOf(own), columns: shapes.get(own.id)?.columns ?? [] },
+    );
     return { step, ...compileStep(step, inputs, shapes.get(step.id)?.table ?? [], nameOf(step)) };
   });
   const end = (last.kind === "target" ? parts.pop()?.query : undefined) ?? `SELECT *\nFROM ${nameOf(last)}`;
   const named = parts.map(({ step, query }) => `${nameOf(step)} AS (\n${indented(query)}\n)`);
-  return { definitions: parts.flatMap(({ definition }) => definition ?? []), query: `WITH ${named.join(",\n")}\n${end}` };
+  return {
+    definitions: parts.flatMap(({ definition }) => definition ?? []),
+    query: `WITH ${named.join(",\n")}\n${end}`,
+  };
 }
 
 /** The window for previews: the canvas's own, or else the day before `now`. */
@@ -50,7 +63,13 @@ export function previewWindow({ start, end }: TimeWindow, now: number): TimeWind
 }
 
 /** Statements that write nothing, of which the last gives a step's first rows. */
-export function previewSql({ steps, job }: Plan, shapes: Shapes, step: Step, window: TimeWindow, rows: number): string {
+export function previewSql(
+  { steps, job }: Plan,
+  shapes: Shapes,
+  step: Step,
+  window: TimeWindow,
+  rows: number,
+): string {
   const { definitions, query } = rowsOf(steps, shapes, step);
   const zone = job.timeZone.trim() ? [`SET TIME ZONE ${quoteText(job.timeZone.trim())}`] : [];
   return [...zone, ...definitions, `${withWindow(query, window)}\nLIMIT ${rows}`].join(";\n");
@@ -58,14 +77,18 @@ export function previewSql({ steps, job }: Plan, shapes: Shapes, step: Step, win
 
 export const targetsOf = (steps: readonly Step[]) => steps.filter((step) => step.kind === "target");
 
-const sourcesOf = (steps: readonly Step[], target: Step) => leadingTo(steps, target).filter((step) => step.kind === "source");
+const sourcesOf = (steps: readonly Step[], target: Step) =>
+  leadingTo(steps, target).filter((step) => step.kind === "source");
 
 /** A target whose table another target reads comes after that one, so that every source reads as the run began. */
 function inWritingOrder(steps: readonly Step[]): Step<"target">[] {
   const [left, order] = [targetsOf(steps), [] as Step<"target">[]];
-  const reads = (target: Step, table: string) => sourcesOf(steps, target).some((own) => tableKey(own.settings.table) === tableKey(table));
+  const reads = (target: Step, table: string) =>
+    sourcesOf(steps, target).some((own) => tableKey(own.settings.table) === tableKey(table));
   while (left[0]) {
-    const place = left.findIndex((own) => !left.some((other) => other !== own && reads(other, own.settings.table)));
+    const place = left.findIndex(
+      (own) => !left.some((other) => other !== own && reads(other, own.settings.table)),
+    );
     if (place < 0) throw new Problem(say.readAndWritten(left[0].settings.table));
     order.push(...left.splice(place, 1));
   }
@@ -81,7 +104,11 @@ export function jobBody({ steps, job }: Plan, shapes: Shapes): string {
     definitions.forEach((definition) => functions.add(definition));
     writes.push(...writeStatements(target.settings, query, columns, table));
   }
-  if (!job.allowOverwrite && writes.some(usesWindow) && targets.some(({ settings }) => replacesTable(settings))) {
+  if (
+    !job.allowOverwrite &&
+    writes.some(usesWindow) &&
+    targets.some(({ settings }) => replacesTable(settings))
+  ) {
     throw new Problem(say.overwrite);
   }
   return [...functions, ...writes].map((statement) => `${statement};\n`).join("\n");
@@ -91,7 +118,9 @@ function clausesOf({ steps, job }: Plan): string[] {
   const [isScheduled, isWatching] = [job.trigger === "schedule", job.trigger === "change"];
   if (isScheduled && job.schedule.trim() === "") throw new Unfinished(say.schedule);
   const sources = targetsOf(steps).flatMap((target) => sourcesOf(steps, target));
-  const watched = new Map(sources.map(({ settings }) => [tableKey(settings.table), tableName(settings.table)]));
+  const watched = new Map(
+    sources.map(({ settings }) => [tableKey(settings.table), tableName(settings.table)]),
+  );
   if (isWatching && watched.size === 0) throw new Unfinished(say.watch);
   const options = Object.entries({
     start: isScheduled ? job.start : "",

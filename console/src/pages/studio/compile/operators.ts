@@ -6,7 +6,19 @@ import { bracketed, fragment, indented, inputName, verbOfQuery } from "./fragmen
 import { masked } from "./mask";
 import { Problem, say, Unfinished } from "./problem";
 import { fillTemplate } from "./template";
-import { chosen, columnIn, inWindow, isTemporal, literalFor, newName, sameName, select, spelled, tableName, typeName } from "./values";
+import {
+  chosen,
+  columnIn,
+  inWindow,
+  isTemporal,
+  literalFor,
+  newName,
+  sameName,
+  select,
+  spelled,
+  tableName,
+  typeName,
+} from "./values";
 
 /** What a step reads: its name in SQL, and its columns. */
 export interface Relation {
@@ -39,7 +51,10 @@ function rule({ column: name, test, value }: Settings<"filter">["rules"][number]
     case "present":
       return `${own} IS NOT NULL`;
     case "in":
-      return `${own} IN (${value.split(",").map((item) => literalFor(column, item.trim())).join(", ")})`;
+      return `${own} IN (${value
+        .split(",")
+        .map((item) => literalFor(column, item.trim()))
+        .join(", ")})`;
     case "contains":
       return `contains(${text}, ${quoteText(value)})`;
     case "starts":
@@ -52,7 +67,8 @@ function rule({ column: name, test, value }: Settings<"filter">["rules"][number]
 function filter({ match, rules, sql }: Settings<"filter">, input: Relation): string {
   if (match !== "sql" && rules.length === 0) throw new Unfinished(say.condition);
   const joint = match === "all" ? " AND " : " OR ";
-  const condition = match === "sql" ? bracketed(fragment(sql)) : rules.map((own) => rule(own, input)).join(joint);
+  const condition =
+    match === "sql" ? bracketed(fragment(sql)) : rules.map((own) => rule(own, input)).join(joint);
   return `SELECT *\nFROM ${input.name}\nWHERE ${condition}`;
 }
 
@@ -61,7 +77,10 @@ function columns({ keep, computed }: Settings<"columns">, input: Relation): stri
   const results = chosen(input.columns, keep).map(({ name }) => ({ name, sql: quoteName(name) }));
   const kept = [...results];
   for (const { name, sql } of computed) {
-    const [alias, place] = [newName(name), results.findIndex((own) => kept.includes(own) && sameName(own.name, name))];
+    const [alias, place] = [
+      newName(name),
+      results.findIndex((own) => kept.includes(own) && sameName(own.name, name)),
+    ];
     results[place < 0 ? results.length : place] = { name, sql: `${bracketed(fragment(sql))} AS ${alias}` };
   }
   return `${select(results.map(({ sql }) => sql))}\nFROM ${input.name}`;
@@ -70,11 +89,15 @@ function columns({ keep, computed }: Settings<"columns">, input: Relation): stri
 /** A key of one name on both sides appears once. Any other name that the left has gets `_2` on the right. */
 function join({ type, keys, take }: Settings<"join">, left: Relation, right: Relation): string {
   if (keys.length === 0 || keys.some((key) => !key.left || !key.right)) throw new Unfinished(say.joinKey);
-  const pairs = keys.map((key) => [columnIn(left.columns, key.left).name, columnIn(right.columns, key.right).name] as const);
+  const pairs = keys.map(
+    (key) => [columnIn(left.columns, key.left).name, columnIn(right.columns, key.right).name] as const,
+  );
   const isShared = (name: string) => pairs.some(([l, r]) => sameName(l, name) && sameName(r, name));
   const results = left.columns.map(({ name }) => {
     const own = quoteName(name);
-    return isShared(name) && (type === "right" || type === "full") ? `coalesce(l.${own}, r.${own}) AS ${own}` : `l.${own}`;
+    return isShared(name) && (type === "right" || type === "full")
+      ? `coalesce(l.${own}, r.${own}) AS ${own}`
+      : `l.${own}`;
   });
   const isTest = type === "semi" || type === "anti";
   const names = left.columns.map(({ name }) => name);
@@ -104,7 +127,10 @@ function aggregate({ groups, measures }: Settings<"aggregate">, input: Relation)
   });
   const totals = measures.map((own) => {
     const of = own.measure === "rows" ? "*" : quoteName(columnIn(input.columns, own.column).name);
-    const call = own.measure === "distinct" ? `count(DISTINCT ${of})` : `${own.measure === "rows" ? "count" : own.measure}(${of})`;
+    const call =
+      own.measure === "distinct"
+        ? `count(DISTINCT ${of})`
+        : `${own.measure === "rows" ? "count" : own.measure}(${of})`;
     return `${call} AS ${quoteName(own.name || measureName(own))}`;
   });
   const grouping = keys.length > 0 ? `\nGROUP BY ${keys.map((_, place) => place + 1).join(", ")}` : "";
@@ -123,7 +149,8 @@ function mask({ rules }: Settings<"mask">, input: Relation): string {
   if (rules.length === 0) throw new Unfinished(say.mask);
   const changes = rules.map((own, place) => {
     const column = columnIn(input.columns, own.column);
-    if (rules.slice(0, place).some((other) => sameName(other.column, own.column))) throw new Problem(say.twice(own.column));
+    if (rules.slice(0, place).some((other) => sameName(other.column, own.column)))
+      throw new Problem(say.twice(own.column));
     return `${masked(column, own)} AS ${quoteName(column.name)}`;
   });
   return `SELECT * REPLACE (\n  ${changes.join(",\n  ")}\n)\nFROM ${input.name}`;
@@ -131,7 +158,9 @@ function mask({ rules }: Settings<"mask">, input: Relation): string {
 
 function written(sql: string, inputs: readonly (Relation | undefined)[]): string {
   const query = fragment(sql);
-  const named = inputs.flatMap((input, port) => (input ? [`${inputName(port)} AS (SELECT * FROM ${input.name})`] : []));
+  const named = inputs.flatMap((input, port) =>
+    input ? [`${inputName(port)} AS (SELECT * FROM ${input.name})`] : [],
+  );
   const body = verbOfQuery(query) === "WITH" ? `SELECT * FROM (\n${indented(query)}\n)` : query;
   return named.length > 0 ? `WITH ${named.join(", ")}\n${body}` : body;
 }
@@ -152,7 +181,10 @@ function script({ kind, settings }: Step<"python" | "javascript">, input: Relati
   const made = spelled(outputs).map((own) => `${RESULT}.${own} AS ${own}`);
   if (over === "rows") {
     const all = `SELECT collect_list(${row}) AS all_rows FROM ${input.name}`;
-    return { definition, query: `${select(made)}\nFROM (SELECT explode(${name}(all_rows)) AS ${RESULT} FROM (${all}))` };
+    return {
+      definition,
+      query: `${select(made)}\nFROM (SELECT explode(${name}(all_rows)) AS ${RESULT} FROM (${all}))`,
+    };
   }
   const kept = input.columns.filter((own) => !outputs.some((output) => sameName(output.name, own.name)));
   const from = `(SELECT *, ${name}(${row}) AS ${RESULT} FROM ${input.name})`;
@@ -163,14 +195,27 @@ function script({ kind, settings }: Step<"python" | "javascript">, input: Relati
  * `inputs` has an entry for each port, `table` holds a source's own columns, and `name` is free for a function.
  * A target's query is of the rows that it would write.
  */
-export function compileStep(step: Step, inputs: readonly (Relation | undefined)[], table: readonly Column[], name: string): Compiled {
+export function compileStep(
+  step: Step,
+  inputs: readonly (Relation | undefined)[],
+  table: readonly Column[],
+  name: string,
+): Compiled {
   if (step.kind === "source") return { query: source(step.settings, table) };
   if (step.kind === "sql") return { query: written(step.settings.sql, inputs) };
   if (inputs.includes(undefined)) throw new Unfinished(inputs.length > 1 ? say.connectBoth : say.connect);
   const [first, second] = inputs as [Relation, Relation];
   switch (step.kind) {
     case "template":
-      return { query: written(fillTemplate(step.settings, inputs.flatMap((own) => own?.columns ?? [])), inputs) };
+      return {
+        query: written(
+          fillTemplate(
+            step.settings,
+            inputs.flatMap((own) => own?.columns ?? []),
+          ),
+          inputs,
+        ),
+      };
     case "filter":
       return { query: filter(step.settings, first) };
     case "columns":

@@ -34,12 +34,14 @@ export const say = messages(
     unclosed: "A quote or a comment is not closed",
     brackets: "The brackets do not match",
     oneStatement: "Only one statement is allowed, so it cannot hold a semicolon",
-    placeholder: (text: string) => `${text} is no parameter here. There are :window_start, :window_end and :run_id`,
+    placeholder: (text: string) =>
+      `${text} is no parameter here. There are :window_start, :window_end and :run_id`,
     undeclared: (name: string) => `{{${name}}} is not one of the template's parameters`,
     key: "Choose the key's columns",
     overwrite:
       "The job uses its window, so overwriting the whole table would remove the rows of other windows. Overwrite only the window's rows, or allow it in the job's settings.",
-    readAndWritten: (table: string) => `Targets read each other's tables, such as ${table}. Put them in two jobs.`,
+    readAndWritten: (table: string) =>
+      `Targets read each other's tables, such as ${table}. Put them in two jobs.`,
     target: "Add a target, for the job to write to",
     schedule: "Give the job a schedule",
     watch: "The job runs when a source changes, so it needs a source table",
@@ -74,7 +76,8 @@ export const say = messages(
     placeholder: (text) => `这里没有参数 ${text}。可用的有 :window_start、:window_end 和 :run_id`,
     undeclared: (name) => `{{${name}}} 不是此模板的参数`,
     key: "请选择键列",
-    overwrite: "作业使用了时间窗口，覆盖整张表会删除其他窗口的行。请只覆盖窗口内的行，或在作业设置中允许覆盖。",
+    overwrite:
+      "作业使用了时间窗口，覆盖整张表会删除其他窗口的行。请只覆盖窗口内的行，或在作业设置中允许覆盖。",
     readAndWritten: (table) => `多个目标互相读取对方写入的表（如 ${table}）。请把它们拆成两个作业。`,
     target: "请添加目标，作业才有写入的位置",
     schedule: "请为作业设置调度",

@@ -19,13 +19,20 @@ function merge(table: string, keys: string[], rows: string, columns: readonly Co
   return [
     `MERGE INTO ${table} AS t\nUSING (\n${indented(`${rows}\nQUALIFY ${isSingle}`)}\n) AS s`,
     `ON ${key.map((name) => `t.${name} <=> s.${name}`).join(" AND ")}`,
-    ...(others.length > 0 ? [`WHEN MATCHED THEN UPDATE SET ${others.map((name) => `${name} = s.${name}`).join(", ")}`] : []),
+    ...(others.length > 0
+      ? [`WHEN MATCHED THEN UPDATE SET ${others.map((name) => `${name} = s.${name}`).join(", ")}`]
+      : []),
     `WHEN NOT MATCHED THEN INSERT (${all.join(", ")}) VALUES (${all.map((name) => `s.${name}`).join(", ")})`,
   ].join("\n");
 }
 
 /** The statements that write `rows`, a query with these columns. `own` are the table's columns, if it exists. */
-export function writeStatements(settings: Settings<"target">, rows: string, columns: readonly Column[], own?: readonly Column[]): string[] {
+export function writeStatements(
+  settings: Settings<"target">,
+  rows: string,
+  columns: readonly Column[],
+  own?: readonly Column[],
+): string[] {
   const { write, keys, windowColumn } = settings;
   const table = tableName(settings.table);
   if (write === "create") return [`CREATE OR REPLACE TABLE ${table} AS\n${rows}`];

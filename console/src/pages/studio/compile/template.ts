@@ -53,7 +53,11 @@ export function fillTemplate(settings: Settings<"template">, columns: readonly C
     if (!parameter) throw new Problem(say.undeclared(name));
     // Next to a letter or a quote, a value would become a part of another token, such as r'…'.
     const gap = (at: number) => (/^[\s(),.]?$/.test(sql.charAt(at)) ? "" : " ");
-    return { from, to, text: gap(from - 1) + valueSql(parameter, valuesOf(settings, parameter), columns) + gap(to) };
+    return {
+      from,
+      to,
+      text: gap(from - 1) + valueSql(parameter, valuesOf(settings, parameter), columns) + gap(to),
+    };
   });
   return replaced(sql, changes);
 }

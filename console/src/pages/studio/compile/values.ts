@@ -43,7 +43,9 @@ export function tableKey(typed: string): string {
 
 export function typeName(typed: string): string {
   const tokens = tokenize(typed);
-  const fits = tokens.every(({ kind, text }) => kind === "word" || kind === "name" || /^[<>(),:]$/.test(text));
+  const fits = tokens.every(
+    ({ kind, text }) => kind === "word" || kind === "name" || /^[<>(),:]$/.test(text),
+  );
   if (tokens.length === 0 || !fits) throw new Problem(say.notType(typed));
   return typed.trim();
 }

@@ -43,12 +43,28 @@ interface InspectorProps {
 }
 
 /** The selected step's form. Its lists of inputs connect steps for those who do not drag. */
-export function Inspector({ step, editing: { canvas: { steps }, change }, finding, onRemove, onClose }: InspectorProps) {
+export function Inspector({
+  step,
+  editing: {
+    canvas: { steps },
+    change,
+  },
+  finding,
+  onRemove,
+  onClose,
+}: InspectorProps) {
   const { icon: Icon, tone } = KINDS[step.kind];
   const Form = FORMS[step.kind] as ComponentType<FormProps<Kind>>;
   const edit = (changed: (own: Step) => object, topic: string) =>
-    change((canvas) => ({ steps: canvas.steps.map((own) => (own.id === step.id ? { ...own, ...changed(own) } : own)) }), `${step.id} ${topic}`);
-  const feeders = steps.filter(({ id }) => mayConnect(steps, id, step.id)).map(({ id, name }) => ({ value: id, label: name }));
+    change(
+      (canvas) => ({
+        steps: canvas.steps.map((own) => (own.id === step.id ? { ...own, ...changed(own) } : own)),
+      }),
+      `${step.id} ${topic}`,
+    );
+  const feeders = steps
+    .filter(({ id }) => mayConnect(steps, id, step.id))
+    .map(({ id, name }) => ({ value: id, label: name }));
   const health = healthOf(finding);
   return (
     <section className={css.panel} aria-label={t.stepSettings}>
@@ -60,19 +76,28 @@ export function Inspector({ step, editing: { canvas: { steps }, change }, findin
       </div>
       <div className={css.body}>
         <div className={css.pair}>
-          <Field label={t.stepName}><Input value={step.name} onValue={(name) => edit(() => ({ name }), "name")} /></Field>
+          <Field label={t.stepName}>
+            <Input value={step.name} onValue={(name) => edit(() => ({ name }), "name")} />
+          </Field>
         </div>
         <div className={css.pair}>
           {feedersOf(steps, step).map((feeder, port) => (
             <Field key={port} label={portLabel(step, port)}>
-              <Select placeholder={t.notConnected} options={feeders} value={feeder?.id ?? ""} onValue={(id) => change((canvas) => ({ steps: connect(canvas.steps, id, step.id, port) }))} />
+              <Select
+                placeholder={t.notConnected}
+                options={feeders}
+                value={feeder?.id ?? ""}
+                onValue={(id) => change((canvas) => ({ steps: connect(canvas.steps, id, step.id, port) }))}
+              />
             </Field>
           ))}
         </div>
         <Form
           kind={step.kind}
           settings={step.settings}
-          set={(changed) => edit((own) => ({ settings: { ...own.settings, ...changed } }), Object.keys(changed).join())}
+          set={(changed) =>
+            edit((own) => ({ settings: { ...own.settings, ...changed } }), Object.keys(changed).join())
+          }
           columns={finding?.inputs[0] ?? []}
           finding={finding}
         />
@@ -85,7 +110,12 @@ export function Inspector({ step, editing: { canvas: { steps }, change }, findin
           <details>
             <summary>{t.gives(finding.columns.length)}</summary>
             <div className={css.checks} tabIndex={0}>
-              {finding.columns.map(({ name, type }) => <div key={name}><span>{name}</span><code>{type}</code></div>)}
+              {finding.columns.map(({ name, type }) => (
+                <div key={name}>
+                  <span>{name}</span>
+                  <code>{type}</code>
+                </div>
+              ))}
             </div>
           </details>
         )}

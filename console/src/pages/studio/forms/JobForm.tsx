@@ -13,15 +13,33 @@ const PRESETS = { hourly: "0 * * * *", daily: "0 2 * * *", weekly: "0 3 * * MON"
 const ZONES = ["UTC", ...Intl.supportedValuesOf("timeZone").filter((zone) => zone !== "UTC")];
 
 function useNames(table: "jobs" | "job_groups"): string[] {
-  return useRows<{ name: string }>(`SELECT name FROM system.${table} ORDER BY name`).data?.map(({ name }) => name) ?? [];
+  return (
+    useRows<{ name: string }>(`SELECT name FROM system.${table} ORDER BY name`).data?.map(
+      ({ name }) => name,
+    ) ?? []
+  );
 }
 
-export function JobForm({ name, editing: { canvas: { job }, change } }: { name: string; editing: Editing }) {
-  const set = (changed: Partial<JobSettings>) => change((canvas) => ({ job: { ...canvas.job, ...changed } }), `job ${Object.keys(changed).join()}`);
+export function JobForm({
+  name,
+  editing: {
+    canvas: { job },
+    change,
+  },
+}: {
+  name: string;
+  editing: Editing;
+}) {
+  const set = (changed: Partial<JobSettings>) =>
+    change((canvas) => ({ job: { ...canvas.job, ...changed } }), `job ${Object.keys(changed).join()}`);
   const parents = useNames("jobs").filter((own) => !sameName(own, name) && !job.after.includes(own));
   const groups = [...new Set([...useNames("job_groups"), job.group].filter(Boolean))];
-  const presets = Object.entries(PRESETS).map(([key, value]) => ({ value, label: t.presets[key as keyof typeof PRESETS] }));
-  const hint = job.trigger === "manual" && job.after.length > 0 ? t.followsParents : t.triggerHints[job.trigger];
+  const presets = Object.entries(PRESETS).map(([key, value]) => ({
+    value,
+    label: t.presets[key as keyof typeof PRESETS],
+  }));
+  const hint =
+    job.trigger === "manual" && job.after.length > 0 ? t.followsParents : t.triggerHints[job.trigger];
   return (
     <section className={css.panel} aria-label={t.jobSettings}>
       <div className={css.head}>
@@ -48,30 +66,83 @@ export function JobForm({ name, editing: { canvas: { job }, change } }: { name: 
                   onValue={(schedule) => set({ schedule })}
                 />
               </Field>
-              <Field label={t.cron}><Input mono placeholder="*/15 * * * *" value={job.schedule} onValue={(schedule) => set({ schedule })} /></Field>
+              <Field label={t.cron}>
+                <Input
+                  mono
+                  placeholder="*/15 * * * *"
+                  value={job.schedule}
+                  onValue={(schedule) => set({ schedule })}
+                />
+              </Field>
             </div>
-            <Field label={t.firstWindow} hint={t.firstWindowHint}><Input type="date" value={job.start} onValue={(start) => set({ start })} /></Field>
+            <Field label={t.firstWindow} hint={t.firstWindowHint}>
+              <Input type="date" value={job.start} onValue={(start) => set({ start })} />
+            </Field>
           </>
         )}
         <Field label={t.timeZone}>
-          <Input placeholder={job.after.length > 0 ? t.parentsZone : "UTC"} suggestions={ZONES} value={job.timeZone} onValue={(timeZone) => set({ timeZone })} />
+          <Input
+            placeholder={job.after.length > 0 ? t.parentsZone : "UTC"}
+            suggestions={ZONES}
+            value={job.timeZone}
+            onValue={(timeZone) => set({ timeZone })}
+          />
         </Field>
         <Group label={t.after}>
           {job.after.map((parent) => (
             <div key={parent} className={css.chosen}>
               <span>{parent}</span>
-              <IconButton small icon={X} label={t.removeNamed(parent)} onClick={() => set({ after: job.after.filter((own) => own !== parent) })} />
+              <IconButton
+                small
+                icon={X}
+                label={t.removeNamed(parent)}
+                onClick={() => set({ after: job.after.filter((own) => own !== parent) })}
+              />
             </div>
           ))}
-          <Select aria-label={t.addParent} placeholder={t.addParent} disabled={parents.length === 0} options={parents} value="" onValue={(parent) => parent && set({ after: [...job.after, parent] })} />
+          <Select
+            aria-label={t.addParent}
+            placeholder={t.addParent}
+            disabled={parents.length === 0}
+            options={parents}
+            value=""
+            onValue={(parent) => parent && set({ after: [...job.after, parent] })}
+          />
         </Group>
         <div className={css.pair}>
-          <Field label={t.retries}><Input type="number" min={0} max={100} placeholder="0" value={job.retries} onValue={(retries) => set({ retries })} /></Field>
-          <Field label={t.timeout}><Input placeholder="12h" value={job.timeout} onValue={(timeout) => set({ timeout })} /></Field>
+          <Field label={t.retries}>
+            <Input
+              type="number"
+              min={0}
+              max={100}
+              placeholder="0"
+              value={job.retries}
+              onValue={(retries) => set({ retries })}
+            />
+          </Field>
+          <Field label={t.timeout}>
+            <Input placeholder="12h" value={job.timeout} onValue={(timeout) => set({ timeout })} />
+          </Field>
         </div>
-        {groups.length > 0 && <Field label={t.group}><Select placeholder={words.none} options={groups} value={job.group} onValue={(group) => set({ group })} /></Field>}
-        <Field label={words.description}><Input value={job.comment} onValue={(comment) => set({ comment })} /></Field>
-        <Checkbox label={t.allowOverwrite} hint={t.allowOverwriteHint} checked={job.allowOverwrite} onValue={(allowOverwrite) => set({ allowOverwrite })} />
+        {groups.length > 0 && (
+          <Field label={t.group}>
+            <Select
+              placeholder={words.none}
+              options={groups}
+              value={job.group}
+              onValue={(group) => set({ group })}
+            />
+          </Field>
+        )}
+        <Field label={words.description}>
+          <Input value={job.comment} onValue={(comment) => set({ comment })} />
+        </Field>
+        <Checkbox
+          label={t.allowOverwrite}
+          hint={t.allowOverwriteHint}
+          checked={job.allowOverwrite}
+          onValue={(allowOverwrite) => set({ allowOverwrite })}
+        />
       </div>
     </section>
   );

@@ -13,7 +13,17 @@ import { useTemplates } from "../templates/useTemplates";
 import css from "./forms.module.css";
 import { ColumnChecks, ColumnSelect, type FormProps, Group, optionsOf, Rows, TableInput } from "./parts";
 
-const TYPES = ["STRING", "BIGINT", "INT", "DOUBLE", "DECIMAL(18,2)", "BOOLEAN", "DATE", "TIMESTAMP", "ARRAY<STRING>"];
+const TYPES = [
+  "STRING",
+  "BIGINT",
+  "INT",
+  "DOUBLE",
+  "DECIMAL(18,2)",
+  "BOOLEAN",
+  "DATE",
+  "TIMESTAMP",
+  "ARRAY<STRING>",
+];
 
 /** The line at which the server found fault with the code, for the editor to mark. */
 function useMark(error?: Error) {
@@ -31,29 +41,82 @@ export function SqlForm({ settings: { sql }, set, finding }: FormProps<"sql">) {
   return (
     <>
       <Group label={t.query} hint={`${t.sqlHint} ${t.parametersHint}`}>
-        <Editor complete label={t.query} minLines={8} columns={names} problem={useMark(finding?.error)} value={sql} onChange={(typed) => set({ sql: typed })} />
+        <Editor
+          complete
+          label={t.query}
+          minLines={8}
+          columns={names}
+          problem={useMark(finding?.error)}
+          value={sql}
+          onChange={(typed) => set({ sql: typed })}
+        />
       </Group>
-      <Button small icon={Puzzle} className={css.add} onClick={() => setSaving(true)}>{t.makeOperator}</Button>
+      <Button small icon={Puzzle} className={css.add} onClick={() => setSaving(true)}>
+        {t.makeOperator}
+      </Button>
       {isSaving && <TemplateDialog sql={sql} onClose={() => setSaving(false)} />}
     </>
   );
 }
 
-export function ScriptForm({ kind, settings: { over, reads, outputs, code }, set, columns, finding }: FormProps<"python" | "javascript">) {
+export function ScriptForm({
+  kind,
+  settings: { over, reads, outputs, code },
+  set,
+  columns,
+  finding,
+}: FormProps<"python" | "javascript">) {
   return (
     <>
       <Group label={t.runsOver} hint={t.overHints[over]}>
-        <Segmented label={t.runsOver} value={over} onValue={(chosen) => set({ over: chosen })} options={optionsOf(["row", "rows"], t.overs)} />
+        <Segmented
+          label={t.runsOver}
+          value={over}
+          onValue={(chosen) => set({ over: chosen })}
+          options={optionsOf(["row", "rows"], t.overs)}
+        />
       </Group>
       <Group label={t.code} hint={t.languageHints[kind]}>
-        <Editor language={kind} label={t.code} minLines={6} problem={useMark(finding?.error)} value={code} onChange={(typed) => set({ code: typed })} />
+        <Editor
+          language={kind}
+          label={t.code}
+          minLines={6}
+          problem={useMark(finding?.error)}
+          value={code}
+          onChange={(typed) => set({ code: typed })}
+        />
       </Group>
-      <ColumnChecks isAllByDefault label={t.reads} hint={t.readsHint} columns={columns} value={reads} onValue={(names) => set({ reads: names })} />
-      <Rows label={t.returns} addLabel={t.addColumn} rows={outputs} blank={{ name: "", type: "STRING" }} onRows={(all) => set({ outputs: all })}>
+      <ColumnChecks
+        isAllByDefault
+        label={t.reads}
+        hint={t.readsHint}
+        columns={columns}
+        value={reads}
+        onValue={(names) => set({ reads: names })}
+      />
+      <Rows
+        label={t.returns}
+        addLabel={t.addColumn}
+        rows={outputs}
+        blank={{ name: "", type: "STRING" }}
+        onRows={(all) => set({ outputs: all })}
+      >
         {({ name, type }, edit) => (
           <>
-            <Input mono aria-label={t.newName} placeholder={t.newName} value={name} onValue={(typed) => edit({ name: typed })} />
-            <Input mono aria-label={t.columnType} suggestions={TYPES} value={type} onValue={(typed) => edit({ type: typed })} />
+            <Input
+              mono
+              aria-label={t.newName}
+              placeholder={t.newName}
+              value={name}
+              onValue={(typed) => edit({ name: typed })}
+            />
+            <Input
+              mono
+              aria-label={t.columnType}
+              suggestions={TYPES}
+              value={type}
+              onValue={(typed) => edit({ type: typed })}
+            />
           </>
         )}
       </Rows>
@@ -70,8 +133,16 @@ interface ValueProps {
 
 function ValueField({ parameter: { name, label: own, type }, columns, texts, onTexts }: ValueProps) {
   const [label, value, onValue] = [own || name, texts[0] ?? "", (text: string) => onTexts([text])];
-  if (type === "columns") return <ColumnChecks label={label} columns={columns} value={texts} onValue={onTexts} />;
-  if (type === "boolean") return <Checkbox label={label} checked={value.toLowerCase() === "true"} onValue={(isOn) => onValue(String(isOn))} />;
+  if (type === "columns")
+    return <ColumnChecks label={label} columns={columns} value={texts} onValue={onTexts} />;
+  if (type === "boolean")
+    return (
+      <Checkbox
+        label={label}
+        checked={value.toLowerCase() === "true"}
+        onValue={(isOn) => onValue(String(isOn))}
+      />
+    );
   return (
     <Field label={label}>
       {type === "column" ? (
@@ -79,7 +150,13 @@ function ValueField({ parameter: { name, label: own, type }, columns, texts, onT
       ) : type === "table" ? (
         <TableInput value={value} onValue={onValue} />
       ) : (
-        <Input mono={type === "name"} type={type === "date" ? "date" : "text"} inputMode={type === "number" ? "decimal" : undefined} value={value} onValue={onValue} />
+        <Input
+          mono={type === "name"}
+          type={type === "date" ? "date" : "text"}
+          inputMode={type === "number" ? "decimal" : undefined}
+          value={value}
+          onValue={onValue}
+        />
       )}
     </Field>
   );
@@ -95,7 +172,15 @@ export function TemplateForm({ settings, set, finding }: FormProps<"template">) 
     <>
       {template.description && <Muted>{template.description}</Muted>}
       {latest && JSON.stringify(latest) !== JSON.stringify(readTemplate(template)) && (
-        <Callout action={<Button small onClick={() => set({ template: latest })}>{t.update}</Button>}>{t.templateChanged}</Callout>
+        <Callout
+          action={
+            <Button small onClick={() => set({ template: latest })}>
+              {t.update}
+            </Button>
+          }
+        >
+          {t.templateChanged}
+        </Callout>
       )}
       {template.parameters.map((parameter) => (
         <ValueField
@@ -103,10 +188,19 @@ export function TemplateForm({ settings, set, finding }: FormProps<"template">) 
           parameter={parameter}
           columns={columns}
           texts={valuesOf(settings, parameter)}
-          onTexts={(texts) => set({ values: [...values.filter((own) => own.name !== parameter.name), { name: parameter.name, texts }] })}
+          onTexts={(texts) =>
+            set({
+              values: [
+                ...values.filter((own) => own.name !== parameter.name),
+                { name: parameter.name, texts },
+              ],
+            })
+          }
         />
       ))}
-      <Group label={t.templateOf(name, owner)}><SqlBlock sql={template.sql} editable={false} maxHeight={200} /></Group>
+      <Group label={t.templateOf(name, owner)}>
+        <SqlBlock sql={template.sql} editable={false} maxHeight={200} />
+      </Group>
     </>
   );
 }

@@ -16,9 +16,20 @@ export function SourceForm({ settings, set, finding }: FormProps<"source">) {
         <TableInput value={settings.table} onValue={(table) => set({ table })} />
       </Field>
       <Field label={t.windowColumn} hint={t.sourceWindowHint}>
-        <ColumnSelect placeholder={t.allRows} columns={times(columns)} value={settings.windowColumn} onValue={(windowColumn) => set({ windowColumn })} />
+        <ColumnSelect
+          placeholder={t.allRows}
+          columns={times(columns)}
+          value={settings.windowColumn}
+          onValue={(windowColumn) => set({ windowColumn })}
+        />
       </Field>
-      <ColumnChecks isAllByDefault label={t.columns} columns={columns} value={settings.columns} onValue={(names) => set({ columns: names })} />
+      <ColumnChecks
+        isAllByDefault
+        label={t.columns}
+        columns={columns}
+        value={settings.columns}
+        onValue={(names) => set({ columns: names })}
+      />
     </>
   );
 }
@@ -28,16 +39,35 @@ export function TargetForm({ settings, set, columns, finding }: FormProps<"targe
   const hint = finding?.table ? <TableLink name={table} /> : finding?.columns && t.willBeCreated;
   return (
     <>
-      <Field label={t.table} hint={hint}><TableInput value={table} onValue={(typed) => set({ table: typed })} /></Field>
+      <Field label={t.table} hint={hint}>
+        <TableInput value={table} onValue={(typed) => set({ table: typed })} />
+      </Field>
       <Group label={t.eachRun} hint={t.writeHints[write]}>
-        <Segmented label={t.eachRun} value={write} onValue={(chosen) => set({ write: chosen })} options={optionsOf(WRITES, t.writes)} />
+        <Segmented
+          label={t.eachRun}
+          value={write}
+          onValue={(chosen) => set({ write: chosen })}
+          options={optionsOf(WRITES, t.writes)}
+        />
       </Group>
       {write === "overwrite" && (
         <Field label={t.windowColumn} hint={t.targetWindowHint}>
-          <ColumnSelect placeholder={t.allRows} columns={times(columns)} value={settings.windowColumn} onValue={(windowColumn) => set({ windowColumn })} />
+          <ColumnSelect
+            placeholder={t.allRows}
+            columns={times(columns)}
+            value={settings.windowColumn}
+            onValue={(windowColumn) => set({ windowColumn })}
+          />
         </Field>
       )}
-      {write === "upsert" && <ColumnChecks label={t.key} columns={columns} value={settings.keys} onValue={(keys) => set({ keys })} />}
+      {write === "upsert" && (
+        <ColumnChecks
+          label={t.key}
+          columns={columns}
+          value={settings.keys}
+          onValue={(keys) => set({ keys })}
+        />
+      )}
       {finding?.table && replacesTable(settings) && <Callout tone="warning">{t.replacesRows}</Callout>}
     </>
   );

@@ -18,10 +18,13 @@ export interface FormProps<K extends Kind> {
   finding?: Finding;
 }
 
-export const optionsOf = <const Value extends string>(values: readonly Value[], labels: Record<NoInfer<Value>, string>) =>
-  values.map((value) => ({ value, label: labels[value] }));
+export const optionsOf = <const Value extends string>(
+  values: readonly Value[],
+  labels: Record<NoInfer<Value>, string>,
+) => values.map((value) => ({ value, label: labels[value] }));
 
-export const typeOf = (columns: readonly Column[], name: string) => columns.find((own) => sameName(own.name, name))?.type;
+export const typeOf = (columns: readonly Column[], name: string) =>
+  columns.find((own) => sameName(own.name, name))?.type;
 
 export function Group({ label, hint, children }: { label: string; hint?: ReactNode; children: ReactNode }) {
   return (
@@ -43,10 +46,18 @@ interface ColumnSelectProps {
 }
 
 /** A column that the input has lost stays in view, so that the error about it makes sense. */
-export function ColumnSelect({ label, columns, value, placeholder = t.chooseColumn, onValue }: ColumnSelectProps) {
+export function ColumnSelect({
+  label,
+  columns,
+  value,
+  placeholder = t.chooseColumn,
+  onValue,
+}: ColumnSelectProps) {
   const names = columns.map(({ name }) => name);
   const options = value === "" || names.includes(value) ? names : [...names, value];
-  return <Select aria-label={label} placeholder={placeholder} options={options} value={value} onValue={onValue} />;
+  return (
+    <Select aria-label={label} placeholder={placeholder} options={options} value={value} onValue={onValue} />
+  );
 }
 
 interface ColumnChecksProps {
@@ -63,7 +74,10 @@ export function ColumnChecks({ label, hint, columns, value, onValue, isAllByDefa
   const [search, setSearch] = useState("");
   const [isChoosing, setChoosing] = useState(false);
   const isAll = Boolean(isAllByDefault) && value.length === 0 && !isChoosing;
-  const all = [...columns, ...value.filter((name) => !typeOf(columns, name)).map((name) => ({ name, type: "?" }))];
+  const all = [
+    ...columns,
+    ...value.filter((name) => !typeOf(columns, name)).map((name) => ({ name, type: "?" })),
+  ];
   const has = (name: string) => value.some((own) => sameName(own, name));
   const toggle = (name: string, isOn: boolean) => {
     setChoosing(true);
@@ -76,15 +90,19 @@ export function ColumnChecks({ label, hint, columns, value, onValue, isAllByDefa
   return (
     <Group label={label} hint={hint}>
       {isAllByDefault && <Checkbox label={t.allColumns} checked={isAll} onValue={chooseAll} />}
-      {!isAll && all.length > 12 && <SearchInput label={t.findColumn} value={search} onValue={setSearch} style={{ width: "100%" }} />}
+      {!isAll && all.length > 12 && (
+        <SearchInput label={t.findColumn} value={search} onValue={setSearch} style={{ width: "100%" }} />
+      )}
       {!isAll && (
         <div className={css.checks}>
-          {all.filter(({ name }) => name.toLowerCase().includes(search.toLowerCase())).map(({ name, type }) => (
-            <div key={name}>
-              <Checkbox label={name} checked={has(name)} onValue={(isOn) => toggle(name, isOn)} />
-              <code>{type}</code>
-            </div>
-          ))}
+          {all
+            .filter(({ name }) => name.toLowerCase().includes(search.toLowerCase()))
+            .map(({ name, type }) => (
+              <div key={name}>
+                <Checkbox label={name} checked={has(name)} onValue={(isOn) => toggle(name, isOn)} />
+                <code>{type}</code>
+              </div>
+            ))}
           {all.length === 0 && <Muted small>{t.noColumnsYet}</Muted>}
         </div>
       )}
@@ -112,12 +130,22 @@ export function Rows<Row>({ label, hint, addLabel, rows, blank, onRows, children
           <IconButton small icon={X} label={t.removeRow} onClick={() => onRows(rows.toSpliced(place, 1))} />
         </div>
       ))}
-      <Button small variant="ghost" icon={Plus} className={css.add} onClick={() => onRows([...rows, blank])}>{addLabel}</Button>
+      <Button small variant="ghost" icon={Plus} className={css.add} onClick={() => onRows([...rows, blank])}>
+        {addLabel}
+      </Button>
     </Group>
   );
 }
 
 export function TableInput({ value, onValue }: { value: string; onValue: (name: string) => void }) {
   const tables = useTables(value, 30);
-  return <Input mono placeholder="namespace.table" suggestions={tables?.map(({ name }) => name) ?? []} value={value} onValue={onValue} />;
+  return (
+    <Input
+      mono
+      placeholder="namespace.table"
+      suggestions={tables?.map(({ name }) => name) ?? []}
+      value={value}
+      onValue={onValue}
+    />
+  );
 }

@@ -6,7 +6,19 @@ import { readTemplate } from "./template";
 export const CANVAS_KIND = "studio";
 const FORMAT = 1;
 
-export const TESTS = ["=", "<>", "<", "<=", ">", ">=", "in", "contains", "starts", "null", "present"] as const;
+export const TESTS = [
+  "=",
+  "<>",
+  "<",
+  "<=",
+  ">",
+  ">=",
+  "in",
+  "contains",
+  "starts",
+  "null",
+  "present",
+] as const;
 export const JOINS = ["inner", "left", "right", "full", "semi", "anti"] as const;
 export const GRAINS = ["value", "hour", "day", "week", "month", "year"] as const;
 export const MEASURES = ["rows", "sum", "avg", "min", "max", "median", "count", "distinct"] as const;
@@ -137,7 +149,13 @@ export function canvasBody({ canvas, published }: CanvasDocument): string {
 
 /** What of a canvas decides its job: not where the steps lie, nor the preview's window. */
 export function meaningOf({ steps, job }: Pick<Canvas, "steps" | "job">): string {
-  const parts = steps.map(({ id, name, kind, inputs, settings }) => [id, name, kind, inputs, readSettings(kind, settings)]);
+  const parts = steps.map(({ id, name, kind, inputs, settings }) => [
+    id,
+    name,
+    kind,
+    inputs,
+    readSettings(kind, settings),
+  ]);
   return JSON.stringify([parts, readJob(job)]);
 }
 

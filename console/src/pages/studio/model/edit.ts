@@ -22,7 +22,8 @@ export function portsOf(step: Step): number {
 
 /** For each port, the step that feeds it. */
 export function feedersOf(steps: readonly Step[], step: Step): (Step | undefined)[] {
-  const feeder = (_: unknown, port: number) => steps.find(({ id, kind }) => id === step.inputs[port] && kind !== "target");
+  const feeder = (_: unknown, port: number) =>
+    steps.find(({ id, kind }) => id === step.inputs[port] && kind !== "target");
   return Array.from({ length: portsOf(step) }, feeder);
 }
 
@@ -42,14 +43,18 @@ export function leadingTo(steps: readonly Step[], last: Step): Step[] {
 /** Not from a target, and not in a circle. */
 export function mayConnect(steps: readonly Step[], from: string, to: string): boolean {
   const source = steps.find(({ id }) => id === from);
-  return source !== undefined && source.kind !== "target" && !leadingTo(steps, source).some(({ id }) => id === to);
+  return (
+    source !== undefined && source.kind !== "target" && !leadingTo(steps, source).some(({ id }) => id === to)
+  );
 }
 
 /** With "" for `from`, it clears the port. */
 export function connect(steps: Step[], from: string, to: string, port: number): Step[] {
   if (from && !mayConnect(steps, from, to)) return steps;
   const fed = ({ inputs }: Step) =>
-    Array.from({ length: Math.max(inputs.length, port + 1) }, (_, at) => (at === port ? from : (inputs[at] ?? "")));
+    Array.from({ length: Math.max(inputs.length, port + 1) }, (_, at) =>
+      at === port ? from : (inputs[at] ?? ""),
+    );
   return steps.map((step) => (step.id === to ? { ...step, inputs: fed(step) } : step));
 }
 
@@ -70,12 +75,24 @@ export function unusedName(wanted: string, taken: readonly string[], joint = " "
 }
 
 /** A step at a point. Without one it takes a free place, and follows `after` if it can be fed by that. */
-export function newStep(steps: readonly Step[], blueprint: Blueprint, at?: { x: number; y: number }, after?: Step): Step {
+export function newStep(
+  steps: readonly Step[],
+  blueprint: Blueprint,
+  at?: { x: number; y: number },
+  after?: Step,
+): Step {
   const { kind } = blueprint;
   const last = Math.max(0, ...steps.map(({ id }) => Number(id.slice(1)) || 0));
   const step = {
-    id: unusedName(`s${last + 1}`, steps.map(({ id }) => id), "_"),
-    name: unusedName(blueprint.name, steps.map(({ name }) => name)),
+    id: unusedName(
+      `s${last + 1}`,
+      steps.map(({ id }) => id),
+      "_",
+    ),
+    name: unusedName(
+      blueprint.name,
+      steps.map(({ name }) => name),
+    ),
     x: 0,
     y: 0,
     inputs: [] as string[],
@@ -89,7 +106,8 @@ export function newStep(steps: readonly Step[], blueprint: Blueprint, at?: { x: 
   } else if (steps.length > 0) {
     Object.assign(step, { x: Math.min(...steps.map(({ x }) => x)), y: Math.min(...steps.map(({ y }) => y)) });
   }
-  const covers = ({ x, y }: Step) => Math.abs(x - step.x) < STEP_SIZE.width && Math.abs(y - step.y) < STEP_SIZE.height;
+  const covers = ({ x, y }: Step) =>
+    Math.abs(x - step.x) < STEP_SIZE.width && Math.abs(y - step.y) < STEP_SIZE.height;
   while (Math.abs(step.x) < 1e9 && steps.some(covers)) step.x += ACROSS;
   return step;
 }

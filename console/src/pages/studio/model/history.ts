@@ -10,7 +10,12 @@ export interface History<T> {
 }
 
 /** Notes that `present` is about to be replaced. */
-export function remember<T>({ past, burst }: History<T>, present: T, now: number, topic?: string): History<T> {
+export function remember<T>(
+  { past, burst }: History<T>,
+  present: T,
+  now: number,
+  topic?: string,
+): History<T> {
   const goesOn = burst !== undefined && burst.topic === topic && now - burst.at < BURST_MS;
   return {
     past: goesOn ? past : [...past.slice(1 - MOST_UNDONE), present],
@@ -24,6 +29,9 @@ export function undo<T>({ past, future }: History<T>, present: T): [History<T>, 
   return value === undefined ? undefined : [{ past: past.slice(0, -1), future: [present, ...future] }, value];
 }
 
-export function redo<T>({ past, future: [value, ...future] }: History<T>, present: T): [History<T>, T] | undefined {
+export function redo<T>(
+  { past, future: [value, ...future] }: History<T>,
+  present: T,
+): [History<T>, T] | undefined {
   return value === undefined ? undefined : [{ past: [...past, present], future }, value];
 }

@@ -21,7 +21,8 @@ export function fieldOf(value: unknown, name: string): unknown {
 
 export function shape<T>(fields: { [Name in keyof T]: Reader<T[Name]> }): Reader<T> {
   const readers = Object.entries<Reader<unknown>>(fields);
-  return (value) => Object.fromEntries(readers.map(([name, read]) => [name, read(fieldOf(value, name))])) as T;
+  return (value) =>
+    Object.fromEntries(readers.map(([name, read]) => [name, read(fieldOf(value, name))])) as T;
 }
 
 /** Undefined for text that is not JSON. */

@@ -3,7 +3,16 @@ import { fieldOf, list, oneOf, parseJson, shape, text } from "./readers";
 /** The kind of document that holds a template. */
 export const TEMPLATE_KIND = "operator";
 
-export const PARAMETER_TYPES = ["column", "columns", "name", "number", "text", "date", "boolean", "table"] as const;
+export const PARAMETER_TYPES = [
+  "column",
+  "columns",
+  "name",
+  "number",
+  "text",
+  "date",
+  "boolean",
+  "table",
+] as const;
 
 export const readParameter = shape({ name: text, type: oneOf(PARAMETER_TYPES), label: text, initial: text });
 

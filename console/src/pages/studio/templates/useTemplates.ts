@@ -19,4 +19,8 @@ export function useTemplates() {
 }
 
 /** The settings of a new step that uses it. */
-export const copyOf = (template: NamedTemplate) => ({ name: template.name, owner: template.owner, template: readTemplate(template) });
+export const copyOf = (template: NamedTemplate) => ({
+  name: template.name,
+  owner: template.owner,
+  template: readTemplate(template),
+});
