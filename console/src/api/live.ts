@@ -10,7 +10,11 @@ export function useLiveRows<Row>(
   options?: QueryOptions,
 ) {
   const [busy, setBusy] = useState(false);
-  const query = useRows<Row>(sql, params, { refetchInterval: busy ? 2000 : 20_000, staleTime: 1000, ...options });
+  const query = useRows<Row>(sql, params, {
+    refetchInterval: busy ? 2000 : 20_000,
+    staleTime: 1000,
+    ...options,
+  });
   if (busy !== (query.data?.some(isBusy) ?? false)) setBusy(!busy);
   return query;
 }

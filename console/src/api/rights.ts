@@ -45,5 +45,6 @@ export interface Verdict {
 export function useMay(object: Securable | null): (privilege: string) => boolean {
   const { admin } = useLogin();
   const { data } = useRows<Verdict>(admin || !object ? null : `EXPLAIN ACCESS ON ${onClause(object)}`);
-  return (privilege) => admin || (data ?? []).some((line) => line.subject === privilege && line.access === "allowed");
+  return (privilege) =>
+    admin || (data ?? []).some((line) => line.subject === privilege && line.access === "allowed");
 }

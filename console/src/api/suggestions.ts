@@ -16,7 +16,8 @@ export function useTableColumns(table: string) {
 /** The objects of a type that the user can see, as SQL spells them, for a form to suggest. */
 export function useObjectNames(type: string | null, { owned = false } = {}): string[] {
   const { data } = useRows<{ object_name: string }>(
-    type && "SELECT object_name FROM system.objects WHERE object_type = $1 AND (is_owned OR NOT $2) ORDER BY 1",
+    type &&
+      "SELECT object_name FROM system.objects WHERE object_type = $1 AND (is_owned OR NOT $2) ORDER BY 1",
     [type, owned],
   );
   return useMemo(() => data?.map((row) => row.object_name) ?? [], [data]);

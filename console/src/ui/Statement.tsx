@@ -36,12 +36,14 @@ export function useStatement(): { run: (statement: Statement) => void; running?:
   const run = async (statement: Statement) => {
     if (!statement.ask || (await confirm({ ...statement.ask, sql: statement.sql }))) action.mutate(statement);
   };
-  return { run: (statement) => void run(statement), running: action.isPending ? action.variables.sql : undefined };
+  return {
+    run: (statement) => void run(statement),
+    running: action.isPending ? action.variables.sql : undefined,
+  };
 }
 
 export interface StatementDialogProps
-  extends Omit<FormDialogProps, "onSubmit" | "action" | "onClose">,
-    Pick<Statement, "done" | "onDone"> {
+  extends Omit<FormDialogProps, "onSubmit" | "action" | "onClose">, Pick<Statement, "done" | "onDone"> {
   /** Null while the form is not complete. */
   sql: string | null;
   /** Shown in its place, if it holds a secret. */

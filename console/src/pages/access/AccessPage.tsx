@@ -42,8 +42,20 @@ export function AccessPage() {
   );
   const mine: View = { tab: "me", label: t.myAccess, content: <MyAccess />, creates: !admin && "request" };
   const others: View[] = [
-    { tab: "users", label: t.users, content: <Principals kind="user" />, creates: admin && "user", hidden: !admin },
-    { tab: "roles", label: t.roles, content: <Principals kind="role" />, creates: admin && "role", hidden: !admin },
+    {
+      tab: "users",
+      label: t.users,
+      content: <Principals kind="user" />,
+      creates: admin && "user",
+      hidden: !admin,
+    },
+    {
+      tab: "roles",
+      label: t.roles,
+      content: <Principals kind="role" />,
+      creates: admin && "role",
+      hidden: !admin,
+    },
     { tab: "grants", label: t.grants, content: <Grants />, creates: isOwner && "grant" },
     { tab: "policies", label: t.policies, content: policies },
     { tab: "requests", label: t.requests, content: <Requests />, creates: !admin && "request" },
@@ -68,7 +80,11 @@ export function AccessPage() {
       tabs={<Tabs tabs={tabs} />}
       actions={
         creates && (
-          <Button variant="primary" icon={creates === "request" ? Hand : Plus} onClick={() => setDialog(creates)}>
+          <Button
+            variant="primary"
+            icon={creates === "request" ? Hand : Plus}
+            onClick={() => setDialog(creates)}
+          >
             {t.create[creates]}
           </Button>
         )

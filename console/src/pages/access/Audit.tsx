@@ -4,19 +4,51 @@ import { useMemo } from "react";
 import { useLogin, useRow, useRows } from "../../api";
 import { formatBytes, formatDateTime, formatDuration, formatNumber, words } from "../../i18n";
 import {
-  Button, Callout, Checkbox, DataTable, Drawer, editorTarget, Empty, Facts, IconButton, Inline, Input, LinkButton, Muted,
-  QueryState, SearchInput, Select, Spacer, SqlBlock, Stack, StateBadge, stateOptions, useDebounced, useSearchParam,
+  Button,
+  Callout,
+  Checkbox,
+  DataTable,
+  Drawer,
+  editorTarget,
+  Empty,
+  Facts,
+  IconButton,
+  Inline,
+  Input,
+  LinkButton,
+  Muted,
+  QueryState,
+  SearchInput,
+  Select,
+  Spacer,
+  SqlBlock,
+  Stack,
+  StateBadge,
+  stateOptions,
+  useDebounced,
+  useSearchParam,
 } from "../../ui";
 import { AUDIT_PAGE, type AuditEvent, type AuditFilters, auditPage, auditText } from "./auditSearch";
 import { usePrincipals } from "./data";
 import { t } from "./messages";
 
 const UNFILTERED: AuditFilters = {
-  range: "24h", from: "", to: "", text: "", user: "", object: "", kind: "", door: "", outcome: "", console: "", before: "",
+  range: "24h",
+  from: "",
+  to: "",
+  text: "",
+  user: "",
+  object: "",
+  kind: "",
+  door: "",
+  outcome: "",
+  console: "",
+  before: "",
 };
 const DOORS = ["http", "postgres", "flight", "iceberg", "hive", "cli", "cluster", "maintenance"];
 
-const optionsOf = (labels: Record<string, string>) => Object.entries(labels).map(([value, label]) => ({ value, label }));
+const optionsOf = (labels: Record<string, string>) =>
+  Object.entries(labels).map(([value, label]) => ({ value, label }));
 
 function useFilters(): [AuditFilters, (change: Partial<AuditFilters>) => void] {
   const search = useSearch({ strict: false }) as Partial<AuditFilters>;
@@ -27,7 +59,11 @@ function useFilters(): [AuditFilters, (change: Partial<AuditFilters>) => void] {
       name,
       value === UNFILTERED[name as keyof AuditFilters] ? undefined : value,
     ]);
-    void navigate({ to: ".", search: (last: object) => ({ ...last, ...Object.fromEntries(changed) }), replace: !change.before });
+    void navigate({
+      to: ".",
+      search: (last: object) => ({ ...last, ...Object.fromEntries(changed) }),
+      replace: !change.before,
+    });
   };
   return [filters, set];
 }
@@ -65,24 +101,48 @@ function EventDrawer({ event, onClose }: { event: AuditEvent; onClose: () => voi
 export function Audit() {
   const [{ admin }, users] = [useLogin(), usePrincipals("user")];
   const [filters, set] = useFilters();
-  const events = useRows<AuditEvent>(...auditPage(useDebounced(filters, 300)), { keepPrevious: true, staleTime: 0 });
+  const events = useRows<AuditEvent>(...auditPage(useDebounced(filters, 300)), {
+    keepPrevious: true,
+    staleTime: 0,
+  });
   const kept = useRow<{ retention_days: number }>("SELECT retention_days FROM system.audit_settings").data;
   const [id, setId] = useSearchParam("event", "", { push: true });
   // A link's event may no longer be on the page that its filters give.
   const shown = events.data?.find((event) => event.id === id);
-  const linked = useRow<AuditEvent>(id && events.data && !shown ? "SELECT * FROM system.audit WHERE id = $1" : null, [id]);
+  const linked = useRow<AuditEvent>(
+    id && events.data && !shown ? "SELECT * FROM system.audit WHERE id = $1" : null,
+    [id],
+  );
   const chosen = shown ?? linked.data;
-  const bind = (name: keyof AuditFilters) => ({ value: filters[name], onValue: (value: string) => set({ [name]: value }) });
+  const bind = (name: keyof AuditFilters) => ({
+    value: filters[name],
+    onValue: (value: string) => set({ [name]: value }),
+  });
   const last = events.data && events.data.length > AUDIT_PAGE ? events.data[AUDIT_PAGE - 1] : undefined;
   return (
     <>
       <Stack gap={2}>
         <Inline wrap>
           <SearchInput label={t.searchAudit} {...bind("text")} style={{ flex: "2 1 200px" }} />
-          <SearchInput label={t.user} {...bind("user")} suggestions={users.data?.map(({ name }) => name)} style={{ flex: "1 1 120px" }} />
+          <SearchInput
+            label={t.user}
+            {...bind("user")}
+            suggestions={users.data?.map(({ name }) => name)}
+            style={{ flex: "1 1 120px" }}
+          />
           <SearchInput label={t.objectName} {...bind("object")} style={{ flex: "1 1 160px" }} />
-          <Select aria-label={t.outcome} {...bind("outcome")} placeholder={t.anyOutcome} options={stateOptions(["succeeded", "failed", "denied", "cancelled"])} />
-          <Select aria-label={t.kind} {...bind("kind")} placeholder={t.anyKind} options={optionsOf(t.kinds)} />
+          <Select
+            aria-label={t.outcome}
+            {...bind("outcome")}
+            placeholder={t.anyOutcome}
+            options={stateOptions(["succeeded", "failed", "denied", "cancelled"])}
+          />
+          <Select
+            aria-label={t.kind}
+            {...bind("kind")}
+            placeholder={t.anyKind}
+            options={optionsOf(t.kinds)}
+          />
           <Select aria-label={t.door} {...bind("door")} placeholder={t.anyDoor} options={DOORS} />
         </Inline>
         <Inline wrap>
@@ -98,12 +158,21 @@ export function Audit() {
                 onValue={bind(end).onValue}
               />
             ))}
-          <Checkbox label={t.showConsole} checked={Boolean(filters.console)} onValue={(on) => set({ console: on ? "1" : "" })} />
+          <Checkbox
+            label={t.showConsole}
+            checked={Boolean(filters.console)}
+            onValue={(on) => set({ console: on ? "1" : "" })}
+          />
           <Spacer />
           <LinkButton variant="ghost" icon={SquareTerminal} {...editorTarget(auditText(filters))}>
             {t.openAsSql}
           </LinkButton>
-          <IconButton icon={RefreshCw} label={words.refresh} busy={events.isFetching} onClick={() => void events.refetch()} />
+          <IconButton
+            icon={RefreshCw}
+            label={words.refresh}
+            busy={events.isFetching}
+            onClick={() => void events.refetch()}
+          />
         </Inline>
       </Stack>
       <QueryState query={events}>
@@ -123,7 +192,11 @@ export function Audit() {
                 header: t.event,
                 grow: true,
                 cell: (row) =>
-                  row.sql ? <code>{row.sql}</code> : [t.kinds[row.kind] ?? row.kind, row.operation].filter(Boolean).join(" · "),
+                  row.sql ? (
+                    <code>{row.sql}</code>
+                  ) : (
+                    [t.kinds[row.kind] ?? row.kind, row.operation].filter(Boolean).join(" · ")
+                  ),
               },
               { header: t.objects, grow: true, width: "20%", cell: (row) => row.objects?.join(", ") || null },
               { header: t.door, cell: (row) => row.door },
@@ -134,12 +207,19 @@ export function Audit() {
         )}
       </QueryState>
       <Inline>
-        <Muted small>{[!admin && t.auditScope, kept && t.retention(kept.retention_days)].filter(Boolean).join(" ")}</Muted>
+        <Muted small>
+          {[!admin && t.auditScope, kept && t.retention(kept.retention_days)].filter(Boolean).join(" ")}
+        </Muted>
         <Spacer />
         <Button small icon={ChevronsLeft} disabled={!filters.before} onClick={() => set({})}>
           {t.newest}
         </Button>
-        <Button small icon={ChevronRight} disabled={!last} onClick={() => set({ before: `${last?.started_at}_${last?.id}` })}>
+        <Button
+          small
+          icon={ChevronRight}
+          disabled={!last}
+          onClick={() => set({ before: `${last?.started_at}_${last?.id}` })}
+        >
           {t.older}
         </Button>
       </Inline>

@@ -1,14 +1,43 @@
 import { Download, KeyRound, ScanSearch, X } from "lucide-react";
 import { type ReactNode, useState } from "react";
-import { fetchRows, onClause, saveBlob, type Securable, splitName, useAction, useLogin, useOwned, useRows } from "../../api";
+import {
+  fetchRows,
+  onClause,
+  saveBlob,
+  type Securable,
+  splitName,
+  useAction,
+  useLogin,
+  useOwned,
+  useRows,
+} from "../../api";
 import { words } from "../../i18n";
 import {
-  Button, Callout, DataTable, Empty, Field, IconButton, Input, Muted, QueryState, Spacer, StatementDialog, Time,
-  useForm, useStatement,
+  Button,
+  Callout,
+  DataTable,
+  Empty,
+  Field,
+  IconButton,
+  Input,
+  Muted,
+  QueryState,
+  Spacer,
+  StatementDialog,
+  Time,
+  useForm,
+  useStatement,
 } from "../../ui";
 import { useGrantees } from "./data";
 import { t } from "./messages";
-import { leastPrivileges, ObjectFields, PrincipalLink, PrivilegeFields, TypedObject, withObject } from "./parts";
+import {
+  leastPrivileges,
+  ObjectFields,
+  PrincipalLink,
+  PrivilegeFields,
+  TypedObject,
+  withObject,
+} from "./parts";
 import { AS_GOOD_AS_ADMIN, type Grant, grantSql, revokeSql } from "./statements";
 import { CheckAccessDialog } from "./Verdicts";
 
@@ -20,7 +49,10 @@ interface GrantDialogProps {
 
 export function GrantDialog({ object, grantee = "", onClose }: GrantDialogProps) {
   const [{ admin }, grantees] = [useLogin(), useGrantees()];
-  const form = useForm(`grant.${object ? onClause(object) : ""}.${grantee}`, { ...leastPrivileges(object), grantee });
+  const form = useForm(`grant.${object ? onClause(object) : ""}.${grantee}`, {
+    ...leastPrivileges(object),
+    grantee,
+  });
   const { values } = form;
   const strong = AS_GOOD_AS_ADMIN.filter((privilege) => values.privileges.includes(privilege));
   return (
@@ -36,7 +68,12 @@ export function GrantDialog({ object, grantee = "", onClose }: GrantDialogProps)
         <Input {...form.bind("grantee")} autoFocus={!grantee} suggestions={grantees} />
       </Field>
       {!object && (
-        <ObjectFields owned lake={admin} value={values} onValue={(next) => form.set(withObject(values, next))} />
+        <ObjectFields
+          owned
+          lake={admin}
+          value={values}
+          onValue={(next) => form.set(withObject(values, next))}
+        />
       )}
       <PrivilegeFields value={values} onValue={form.set} />
       {strong.length > 0 && <Callout tone="warning">{t.asGoodAsAdmin(strong.join(", "))}</Callout>}
@@ -72,9 +109,18 @@ export function GrantTable({ grants, narrow, filter, toolbar, empty = t.noGrants
       filter={filter}
       toolbar={toolbar}
       columns={[
-        { header: t.grantee, value: (row) => row.grantee, cell: (row) => <PrincipalLink name={row.grantee} /> },
+        {
+          header: t.grantee,
+          value: (row) => row.grantee,
+          cell: (row) => <PrincipalLink name={row.grantee} />,
+        },
         { header: t.privilege, value: (row) => row.privilege, cell: (row) => <code>{row.privilege}</code> },
-        { header: t.object, grow: true, value: (row) => row.object_name, cell: (row) => <TypedObject {...objectOf(row)} /> },
+        {
+          header: t.object,
+          grow: true,
+          value: (row) => row.object_name,
+          cell: (row) => <TypedObject {...objectOf(row)} />,
+        },
         !narrow && { header: t.grantedBy, value: (row) => row.granted_by },
         {
           header: t.expires,
@@ -85,7 +131,8 @@ export function GrantTable({ grants, narrow, filter, toolbar, empty = t.noGrants
           header: words.actions,
           hideHeader: true,
           width: 56,
-          cell: (row) => owns(objectOf(row)) && <IconButton small icon={X} label={t.revoke} onClick={() => revoke(row)} />,
+          cell: (row) =>
+            owns(objectOf(row)) && <IconButton small icon={X} label={t.revoke} onClick={() => revoke(row)} />,
         },
       ]}
       empty={<Empty compact icon={KeyRound} title={empty} />}
@@ -117,7 +164,9 @@ export function Grants() {
   );
   return (
     <>
-      <QueryState query={grants}>{(rows) => <GrantTable filter grants={rows} toolbar={toolbar} />}</QueryState>
+      <QueryState query={grants}>
+        {(rows) => <GrantTable filter grants={rows} toolbar={toolbar} />}
+      </QueryState>
       {checking && <CheckAccessDialog onClose={() => setChecking(false)} />}
     </>
   );

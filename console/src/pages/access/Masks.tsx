@@ -3,8 +3,25 @@ import { useState } from "react";
 import { fetchRows, useObjectNames, useOwned, useRows, useTableColumns } from "../../api";
 import { words } from "../../i18n";
 import {
-  Badge, Button, Card, DataTable, Empty, Field, Grid, Inline, Input, Menu, Muted, QueryState, Select,
-  StatementDialog, TableLink, toast, useDebounced, useForm, useStatement,
+  Badge,
+  Button,
+  Card,
+  DataTable,
+  Empty,
+  Field,
+  Grid,
+  Inline,
+  Input,
+  Menu,
+  Muted,
+  QueryState,
+  Select,
+  StatementDialog,
+  TableLink,
+  toast,
+  useDebounced,
+  useForm,
+  useStatement,
 } from "../../ui";
 import { t } from "./messages";
 import { LevelBadge } from "./parts";
@@ -44,7 +61,9 @@ function MaskDialog({ table, column, others, onClose }: MaskDialogProps) {
   const tables = useObjectNames("table", { owned: true });
   const described = useTableColumns(useDebounced(values.table, 400));
   const columns = described.data?.map(({ col_name }) => col_name) ?? [];
-  const before = others.find((other) => isSameTable(other.table_name, values.table) && other.column_name === values.column);
+  const before = others.find(
+    (other) => isSameTable(other.table_name, values.table) && other.column_name === values.column,
+  );
   return (
     <StatementDialog
       title={t.classify}
@@ -57,10 +76,22 @@ function MaskDialog({ table, column, others, onClose }: MaskDialogProps) {
     >
       <Grid columns={2} gap={3}>
         <Field label={words.table}>
-          <Input {...form.bind("table")} mono autoFocus={!table} suggestions={tables} disabled={Boolean(table ?? column)} />
+          <Input
+            {...form.bind("table")}
+            mono
+            autoFocus={!table}
+            suggestions={tables}
+            disabled={Boolean(table ?? column)}
+          />
         </Field>
         <Field label={t.column}>
-          <Input {...form.bind("column")} mono autoFocus suggestions={columns} disabled={column !== undefined} />
+          <Input
+            {...form.bind("column")}
+            mono
+            autoFocus
+            suggestions={columns}
+            disabled={column !== undefined}
+          />
         </Field>
         <Field label={t.level}>
           <Select {...form.bind("level")} options={LEVELS} />
@@ -83,7 +114,11 @@ export function Masks({ table, mayCreate }: { table?: string; mayCreate: boolean
   const [proposing, setProposing] = useState(false);
   const declassify = async ({ table_name, column_name }: Classification) => {
     const columns = await fetchRows<{ col_name: string }>(`DESCRIBE TABLE ${table_name}`);
-    const alter = alterColumnSql(table_name, column_name, columns.map(({ col_name }) => col_name));
+    const alter = alterColumnSql(
+      table_name,
+      column_name,
+      columns.map(({ col_name }) => col_name),
+    );
     run({
       sql: `${alter} DROP CLASSIFICATION`,
       done: words.saved,
@@ -120,7 +155,11 @@ export function Masks({ table, mayCreate }: { table?: string; mayCreate: boolean
             rows={rows}
             filter={rows.length > 10}
             columns={[
-              !table && { header: words.table, value: (row) => row.table_name, cell: (row) => <TableLink name={row.table_name} tab="access" /> },
+              !table && {
+                header: words.table,
+                value: (row) => row.table_name,
+                cell: (row) => <TableLink name={row.table_name} tab="access" />,
+              },
               { header: t.column, value: (row) => row.column_name },
               {
                 header: t.level,
@@ -144,7 +183,14 @@ export function Masks({ table, mayCreate }: { table?: string; mayCreate: boolean
           />
         )}
       </QueryState>
-      {editing && <MaskDialog table={table} {...editing} others={classified.data ?? []} onClose={() => setEditing(undefined)} />}
+      {editing && (
+        <MaskDialog
+          table={table}
+          {...editing}
+          others={classified.data ?? []}
+          onClose={() => setEditing(undefined)}
+        />
+      )}
       {proposing && <ProposalsDialog table={table} onClose={() => setProposing(false)} />}
     </Card>
   );

@@ -15,9 +15,13 @@ export function MyAccess() {
   const [users, roles] = [usePrincipals("user"), usePrincipals("role")];
   // One whom an identity provider vouches for is no user of the lake, and has only roles.
   const me = users.data?.find(({ name }) => name === user);
-  const grants = useRows<Grant>(users.data && !admin ? (me ? `SHOW GRANTS TO USER ${quoteName(user)}` : "SHOW GRANTS") : null);
+  const grants = useRows<Grant>(
+    users.data && !admin ? (me ? `SHOW GRANTS TO USER ${quoteName(user)}` : "SHOW GRANTS") : null,
+  );
   const owned = useRows<Securable & { owner: string }>(
-    admin ? null : "SELECT object_type AS type, object_name AS name, owner FROM system.objects WHERE is_owned",
+    admin
+      ? null
+      : "SELECT object_type AS type, object_name AS name, owner FROM system.objects WHERE is_owned",
   ).data;
   const [changing, setChanging] = useState(false);
   const title = (
@@ -48,7 +52,12 @@ export function MyAccess() {
           <Card title={title} description={admin && t.adminWarning} actions={me && change}>
             <Facts
               items={[
-                [t.roles, <RoleBadges roles={me ? me.roles : (roles.data?.map(({ name }) => name).join(", ") ?? null)} />],
+                [
+                  t.roles,
+                  <RoleBadges
+                    roles={me ? me.roles : (roles.data?.map(({ name }) => name).join(", ") ?? null)}
+                  />,
+                ],
                 [t.clearance, clearance],
                 [t.signIn, me ? (me.has_password ? t.passwordOrToken : t.tokenOnly) : t.identityProvider],
               ]}
@@ -68,7 +77,12 @@ export function MyAccess() {
                 rows={owned}
                 filter={owned.length > 10}
                 columns={[
-                  { header: words.name, grow: true, value: (row) => row.name, cell: (row) => <ObjectLink {...row} /> },
+                  {
+                    header: words.name,
+                    grow: true,
+                    value: (row) => row.name,
+                    cell: (row) => <ObjectLink {...row} />,
+                  },
                   { header: words.type, value: (row) => typeLabel(row.type) },
                   { header: words.owner, value: (row) => row.owner },
                 ]}

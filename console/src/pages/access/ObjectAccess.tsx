@@ -1,6 +1,15 @@
 import { Hand, Plus, ScanSearch, UserRoundPen } from "lucide-react";
 import { useState } from "react";
-import { joinName, nameParts, onClause, quoteName, type Securable, splitName, useOwned, useRows } from "../../api";
+import {
+  joinName,
+  nameParts,
+  onClause,
+  quoteName,
+  type Securable,
+  splitName,
+  useOwned,
+  useRows,
+} from "../../api";
 import { words } from "../../i18n";
 import { Button, Card, Field, Input, QueryState, Stack, StatementDialog } from "../../ui";
 import { useGrantees, useRequests } from "./data";
@@ -41,7 +50,10 @@ export function ObjectAccess({ object }: { object: Securable }) {
   const close = () => setDialog(undefined);
   const name = joinName(splitName(object.name));
   const pending = (useRequests().data ?? []).filter(
-    (request) => request.state === "pending" && request.object_type === object.type && joinName(splitName(request.object_name)) === name,
+    (request) =>
+      request.state === "pending" &&
+      request.object_type === object.type &&
+      joinName(splitName(request.object_name)) === name,
   );
   const ownersActions = (
     <>
@@ -97,6 +109,11 @@ export interface TableAccessProps {
   type?: "table" | "view";
 }
 
-export function TableAccess({ namespace, table, path = nameParts(namespace, table), type = "table" }: TableAccessProps) {
+export function TableAccess({
+  namespace,
+  table,
+  path = nameParts(namespace, table),
+  type = "table",
+}: TableAccessProps) {
   return <ObjectAccess object={{ type, name: joinName(path) }} />;
 }

@@ -3,8 +3,23 @@ import { useState } from "react";
 import { quoteName, useRows } from "../../api";
 import { formatDateTime, words } from "../../i18n";
 import {
-  Button, Callout, Card, DataTable, Drawer, Empty, Facts, Field, Grid, IconButton, Inline, LinkButton, QueryState,
-  Select, Spacer, StatementDialog, useStatement,
+  Button,
+  Callout,
+  Card,
+  DataTable,
+  Drawer,
+  Empty,
+  Facts,
+  Field,
+  Grid,
+  IconButton,
+  Inline,
+  LinkButton,
+  QueryState,
+  Select,
+  Spacer,
+  StatementDialog,
+  useStatement,
 } from "../../ui";
 import { type Principal, useGrantees, usePrincipals } from "./data";
 import { GrantDialog, GrantTable } from "./Grants";
@@ -40,18 +55,25 @@ function ClearanceDialog({ kind, principal, onClose }: Props) {
 /** The roles that `name` has been given, or with `side` "grantee" the members of the role `name`. */
 function Memberships({ name, side }: { name: string; side: "grantee" | "object_name" }) {
   const own = side === "grantee" ? "object_name" : "grantee";
-  const grants = useRows<Grant>(`SELECT * FROM system.grants WHERE object_type = 'role' AND ${own} = $1`, [name]);
+  const grants = useRows<Grant>(`SELECT * FROM system.grants WHERE object_type = 'role' AND ${own} = $1`, [
+    name,
+  ]);
   const [everybody, roles, { run }] = [useGrantees(), usePrincipals("role"), useStatement()];
   const [adding, setAdding] = useState<string>();
   const taken = new Set([name, "public", ...(grants.data ?? []).map((grant) => grant[side])]);
-  const candidates = side === "grantee" ? everybody : [...(roles.data ?? []).map((role) => role.name), "admin"];
+  const candidates =
+    side === "grantee" ? everybody : [...(roles.data ?? []).map((role) => role.name), "admin"];
   const [title, add] = side === "grantee" ? [t.members, t.addMember] : [t.roles, t.addRole];
   const [role, member] = side === "grantee" ? [name, adding] : [adding, name];
   const remove = (grant: Grant) =>
     run({
       sql: revokeSql(grant),
       done: t.revoked,
-      ask: { title: t.revokeTitle(grant.object_name, grant.grantee), message: t.revokeHint, action: t.revoke },
+      ask: {
+        title: t.revokeTitle(grant.object_name, grant.grantee),
+        message: t.revokeHint,
+        action: t.revoke,
+      },
     });
   return (
     <Card
@@ -89,7 +111,12 @@ function Memberships({ name, side }: { name: string; side: "grantee" | "object_n
           onClose={() => setAdding(undefined)}
         >
           <Field label={side === "grantee" ? t.grantee : t.role}>
-            <Select value={adding} onValue={setAdding} placeholder="" options={candidates.filter((other) => !taken.has(other))} />
+            <Select
+              value={adding}
+              onValue={setAdding}
+              placeholder=""
+              options={candidates.filter((other) => !taken.has(other))}
+            />
           </Field>
           {role === "admin" && <Callout tone="warning">{t.adminWarning}</Callout>}
         </StatementDialog>
@@ -123,7 +150,12 @@ export function PrincipalDrawer({ kind, principal, onClose }: Props) {
     <>
       {kind === "user" && (
         <>
-          <LinkButton icon={ScrollText} to="/access/{-$tab}" params={{ tab: "audit" }} search={{ user: name }}>
+          <LinkButton
+            icon={ScrollText}
+            to="/access/{-$tab}"
+            params={{ tab: "audit" }}
+            search={{ user: name }}
+          >
             {t.activity}
           </LinkButton>
           <Button icon={KeyRound} onClick={() => setDialog("token")}>
@@ -163,7 +195,13 @@ export function PrincipalDrawer({ kind, principal, onClose }: Props) {
     </Inline>
   );
   return (
-    <Drawer size="large" title={name} description={kind === "user" ? t.user : t.role} footer={name !== "public" && footer} onClose={onClose}>
+    <Drawer
+      size="large"
+      title={name}
+      description={kind === "user" ? t.user : t.role}
+      footer={name !== "public" && footer}
+      onClose={onClose}
+    >
       <Facts
         items={[
           [t.clearance, clearance],

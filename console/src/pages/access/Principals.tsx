@@ -3,8 +3,22 @@ import { useState } from "react";
 import { useLogin, useRows } from "../../api";
 import { words } from "../../i18n";
 import {
-  Badge, Callout, Choices, DataTable, Empty, Field, Grid, Inline, Input, Muted, QueryState, Select,
-  StatementDialog, Time, useForm, useSearchParam,
+  Badge,
+  Callout,
+  Choices,
+  DataTable,
+  Empty,
+  Field,
+  Grid,
+  Inline,
+  Input,
+  Muted,
+  QueryState,
+  Select,
+  StatementDialog,
+  Time,
+  useForm,
+  useSearchParam,
 } from "../../ui";
 import { usePrincipals } from "./data";
 import { t } from "./messages";
@@ -16,7 +30,9 @@ import { type Grant, LEVELS, type PrincipalKind, principalSql } from "./statemen
 export function NewPrincipalDialog({ kind, onClose }: { kind: PrincipalKind; onClose: () => void }) {
   const form = useForm(kind, { name: "", clearance: "L0", roles: [] as string[] });
   const [password, setPassword] = useState("");
-  const roles = (usePrincipals("role").data ?? []).map(({ name }) => name).filter((name) => name !== "public");
+  const roles = (usePrincipals("role").data ?? [])
+    .map(({ name }) => name)
+    .filter((name) => name !== "public");
   return (
     <StatementDialog
       title={t.create[kind]}
@@ -51,7 +67,8 @@ export function Principals({ kind }: { kind: PrincipalKind }) {
   const grants = useRows<Grant>("SELECT * FROM system.grants").data ?? [];
   const [name, setName] = useSearchParam("name", "", { push: true });
   const chosen = principals.data?.find((principal) => principal.name === name);
-  const members = (role: string) => grants.filter((grant) => grant.object_type === "role" && grant.object_name === role);
+  const members = (role: string) =>
+    grants.filter((grant) => grant.object_type === "role" && grant.object_name === role);
   return (
     <>
       {!admin && <Callout>{t.onlyOwnPrincipals}</Callout>}
@@ -85,23 +102,34 @@ export function Principals({ kind }: { kind: PrincipalKind }) {
                 value: (row) => row.roles,
                 cell: (row) => <RoleBadges roles={row.roles} />,
               },
-              { header: t.clearance, value: (row) => row.clearance, cell: (row) => <LevelBadge level={row.clearance} /> },
+              {
+                header: t.clearance,
+                value: (row) => row.clearance,
+                cell: (row) => <LevelBadge level={row.clearance} />,
+              },
               kind === "user" && {
                 header: t.signIn,
                 cell: (row) => (row.has_password ? t.passwordOrToken : <Muted>{t.tokenOnly}</Muted>),
               },
-              kind === "role" && admin && {
-                header: t.members,
-                align: "right",
-                cell: (row) => (row.name === "public" ? t.everybody : members(row.name).length),
+              kind === "role" &&
+                admin && {
+                  header: t.members,
+                  align: "right",
+                  cell: (row) => (row.name === "public" ? t.everybody : members(row.name).length),
+                },
+              {
+                header: t.createdAt,
+                value: (row) => row.created_at,
+                cell: (row) => <Time at={row.created_at} />,
               },
-              { header: t.createdAt, value: (row) => row.created_at, cell: (row) => <Time at={row.created_at} /> },
             ]}
             empty={<Empty compact icon={Users} />}
           />
         )}
       </QueryState>
-      {admin && chosen && <PrincipalDrawer key={name} kind={kind} principal={chosen} onClose={() => setName(null)} />}
+      {admin && chosen && (
+        <PrincipalDrawer key={name} kind={kind} principal={chosen} onClose={() => setName(null)} />
+      )}
     </>
   );
 }

@@ -22,15 +22,21 @@ export function ProposalsDialog({ table, onClose }: { table?: string; onClose: (
   const [namespace, setNamespace] = useState("");
   const [declined, setDeclined] = useState<string[]>([]);
   const object: Securable = table ? { type: "table", name: table } : { type: "namespace", name: namespace };
-  const proposals = useRows<Proposal>(object.name ? `PROPOSE CLASSIFICATIONS FOR ${onClause(object)}` : null, [], {
-    staleTime: 60_000,
-  });
+  const proposals = useRows<Proposal>(
+    object.name ? `PROPOSE CLASSIFICATIONS FOR ${onClause(object)}` : null,
+    [],
+    {
+      staleTime: 60_000,
+    },
+  );
   const chosen = (proposals.data ?? []).filter(({ statement }) => !declined.includes(statement));
   const choice = ({ table_name, column_name, statement }: Proposal) => (
     <Checkbox
       label={table ? column_name : `${table_name}.${column_name}`}
       checked={!declined.includes(statement)}
-      onValue={(on) => setDeclined(on ? declined.filter((other) => other !== statement) : [...declined, statement])}
+      onValue={(on) =>
+        setDeclined(on ? declined.filter((other) => other !== statement) : [...declined, statement])
+      }
     />
   );
   return (
@@ -49,7 +55,11 @@ export function ProposalsDialog({ table, onClose }: { table?: string; onClose: (
         </Field>
       )}
       {object.name && (
-        <QueryState query={proposals} compact empty={<Empty compact icon={Check} tone="success" title={t.nothingPersonal} />}>
+        <QueryState
+          query={proposals}
+          compact
+          empty={<Empty compact icon={Check} tone="success" title={t.nothingPersonal} />}
+        >
           {(rows) => (
             <DataTable
               label={t.findPersonal}

@@ -3,8 +3,25 @@ import { useState } from "react";
 import { useLogin, useOwned } from "../../api";
 import { formatDateTime, formatDuration, words } from "../../i18n";
 import {
-  Button, Card, type Column, DataTable, Drawer, Empty, Facts, Field, Inline, QueryState, Select, StateBadge,
-  stateLabel, StatementDialog, Textarea, Time, useForm, useSearchParam, useStatement,
+  Button,
+  Card,
+  type Column,
+  DataTable,
+  Drawer,
+  Empty,
+  Facts,
+  Field,
+  Inline,
+  QueryState,
+  Select,
+  StateBadge,
+  stateLabel,
+  StatementDialog,
+  Textarea,
+  Time,
+  useForm,
+  useSearchParam,
+  useStatement,
 } from "../../ui";
 import { type AccessRequest, useRequests } from "./data";
 import { t } from "./messages";
@@ -64,7 +81,11 @@ function AnswerDialog({ request, approves, onClose }: Answering & { onClose: () 
 }
 
 const WHAT: Column<AccessRequest>[] = [
-  { header: t.requester, value: (row) => row.requester, cell: (row) => <PrincipalLink name={row.requester} /> },
+  {
+    header: t.requester,
+    value: (row) => row.requester,
+    cell: (row) => <PrincipalLink name={row.requester} />,
+  },
   { header: t.object, value: (row) => row.object_name, cell: (row) => <TypedObject {...objectOf(row)} /> },
   { header: t.privileges, value: (row) => row.privileges, cell: (row) => <code>{row.privileges}</code> },
   { header: t.reason, value: (row) => row.reason, grow: true },
@@ -102,7 +123,11 @@ export function PendingRequests({ requests }: { requests: AccessRequest[] }) {
         rowKey={(row) => row.id}
         columns={[
           ...WHAT,
-          { header: t.duration, value: (row) => row.seconds, cell: (row) => formatDuration(row.seconds * 1000) },
+          {
+            header: t.duration,
+            value: (row) => row.seconds,
+            cell: (row) => formatDuration(row.seconds * 1000),
+          },
           { header: words.actions, hideHeader: true, cell: actions },
         ]}
         empty={<Empty compact icon={Check} tone="success" title={t.noneWaiting} />}
@@ -136,16 +161,27 @@ export function Requests() {
               filter={rows.length > 10}
               onRowClick={(row) => setId(String(row.id))}
               columns={[
-                { header: words.state, value: (row) => stateLabel(row.state), cell: (row) => <StateBadge state={row.state} /> },
+                {
+                  header: words.state,
+                  value: (row) => stateLabel(row.state),
+                  cell: (row) => <StateBadge state={row.state} />,
+                },
                 ...WHAT,
                 { header: t.answeredBy, value: (row) => row.answered_by },
-                { header: t.expires, cell: (row) => (row.state === "approved" ? <Time at={row.expires_at} /> : null) },
+                {
+                  header: t.expires,
+                  cell: (row) => (row.state === "approved" ? <Time at={row.expires_at} /> : null),
+                },
               ]}
               empty={<Empty compact title={t.noneAnswered} />}
             />
           </Card>
           {chosen && (
-            <Drawer title={t.request(chosen.id)} description={<StateBadge state={chosen.state} />} onClose={() => setId(null)}>
+            <Drawer
+              title={t.request(chosen.id)}
+              description={<StateBadge state={chosen.state} />}
+              onClose={() => setId(null)}
+            >
               <RequestFacts request={chosen} />
             </Drawer>
           )}

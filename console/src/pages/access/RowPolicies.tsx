@@ -1,11 +1,32 @@
 import { Funnel, Plus } from "lucide-react";
 import { useState } from "react";
-import { joinName, quoteName, splitName, useObjectNames, useOwned, useRows, useTableColumns } from "../../api";
+import {
+  joinName,
+  quoteName,
+  splitName,
+  useObjectNames,
+  useOwned,
+  useRows,
+  useTableColumns,
+} from "../../api";
 import { Editor } from "../../editor";
 import { words } from "../../i18n";
 import {
-  Button, Callout, Card, DataTable, Empty, Field, Grid, Input, Menu, QueryState, StatementDialog, TableLink,
-  useDebounced, useForm, useStatement,
+  Button,
+  Callout,
+  Card,
+  DataTable,
+  Empty,
+  Field,
+  Grid,
+  Input,
+  Menu,
+  QueryState,
+  StatementDialog,
+  TableLink,
+  useDebounced,
+  useForm,
+  useStatement,
 } from "../../ui";
 import { useGrantees } from "./data";
 import { t } from "./messages";
@@ -20,7 +41,8 @@ interface Policy {
 }
 
 /** Whether two spellings name one table. */
-export const isSameTable = (a: string, b: string) => joinName(splitName(a.trim())) === joinName(splitName(b.trim()));
+export const isSameTable = (a: string, b: string) =>
+  joinName(splitName(a.trim())) === joinName(splitName(b.trim()));
 
 interface PolicyDialogProps {
   table?: string;
@@ -53,7 +75,13 @@ function PolicyDialog({ table, policy, others, onClose }: PolicyDialogProps) {
     >
       <Grid columns={2} gap={3}>
         <Field label={words.table}>
-          <Input {...form.bind("table")} mono autoFocus={!table} suggestions={tables} disabled={Boolean(table ?? policy)} />
+          <Input
+            {...form.bind("table")}
+            mono
+            autoFocus={!table}
+            suggestions={tables}
+            disabled={Boolean(table ?? policy)}
+          />
         </Field>
         <Field label={words.name}>
           <Input {...form.bind("name")} mono autoFocus disabled={policy !== undefined} />
@@ -80,7 +108,9 @@ function PolicyDialog({ table, policy, others, onClose }: PolicyDialogProps) {
 
 /** Those of one table, or of all. */
 export function RowPolicies({ table, mayCreate }: { table?: string; mayCreate: boolean }) {
-  const policies = useRows<Policy>(table ? `SHOW ROW POLICIES ON ${table}` : "SELECT * FROM system.row_policies");
+  const policies = useRows<Policy>(
+    table ? `SHOW ROW POLICIES ON ${table}` : "SELECT * FROM system.row_policies",
+  );
   const [owns, { run }] = [useOwned(), useStatement()];
   const [editing, setEditing] = useState<{ policy?: Policy }>();
   const all = policies.data ?? [];
@@ -116,24 +146,39 @@ export function RowPolicies({ table, mayCreate }: { table?: string; mayCreate: b
         )
       }
     >
-      <QueryState query={policies} compact empty={<Empty compact icon={Funnel} title={mayCreate ? t.noPolicies : t.noPolicyNamesYou} />}>
+      <QueryState
+        query={policies}
+        compact
+        empty={<Empty compact icon={Funnel} title={mayCreate ? t.noPolicies : t.noPolicyNamesYou} />}
+      >
         {(rows) => (
           <DataTable
             label={t.rowPolicies}
             rows={rows}
             filter={rows.length > 10}
             columns={[
-              !table && { header: words.table, value: (row) => row.table_name, cell: (row) => <TableLink name={row.table_name} tab="access" /> },
+              !table && {
+                header: words.table,
+                value: (row) => row.table_name,
+                cell: (row) => <TableLink name={row.table_name} tab="access" />,
+              },
               { header: words.name, value: (row) => row.name },
               { header: t.appliesTo, value: (row) => row.applies_to },
-              { header: t.condition, grow: true, value: (row) => row.condition, cell: (row) => <code>{row.condition}</code> },
+              {
+                header: t.condition,
+                grow: true,
+                value: (row) => row.condition,
+                cell: (row) => <code>{row.condition}</code>,
+              },
               { header: t.createdBy, value: (row) => row.created_by },
               { header: words.actions, hideHeader: true, width: 56, cell: menu },
             ]}
           />
         )}
       </QueryState>
-      {editing && <PolicyDialog table={table} {...editing} others={all} onClose={() => setEditing(undefined)} />}
+      {editing && (
+        <PolicyDialog table={table} {...editing} others={all} onClose={() => setEditing(undefined)} />
+      )}
     </Card>
   );
 }

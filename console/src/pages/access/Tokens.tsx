@@ -3,8 +3,24 @@ import { useState } from "react";
 import { quoteText, rowsOf, useLogin, useRows } from "../../api";
 import { words } from "../../i18n";
 import {
-  Button, Callout, CopyButton, DataTable, Dialog, Empty, Field, Grid, Inline, Input, Muted, QueryState, Select,
-  StateBadge, StatementDialog, Time, useForm, useStatement,
+  Button,
+  Callout,
+  CopyButton,
+  DataTable,
+  Dialog,
+  Empty,
+  Field,
+  Grid,
+  Inline,
+  Input,
+  Muted,
+  QueryState,
+  Select,
+  StateBadge,
+  StatementDialog,
+  Time,
+  useForm,
+  useStatement,
 } from "../../ui";
 import { usePrincipals } from "./data";
 import { t } from "./messages";
@@ -50,7 +66,10 @@ function TokenForm({ user, onMade, onClose }: TokenFormProps) {
           </Field>
         )}
         <Field label={t.expiresIn}>
-          <Select {...form.bind("days")} options={[...dayOptions([1, 7, 30, 90, 365]), { value: "", label: t.never }]} />
+          <Select
+            {...form.bind("days")}
+            options={[...dayOptions([1, 7, 30, 90, 365]), { value: "", label: t.never }]}
+          />
         </Field>
       </Grid>
     </StatementDialog>
@@ -71,7 +90,14 @@ export function NewToken({ open, user, onClose }: { open: boolean; user: string;
     <Dialog title={t.yourToken} footer={footer}>
       <Callout tone="warning">{t.shownOnce}</Callout>
       <Inline>
-        <Input mono readOnly autoFocus aria-label={t.token} value={token} onFocus={(event) => event.target.select()} />
+        <Input
+          mono
+          readOnly
+          autoFocus
+          aria-label={t.token}
+          value={token}
+          onFocus={(event) => event.target.select()}
+        />
         <CopyButton text={token} />
       </Inline>
     </Dialog>
@@ -104,14 +130,28 @@ export function Tokens() {
           rowKey={(row) => row.id}
           columns={[
             { header: t.purpose, grow: true, value: (row) => row.comment },
-            admin && { header: t.user, value: (row) => row.user_name, cell: (row) => <PrincipalLink name={row.user_name} /> },
+            admin && {
+              header: t.user,
+              value: (row) => row.user_name,
+              cell: (row) => <PrincipalLink name={row.user_name} />,
+            },
             { header: t.id, value: (row) => row.id, cell: (row) => <code>{row.id}</code> },
-            { header: t.createdAt, value: (row) => row.created_at, cell: (row) => <Time at={row.created_at} /> },
+            {
+              header: t.createdAt,
+              value: (row) => row.created_at,
+              cell: (row) => <Time at={row.created_at} />,
+            },
             {
               header: t.expires,
               value: (row) => row.expires_at,
               cell: ({ expired, expires_at }) =>
-                expired ? <StateBadge state="expired" /> : expires_at ? <Time at={expires_at} /> : <Muted>{t.never}</Muted>,
+                expired ? (
+                  <StateBadge state="expired" />
+                ) : expires_at ? (
+                  <Time at={expires_at} />
+                ) : (
+                  <Muted>{t.never}</Muted>
+                ),
             },
             {
               header: words.actions,

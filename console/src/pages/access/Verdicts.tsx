@@ -1,6 +1,16 @@
 import { useState } from "react";
 import { onClause, quoteName, type Securable, useLogin, useOwned, useRows, type Verdict } from "../../api";
-import { Badge, DataTable, Dialog, Field, Input, Muted, QueryState, StateBadge, useDebounced } from "../../ui";
+import {
+  Badge,
+  DataTable,
+  Dialog,
+  Field,
+  Input,
+  Muted,
+  QueryState,
+  StateBadge,
+  useDebounced,
+} from "../../ui";
 import { usePrincipals } from "./data";
 import { t } from "./messages";
 import { ObjectFields } from "./parts";
@@ -29,7 +39,9 @@ function Access({ access }: Verdict) {
 
 /** What a user can do with an object, and why. By default the user is the one who is signed in. */
 export function Verdicts({ object, user }: { object: Securable; user?: string }) {
-  const lines = useRows<Verdict>(`EXPLAIN ACCESS ON ${onClause(object)}${user ? ` FOR ${quoteName(user)}` : ""}`);
+  const lines = useRows<Verdict>(
+    `EXPLAIN ACCESS ON ${onClause(object)}${user ? ` FOR ${quoteName(user)}` : ""}`,
+  );
   // Columns that can be read say nothing new, unless others cannot be.
   const isTelling = (all: Verdict[]) => (line: Verdict) =>
     !line.subject.startsWith("column ") ||

@@ -1,7 +1,19 @@
 import { Link } from "@tanstack/react-router";
 import { type Securable, splitName, useLogin, useObjectNames, useTableColumns } from "../../api";
 import { words } from "../../i18n";
-import { Badge, Choices, Field, Grid, Inline, Input, Muted, namespaceTarget, Select, TableLink, useDebounced } from "../../ui";
+import {
+  Badge,
+  Choices,
+  Field,
+  Grid,
+  Inline,
+  Input,
+  Muted,
+  namespaceTarget,
+  Select,
+  TableLink,
+  useDebounced,
+} from "../../ui";
 import { usePrincipals } from "./data";
 import { t, typeLabel } from "./messages";
 import { PRIVILEGES, type Privileges } from "./statements";
@@ -82,7 +94,13 @@ export function ObjectFields({ value: { type, name }, onValue, lake, owned }: Ob
       </Field>
       {type !== "lake" && (
         <Field label={t.object}>
-          <Input mono autoFocus value={name} suggestions={suggestions} onValue={(next) => onValue({ type, name: next })} />
+          <Input
+            mono
+            autoFocus
+            value={name}
+            suggestions={suggestions}
+            onValue={(next) => onValue({ type, name: next })}
+          />
         </Field>
       )}
     </Grid>
@@ -94,7 +112,10 @@ interface PrivilegeFieldsProps {
   onValue: (change: Partial<Privileges>) => void;
 }
 
-export function PrivilegeFields({ value: { type, name, privileges, columns }, onValue }: PrivilegeFieldsProps) {
+export function PrivilegeFields({
+  value: { type, name, privileges, columns },
+  onValue,
+}: PrivilegeFieldsProps) {
   const selects = type === "table" && privileges.includes("SELECT");
   const known = useTableColumns(useDebounced(selects ? name : "", 400)).data;
   return (

@@ -155,7 +155,11 @@ export interface MaskForm {
 }
 
 /** `before` is the mask that the column has. A mask that is left as it is shown is not set again. */
-export function classifySql(form: MaskForm, columns: readonly string[], before: string | null): string | null {
+export function classifySql(
+  form: MaskForm,
+  columns: readonly string[],
+  before: string | null,
+): string | null {
   if (!form.table.trim() || !form.column.trim()) return null;
   const alter = alterColumnSql(form.table, form.column, columns);
   const [classify, mask] = [`${alter} SET CLASSIFICATION ${form.level}`, form.mask.trim()];

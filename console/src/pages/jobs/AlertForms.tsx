@@ -32,7 +32,10 @@ export function AlertDialog({ channels, onClose }: { channels: string[]; onClose
           <Input mono autoFocus {...form.bind("name")} />
         </Field>
         <Field label={t.condition}>
-          <Select {...form.bind("condition")} options={Object.entries(t.conditions).map(([value, label]) => ({ value, label }))} />
+          <Select
+            {...form.bind("condition")}
+            options={Object.entries(t.conditions).map(([value, label]) => ({ value, label }))}
+          />
         </Field>
       </Grid>
       {values.condition === "late job" && (
@@ -43,14 +46,26 @@ export function AlertDialog({ channels, onClose }: { channels: string[]; onClose
       {values.condition === "query" && (
         <>
           <Field label={t.query}>
-            <Editor complete label={t.query} value={values.query} onChange={(query) => form.set({ query })} minLines={3} maxLines={10} />
+            <Editor
+              complete
+              label={t.query}
+              value={values.query}
+              onChange={(query) => form.set({ query })}
+              minLines={3}
+              maxLines={10}
+            />
           </Field>
           <Field label={t.every}>
             <Input {...form.bind("every")} suggestions={["1 minute", "5 minutes", "1 hour", "1 day"]} />
           </Field>
         </>
       )}
-      <Choices label={t.channels} options={channels} {...form.bind("channels")} hint={channels.length === 0 && t.needsChannel} />
+      <Choices
+        label={t.channels}
+        options={channels}
+        {...form.bind("channels")}
+        hint={channels.length === 0 && t.needsChannel}
+      />
       <Field label={t.firstLine}>
         <Input {...form.bind("comment")} />
       </Field>
@@ -59,15 +74,30 @@ export function AlertDialog({ channels, onClose }: { channels: string[]; onClose
 }
 
 export function ChannelDialog({ onClose }: { onClose: () => void }) {
-  const form = useForm("channel", { name: "", type: "webhook", format: "json", host: "", port: "", tls: "starttls", user: "", from: "", to: "" });
+  const form = useForm("channel", {
+    name: "",
+    type: "webhook",
+    format: "json",
+    host: "",
+    port: "",
+    tls: "starttls",
+    user: "",
+    from: "",
+    to: "",
+  });
   // A webhook's address is a secret too, so neither is kept in the draft.
   const [url, setUrl] = useState("");
   const [password, setPassword] = useState("");
   const { name, type, format, ...mail } = form.values;
   const isHook = type === "webhook";
   const sql = (hide: (secret: string) => string) =>
-    channelSql(name, isHook ? { type, url: hide(url.trim()), format } : { type, ...mail, password: hide(password) });
-  const isComplete = (isHook ? [name, url] : [name, mail.host, mail.from, mail.to]).every((text) => text.trim());
+    channelSql(
+      name,
+      isHook ? { type, url: hide(url.trim()), format } : { type, ...mail, password: hide(password) },
+    );
+  const isComplete = (isHook ? [name, url] : [name, mail.host, mail.from, mail.to]).every((text) =>
+    text.trim(),
+  );
   return (
     <StatementDialog
       title={t.newChannel}
@@ -80,7 +110,11 @@ export function ChannelDialog({ onClose }: { onClose: () => void }) {
       onClose={onClose}
     >
       <div>
-        <Segmented label={words.type} {...form.bind("type")} options={Object.entries(t.channelTypes).map(([value, label]) => ({ value, label }))} />
+        <Segmented
+          label={words.type}
+          {...form.bind("type")}
+          options={Object.entries(t.channelTypes).map(([value, label]) => ({ value, label }))}
+        />
       </div>
       <Field label={words.name}>
         <Input mono autoFocus {...form.bind("name")} />

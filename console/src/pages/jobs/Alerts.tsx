@@ -3,8 +3,22 @@ import { useState } from "react";
 import { LAKE, quoteName, useLogin, useMay, useRows } from "../../api";
 import { words } from "../../i18n";
 import {
-  Button, Callout, Card, DataTable, Drawer, Empty, Facts, Menu, QueryState, Spacer, SqlBlock, StateBadge, stateLabel, Time,
-  useSearchParam, useStatement,
+  Button,
+  Callout,
+  Card,
+  DataTable,
+  Drawer,
+  Empty,
+  Facts,
+  Menu,
+  QueryState,
+  Spacer,
+  SqlBlock,
+  StateBadge,
+  stateLabel,
+  Time,
+  useSearchParam,
+  useStatement,
 } from "../../ui";
 import { dropping, pausing } from "./actions";
 import { AlertDialog, ChannelDialog } from "./AlertForms";
@@ -50,15 +64,24 @@ const conditionOf = ({ condition }: Alert) => condition && (t.conditions[conditi
 
 function AlertDrawer({ alert, onClose }: { alert: Alert; onClose: () => void }) {
   const { name } = alert;
-  const incidents = useRows<Incident>("SELECT * FROM system.alert_incidents WHERE alert = $1 ORDER BY since DESC", [name]).data;
-  const deliveries = useRows<Delivery>("SELECT * FROM system.alert_deliveries WHERE alert = $1 ORDER BY number DESC LIMIT 100", [name]);
+  const incidents = useRows<Incident>(
+    "SELECT * FROM system.alert_incidents WHERE alert = $1 ORDER BY since DESC",
+    [name],
+  ).data;
+  const deliveries = useRows<Delivery>(
+    "SELECT * FROM system.alert_deliveries WHERE alert = $1 ORDER BY number DESC LIMIT 100",
+    [name],
+  );
   const [may, { run, running }] = [useMay({ type: "alert", name: quoteName(name) }), useStatement()];
   const isPaused = alert.state === "paused";
   const evaluate = { sql: `RUN ALERT ${quoteName(name)}`, done: t.evaluated(name) };
   const footer = (may("ALTER") || may("DROP")) && (
     <>
       {may("DROP") && (
-        <Button icon={Trash2} onClick={() => run({ ...dropping("ALERT", name, t.dropAlertHint), onDone: onClose })}>
+        <Button
+          icon={Trash2}
+          onClick={() => run({ ...dropping("ALERT", name, t.dropAlertHint), onDone: onClose })}
+        >
           {t.drop}
         </Button>
       )}
@@ -141,14 +164,26 @@ export function Alerts() {
       small
       label={words.actions}
       items={[
-        { label: t.sendTest, onSelect: () => run({ sql: `TEST ALERT CHANNEL ${quoteName(channel.name)}`, done: t.testSent }) },
-        admin && { label: t.drop, danger: true, onSelect: () => run(dropping("ALERT CHANNEL", channel.name, t.dropChannelHint)) },
+        {
+          label: t.sendTest,
+          onSelect: () => run({ sql: `TEST ALERT CHANNEL ${quoteName(channel.name)}`, done: t.testSent }),
+        },
+        admin && {
+          label: t.drop,
+          danger: true,
+          onSelect: () => run(dropping("ALERT CHANNEL", channel.name, t.dropChannelHint)),
+        },
       ]}
     />
   );
   return (
     <>
-      <Card flush title={t.alerts} description={t.alertsHint} actions={may("CREATE ALERT") && create("alert", t.newAlert)}>
+      <Card
+        flush
+        title={t.alerts}
+        description={t.alertsHint}
+        actions={may("CREATE ALERT") && create("alert", t.newAlert)}
+      >
         <QueryState query={alerts} compact empty={<Empty compact icon={Bell} title={t.noAlerts} />}>
           {(rows) => (
             <DataTable
@@ -160,11 +195,19 @@ export function Alerts() {
               selected={(row) => row === chosen}
               columns={[
                 { header: words.name, value: (row) => row.name, cell: (row) => <strong>{row.name}</strong> },
-                { header: words.state, value: (row) => stateLabel(row.state), cell: (row) => <StateBadge state={row.state} tip={row.error} /> },
+                {
+                  header: words.state,
+                  value: (row) => stateLabel(row.state),
+                  cell: (row) => <StateBadge state={row.state} tip={row.error} />,
+                },
                 { header: t.condition, grow: true, value: conditionOf },
                 { header: t.incidents, align: "right", value: (row) => row.incidents },
                 { header: t.channels, value: (row) => row.channels },
-                { header: t.lastEvaluated, value: (row) => row.evaluated_at, cell: (row) => <Time at={row.evaluated_at} /> },
+                {
+                  header: t.lastEvaluated,
+                  value: (row) => row.evaluated_at,
+                  cell: (row) => <Time at={row.evaluated_at} />,
+                },
                 { header: words.owner, value: (row) => row.owner },
               ]}
             />
@@ -172,7 +215,15 @@ export function Alerts() {
         </QueryState>
       </Card>
       <Card flush title={t.channels} actions={admin && create("channel", t.newChannel)}>
-        <QueryState query={channels} compact empty={<Empty compact icon={Send} title={t.noChannels}>{t.needsChannel}</Empty>}>
+        <QueryState
+          query={channels}
+          compact
+          empty={
+            <Empty compact icon={Send} title={t.noChannels}>
+              {t.needsChannel}
+            </Empty>
+          }
+        >
           {(rows) => (
             <DataTable
               label={t.channels}
@@ -189,7 +240,12 @@ export function Alerts() {
         </QueryState>
       </Card>
       {chosen && <AlertDrawer alert={chosen} onClose={() => setName(null)} />}
-      {dialog === "alert" && <AlertDialog channels={channels.data?.map((channel) => channel.name) ?? []} onClose={() => setDialog(undefined)} />}
+      {dialog === "alert" && (
+        <AlertDialog
+          channels={channels.data?.map((channel) => channel.name) ?? []}
+          onClose={() => setDialog(undefined)}
+        />
+      )}
       {dialog === "channel" && <ChannelDialog onClose={() => setDialog(undefined)} />}
     </>
   );

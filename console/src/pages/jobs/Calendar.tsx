@@ -3,7 +3,19 @@ import { ChevronLeft, ChevronRight, Play } from "lucide-react";
 import type { KeyboardEvent, ReactNode } from "react";
 import { useLiveRows } from "../../api";
 import { formatDate, formatNumber } from "../../i18n";
-import { Badge, Button, Card, cx, Empty, IconButton, QueryState, Skeleton, stateLabel, stateTone, useSearchParam } from "../../ui";
+import {
+  Badge,
+  Button,
+  Card,
+  cx,
+  Empty,
+  IconButton,
+  QueryState,
+  Skeleton,
+  stateLabel,
+  stateTone,
+  useSearchParam,
+} from "../../ui";
 import { isUnderWay, type Job, type Run, RUN_STATES } from "./data";
 import css from "./jobs.module.css";
 import { t } from "./messages";
@@ -23,7 +35,12 @@ interface Count {
   runs: number;
 }
 
-const STEPS = new Map([["ArrowLeft", -1], ["ArrowRight", 1], ["ArrowUp", -7], ["ArrowDown", 7]]);
+const STEPS = new Map([
+  ["ArrowLeft", -1],
+  ["ArrowRight", 1],
+  ["ArrowUp", -7],
+  ["ArrowDown", 7],
+]);
 
 function moveFocus(event: KeyboardEvent<HTMLElement>): void {
   const step = STEPS.get(event.key);
@@ -52,7 +69,9 @@ function Month({ month, today, chosen, counts, onChoose }: MonthProps) {
         </span>
       ))}
       {days.map((day) => {
-        const own = counts.filter((count) => count.day === day).sort((a, b) => RUN_STATES.indexOf(a.state) - RUN_STATES.indexOf(b.state));
+        const own = counts
+          .filter((count) => count.day === day)
+          .sort((a, b) => RUN_STATES.indexOf(a.state) - RUN_STATES.indexOf(b.state));
         return (
           <button
             key={day}
@@ -90,7 +109,9 @@ function Day({ job, day, actions }: { job: string | null; day: string; actions: 
   return (
     <Card flush title={formatDate(day)} actions={actions}>
       <QueryState query={runs} compact>
-        {(rows) => <RunTable runs={rows} ofOne={job !== null} empty={<Empty compact title={t.noRunsThatDay} />} />}
+        {(rows) => (
+          <RunTable runs={rows} ofOne={job !== null} empty={<Empty compact title={t.noRunsThatDay} />} />
+        )}
       </QueryState>
     </Card>
   );
@@ -104,9 +125,18 @@ export function Calendar({ job, onBackfill }: { job?: Job; onBackfill?: (day: st
     [name],
     isUnderWay,
   );
-  const [[askedMonth], [askedDay], navigate] = [useSearchParam("month"), useSearchParam("day"), useNavigate()];
+  const [[askedMonth], [askedDay], navigate] = [
+    useSearchParam("month"),
+    useSearchParam("day"),
+    useNavigate(),
+  ];
   const show = (change: { month: string; day?: string }) =>
-    void navigate({ to: ".", search: (last: object) => ({ ...last, ...change }), replace: true, resetScroll: false });
+    void navigate({
+      to: ".",
+      search: (last: object) => ({ ...last, ...change }),
+      replace: true,
+      resetScroll: false,
+    });
   const today = dayIn(Date.now(), job?.time_zone ?? Intl.DateTimeFormat().resolvedOptions().timeZone);
   const latest = counts.data?.at(-1)?.day ?? today;
   const day = isDay(askedDay) ? askedDay : latest;
@@ -123,8 +153,18 @@ export function Calendar({ job, onBackfill }: { job?: Job; onBackfill?: (day: st
       <Button small onClick={() => show({ month: today.slice(0, 7), day: today })}>
         {t.today}
       </Button>
-      <IconButton small icon={ChevronLeft} label={t.previousMonth} onClick={() => show({ month: addMonths(month, -1) })} />
-      <IconButton small icon={ChevronRight} label={t.nextMonth} onClick={() => show({ month: addMonths(month, 1) })} />
+      <IconButton
+        small
+        icon={ChevronLeft}
+        label={t.previousMonth}
+        onClick={() => show({ month: addMonths(month, -1) })}
+      />
+      <IconButton
+        small
+        icon={ChevronRight}
+        label={t.nextMonth}
+        onClick={() => show({ month: addMonths(month, 1) })}
+      />
     </>
   );
   const backfill = onBackfill && day <= today && (
@@ -137,7 +177,13 @@ export function Calendar({ job, onBackfill }: { job?: Job; onBackfill?: (day: st
       {(rows) => (
         <>
           <Card flush title={formatMonth(month)} description={t.calendarHint} actions={actions}>
-            <Month month={month} today={today} chosen={day} counts={rows} onChoose={(next) => show({ month, day: next })} />
+            <Month
+              month={month}
+              today={today}
+              chosen={day}
+              counts={rows}
+              onChoose={(next) => show({ month, day: next })}
+            />
           </Card>
           <Day job={name} day={day} actions={backfill} />
         </>

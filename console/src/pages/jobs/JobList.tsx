@@ -2,7 +2,20 @@ import { CircleX, Clock, Pause, Play, RotateCw } from "lucide-react";
 import { quoteName, useOwned } from "../../api";
 import { formatNumber, words } from "../../i18n";
 import {
-  Button, Card, DataTable, Empty, Grid, Menu, Muted, QueryState, Segmented, Stat, StateBadge, stateLabel, Time, useSearchParam,
+  Button,
+  Card,
+  DataTable,
+  Empty,
+  Grid,
+  Menu,
+  Muted,
+  QueryState,
+  Segmented,
+  Stat,
+  StateBadge,
+  stateLabel,
+  Time,
+  useSearchParam,
   useStatement,
 } from "../../ui";
 import { cancellingAll, pausing } from "./actions";
@@ -29,10 +42,19 @@ function Groups() {
             rows={rows}
             columns={[
               { header: words.name, value: (row) => row.name },
-              { header: words.state, cell: (row) => <StateBadge state={row.paused ? "paused" : row.running_runs ? "running" : "idle"} /> },
+              {
+                header: words.state,
+                cell: (row) => (
+                  <StateBadge state={row.paused ? "paused" : row.running_runs ? "running" : "idle"} />
+                ),
+              },
               { header: words.description, grow: true, value: (row) => row.comment },
               { header: t.title, align: "right", value: (row) => row.jobs },
-              { header: t.atOnce, align: "right", cell: (row) => row.concurrency ?? <Muted>{t.noLimit}</Muted> },
+              {
+                header: t.atOnce,
+                align: "right",
+                cell: (row) => row.concurrency ?? <Muted>{t.noLimit}</Muted>,
+              },
               { header: words.owner, value: (row) => row.owner },
               {
                 header: words.actions,
@@ -40,7 +62,11 @@ function Groups() {
                 align: "right",
                 cell: ({ name, paused }) =>
                   owns({ type: "job group", name: quoteName(name) }) && (
-                    <Button small icon={paused ? Play : Pause} onClick={() => run(pausing("JOB GROUP", name, !paused))}>
+                    <Button
+                      small
+                      icon={paused ? Play : Pause}
+                      onClick={() => run(pausing("JOB GROUP", name, !paused))}
+                    >
                       {paused ? t.resume : t.pause}
                     </Button>
                   ),
@@ -70,14 +96,20 @@ export function JobList({ jobs, onRun }: { jobs: Job[]; onRun: (request: RunRequ
           items={[
             { label: t.runNow, onSelect: () => onRun({ job }) },
             job.period !== null && { label: t.backfill, onSelect: () => onRun({ job, which: "range" }) },
-            !isHeldByGroup && { label: job.paused ? t.resume : t.pause, onSelect: () => run(pausing("JOB", job.name, !job.paused)) },
+            !isHeldByGroup && {
+              label: job.paused ? t.resume : t.pause,
+              onSelect: () => run(pausing("JOB", job.name, !job.paused)),
+            },
             open > 0 && { label: t.cancelRuns, danger: true, onSelect: () => run(cancellingAll(job.name)) },
           ]}
         />
       )
     );
   };
-  const options = [{ value: "", label: words.all }, ...[...FILTERS.keys()].map((value) => ({ value, label: stateLabel(value) }))];
+  const options = [
+    { value: "", label: words.all },
+    ...[...FILTERS.keys()].map((value) => ({ value, label: stateLabel(value) })),
+  ];
   return (
     <>
       <Grid columns={4} min={160}>
@@ -121,16 +153,38 @@ export function JobList({ jobs, onRun }: { jobs: Job[]; onRun: (request: RunRequ
         rowLink={(job) => jobTarget(job.name)}
         toolbar={<Segmented label={words.state} value={state} onValue={setState} options={options} />}
         columns={[
-          { header: words.name, grow: true, value: (job) => job.name, cell: (job) => <JobLink name={job.name} /> },
-          { header: words.state, value: (job) => stateLabel(job.state), cell: (job) => <JobState job={job} /> },
+          {
+            header: words.name,
+            grow: true,
+            value: (job) => job.name,
+            cell: (job) => <JobLink name={job.name} />,
+          },
+          {
+            header: words.state,
+            value: (job) => stateLabel(job.state),
+            cell: (job) => <JobState job={job} />,
+          },
           { header: t.recentRuns, width: 136, cell: (job) => <RunStrip states={recent.get(job.name)} /> },
           {
             header: t.schedule,
             value: (job) => triggerOf(job, dependencies),
-            cell: (job) => (job.schedule ? <Schedule cron={job.schedule} zone={job.time_zone} /> : triggerOf(job, dependencies)),
+            cell: (job) =>
+              job.schedule ? (
+                <Schedule cron={job.schedule} zone={job.time_zone} />
+              ) : (
+                triggerOf(job, dependencies)
+              ),
           },
-          { header: t.lastRun, value: (job) => job.last_ended_at, cell: (job) => <Time at={job.last_ended_at} /> },
-          { header: t.nextRun, value: (job) => job.next_run_at, cell: (job) => <Time at={job.next_run_at} /> },
+          {
+            header: t.lastRun,
+            value: (job) => job.last_ended_at,
+            cell: (job) => <Time at={job.last_ended_at} />,
+          },
+          {
+            header: t.nextRun,
+            value: (job) => job.next_run_at,
+            cell: (job) => <Time at={job.next_run_at} />,
+          },
           jobs.some((job) => job.job_group) && { header: t.group, value: (job) => job.job_group },
           { header: words.actions, hideHeader: true, width: 56, cell: menu },
         ]}

@@ -4,13 +4,32 @@ import { useState } from "react";
 import { useMay, useOwned, useRow } from "../../api";
 import { formatRelative, words } from "../../i18n";
 import {
-  Button, Callout, editorTarget, Empty, LinkButton, Menu, Page, QueryState, Tabs, useParam, useSearchParam, useStatement,
+  Button,
+  Callout,
+  editorTarget,
+  Empty,
+  LinkButton,
+  Menu,
+  Page,
+  QueryState,
+  Tabs,
+  useParam,
+  useSearchParam,
+  useStatement,
 } from "../../ui";
 import { ObjectAccess } from "../access/ObjectAccess";
 import { RequestAccessDialog } from "../access/RequestAccess";
 import { cancellingAll, dropping, pausing } from "./actions";
 import { Calendar } from "./Calendar";
-import { type Job, jobObject, jobTarget, useGroups, useJobs, useRunsFollowJobs, useStaleWindows } from "./data";
+import {
+  type Job,
+  jobObject,
+  jobTarget,
+  useGroups,
+  useJobs,
+  useRunsFollowJobs,
+  useStaleWindows,
+} from "./data";
 import { JobGraph } from "./JobGraph";
 import { JobDefinition, JobOverview } from "./JobOverview";
 import { t } from "./messages";
@@ -20,7 +39,14 @@ import { RunDrawer } from "./RunDrawer";
 import { Stale } from "./Stale";
 
 const CRUMBS = [{ label: t.title, to: "/jobs" }];
-const TABS = { runs: t.runs, calendar: t.calendar, graph: t.graph, stale: t.stale, definition: t.definition, access: t.access };
+const TABS = {
+  runs: t.runs,
+  calendar: t.calendar,
+  graph: t.graph,
+  stale: t.stale,
+  definition: t.definition,
+  access: t.access,
+};
 
 function Notices({ job }: { job: Job }) {
   const failed = (
@@ -56,8 +82,14 @@ function OpenJob({ job, jobs }: { job: Job; jobs: Job[] }) {
   const open = job.running_runs + job.queued_runs + job.waiting_runs + job.held_runs;
   const mayRun = may("EXECUTE");
 
-  const edit = () => navigate(editorTarget(job.definition?.replace(/^CREATE\s+JOB(\s+IF\s+NOT\s+EXISTS)?/i, "CREATE OR REPLACE JOB") ?? ""));
-  const drop = () => run({ ...dropping("JOB", name, t.dropJobHint), onDone: () => void navigate({ to: "/jobs" }) });
+  const edit = () =>
+    navigate(
+      editorTarget(
+        job.definition?.replace(/^CREATE\s+JOB(\s+IF\s+NOT\s+EXISTS)?/i, "CREATE OR REPLACE JOB") ?? "",
+      ),
+    );
+  const drop = () =>
+    run({ ...dropping("JOB", name, t.dropJobHint), onDone: () => void navigate({ to: "/jobs" }) });
   const more = [
     owns(jobObject(name)) && { label: t.editAsSql, onSelect: () => void edit() },
     may("ALTER") && open > 0 && { label: t.cancelRuns, onSelect: () => run(cancellingAll(name)) },
@@ -95,7 +127,14 @@ function OpenJob({ job, jobs }: { job: Job; jobs: Job[] }) {
     count: other === "stale" ? stale : undefined,
   }));
   return (
-    <Page title={name} crumbs={CRUMBS} badges={<JobState job={job} />} description={job.comment} actions={actions} tabs={<Tabs tabs={tabs} />}>
+    <Page
+      title={name}
+      crumbs={CRUMBS}
+      badges={<JobState job={job} />}
+      description={job.comment}
+      actions={actions}
+      tabs={<Tabs tabs={tabs} />}
+    >
       {tab === "runs" && (
         <>
           <Notices job={job} />
@@ -103,9 +142,20 @@ function OpenJob({ job, jobs }: { job: Job; jobs: Job[] }) {
           <JobOverview job={job} />
         </>
       )}
-      {tab === "calendar" && <Calendar job={job} onBackfill={mayRun && job.period ? (day) => setRequest({ job, day }) : undefined} />}
+      {tab === "calendar" && (
+        <Calendar
+          job={job}
+          onBackfill={mayRun && job.period ? (day) => setRequest({ job, day }) : undefined}
+        />
+      )}
       {tab === "graph" && <JobGraph jobs={jobs} around={name} />}
-      {tab === "stale" && <Stale jobs={jobs} only={name} onRun={mayRun ? () => setRequest({ job, which: "stale" }) : undefined} />}
+      {tab === "stale" && (
+        <Stale
+          jobs={jobs}
+          only={name}
+          onRun={mayRun ? () => setRequest({ job, which: "stale" }) : undefined}
+        />
+      )}
       {tab === "definition" && <JobDefinition job={job} />}
       {tab === "access" && <ObjectAccess object={jobObject(name)} />}
       {request && <RunDialog {...request} onClose={() => setRequest(undefined)} />}

@@ -20,7 +20,15 @@ INSERT INTO totals REPLACE WHERE day = CAST(:window_start AS DATE)
 SELECT CAST(:window_start AS DATE), sum(amount) FROM orders
 WHERE placed >= :window_start AND placed < :window_end`;
 
-const VIEWS = { list: t.title, graph: t.graph, calendar: t.calendar, runs: t.runs, stale: t.stale, views: t.views, alerts: t.alerts };
+const VIEWS = {
+  list: t.title,
+  graph: t.graph,
+  calendar: t.calendar,
+  runs: t.runs,
+  stale: t.stale,
+  views: t.views,
+  alerts: t.alerts,
+};
 
 export function JobsPage() {
   const [jobs, may, navigate, [asked]] = [useJobs(), useMay(LAKE), useNavigate(), useSearchParam("view")];

@@ -3,8 +3,31 @@ import { useState } from "react";
 import { qualify, quoteText, useMay, useRows } from "../../api";
 import { formatDuration, formatNumber, words } from "../../i18n";
 import {
-  Button, Callout, Card, DataTable, Drawer, editorTarget, Empty, Facts, Field, Grid, Input, LinkButton, Muted, QueryState,
-  Segmented, Spacer, SqlBlock, StateBadge, stateLabel, StatementDialog, TableLink, Time, useForm, useSearchParam, useStatement,
+  Button,
+  Callout,
+  Card,
+  DataTable,
+  Drawer,
+  editorTarget,
+  Empty,
+  Facts,
+  Field,
+  Grid,
+  Input,
+  LinkButton,
+  Muted,
+  QueryState,
+  Segmented,
+  Spacer,
+  SqlBlock,
+  StateBadge,
+  stateLabel,
+  StatementDialog,
+  TableLink,
+  Time,
+  useForm,
+  useSearchParam,
+  useStatement,
 } from "../../ui";
 import { t } from "./messages";
 import { Schedule } from "./parts";
@@ -45,7 +68,11 @@ const sqlName = (view: View) => qualify(view.namespace, view.name);
 
 function When({ view: { schedule, time_zone, target_lag_seconds } }: { view: View }) {
   if (schedule) return <Schedule cron={schedule} zone={time_zone} />;
-  return target_lag_seconds ? t.withinLag(formatDuration(target_lag_seconds * 1000)) : <Muted>{t.byHand}</Muted>;
+  return target_lag_seconds ? (
+    t.withinLag(formatDuration(target_lag_seconds * 1000))
+  ) : (
+    <Muted>{t.byHand}</Muted>
+  );
 }
 
 function WhenDialog({ view, onClose }: { view: View; onClose: () => void }) {
@@ -107,7 +134,16 @@ function ViewDrawer({ view, onClose }: { view: View; onClose: () => void }) {
   const [scheduling, setScheduling] = useState(false);
   const refresh = { sql: `REFRESH MATERIALIZED VIEW ${sqlName(view)}`, done: t.refreshed(view.name) };
   const message = view.holds_expired_rows ? t.recomputeLoses : t.recomputeHint;
-  const recompute = { ...refresh, sql: `${refresh.sql} FULL`, ask: { title: t.recomputeTitle(view.name), message, action: t.recompute, danger: view.holds_expired_rows } };
+  const recompute = {
+    ...refresh,
+    sql: `${refresh.sql} FULL`,
+    ask: {
+      title: t.recomputeTitle(view.name),
+      message,
+      action: t.recompute,
+      danger: view.holds_expired_rows,
+    },
+  };
   const footer = may("ALTER") && (
     <>
       <Button icon={CalendarClock} onClick={() => setScheduling(true)}>
@@ -123,7 +159,13 @@ function ViewDrawer({ view, onClose }: { view: View; onClose: () => void }) {
     </>
   );
   return (
-    <Drawer size="large" title={`${view.namespace}.${view.name}`} description={view.comment} footer={footer} onClose={onClose}>
+    <Drawer
+      size="large"
+      title={`${view.namespace}.${view.name}`}
+      description={view.comment}
+      footer={footer}
+      onClose={onClose}
+    >
       <Facts
         items={[
           [words.state, <StateBadge state={view.state} />],
@@ -148,7 +190,11 @@ function ViewDrawer({ view, onClose }: { view: View; onClose: () => void }) {
                 { header: t.started, cell: (row) => <Time at={row.started_at} /> },
                 { header: t.method, cell: (row) => row.refresh_mode && t.modes[row.refresh_mode] },
                 { header: t.details, grow: true, cell: (row) => row.error ?? row.reason },
-                { header: t.took, align: "right", cell: (row) => formatDuration(row.ended_at && row.ended_at - row.started_at) },
+                {
+                  header: t.took,
+                  align: "right",
+                  cell: (row) => formatDuration(row.ended_at && row.ended_at - row.started_at),
+                },
                 { header: t.rows, align: "right", cell: (row) => formatNumber(row.written_rows) },
               ]}
             />
@@ -165,7 +211,11 @@ export function MaterializedViews() {
   const [name, setName] = useSearchParam("name", "", { push: true });
   const chosen = views.data?.find((view) => sqlName(view) === name);
   const empty = (
-    <Empty icon={Layers} title={t.noViews} action={<LinkButton {...editorTarget(EXAMPLE)}>{t.writeOne}</LinkButton>}>
+    <Empty
+      icon={Layers}
+      title={t.noViews}
+      action={<LinkButton {...editorTarget(EXAMPLE)}>{t.writeOne}</LinkButton>}
+    >
       {t.noViewsHint}
     </Empty>
   );
@@ -181,12 +231,30 @@ export function MaterializedViews() {
             onRowClick={(view) => setName(sqlName(view))}
             selected={(view) => view === chosen}
             columns={[
-              { header: words.name, grow: true, value: sqlName, cell: (view) => <strong>{`${view.namespace}.${view.name}`}</strong> },
-              { header: words.state, value: (view) => stateLabel(view.state), cell: (view) => <StateBadge state={view.state} tip={view.error} /> },
-              { header: t.behind, align: "right", value: (view) => view.lag_seconds, cell: (view) => (view.lag_seconds ? formatDuration(view.lag_seconds * 1000) : null) },
+              {
+                header: words.name,
+                grow: true,
+                value: sqlName,
+                cell: (view) => <strong>{`${view.namespace}.${view.name}`}</strong>,
+              },
+              {
+                header: words.state,
+                value: (view) => stateLabel(view.state),
+                cell: (view) => <StateBadge state={view.state} tip={view.error} />,
+              },
+              {
+                header: t.behind,
+                align: "right",
+                value: (view) => view.lag_seconds,
+                cell: (view) => (view.lag_seconds ? formatDuration(view.lag_seconds * 1000) : null),
+              },
               { header: t.refreshes, cell: (view) => <When view={view} /> },
               { header: t.method, value: (view) => t.modes[view.refresh_mode] },
-              { header: t.lastRefresh, value: (view) => view.last_refresh, cell: (view) => <Time at={view.last_refresh} /> },
+              {
+                header: t.lastRefresh,
+                value: (view) => view.last_refresh,
+                cell: (view) => <Time at={view.last_refresh} />,
+              },
               { header: words.owner, value: (view) => view.owner },
             ]}
           />

@@ -1,9 +1,22 @@
 import { useMemo } from "react";
-import { type Result, rowsOf, useResult, markedSql } from "../../api";
+import { type Result, rowsOf, useResult, marked } from "../../api";
 import { formatNumber, words } from "../../i18n";
 import {
-  Callout, Checkbox, DataTable, ErrorNote, errorMessage, Field, Grid, Input, Segmented, Skeleton, Stack, StateBadge,
-  StatementDialog, useDebounced, useForm,
+  Callout,
+  Checkbox,
+  DataTable,
+  ErrorNote,
+  errorMessage,
+  Field,
+  Grid,
+  Input,
+  Segmented,
+  Skeleton,
+  Stack,
+  StateBadge,
+  StatementDialog,
+  useDebounced,
+  useForm,
 } from "../../ui";
 import { type Job, useJobs } from "./data";
 import { t } from "./messages";
@@ -71,7 +84,8 @@ function initialForm({ job, which, window, day }: RunRequest): RunForm {
   const today = dayIn(Date.now(), job?.time_zone ?? "UTC");
   const [from, to] = day ? [day, day] : [addDays(today, -7), addDays(today, -1)];
   const range = hasTimes(job) ? { from: `${from}T00:00`, to: `${addDays(to, 1)}T00:00` } : { from, to };
-  const chosen = job === null ? "stale" : job.period === null ? "latest" : window ? "window" : day ? "range" : "latest";
+  const chosen =
+    job === null ? "stale" : job.period === null ? "latest" : window ? "window" : day ? "range" : "latest";
   return { which: which ?? chosen, ...range, upstream: false, downstream: which === "stale", force: false };
 }
 
@@ -80,14 +94,20 @@ const hasTimes = (job: Job | null) => job?.period === "hour" || job?.period === 
 /** Runs a job now, runs a window again, or backfills a range. It first shows what would run. */
 export function RunDialog({ onClose, ...request }: RunRequest & { onClose: () => void }) {
   const { job, window } = request;
-  const form = useForm(`run.${JSON.stringify([job?.name, request.which, window?.window_start, request.day])}`, initialForm(request));
+  const form = useForm(
+    `run.${JSON.stringify([job?.name, request.which, window?.window_start, request.day])}`,
+    initialForm(request),
+  );
   const { which } = form.values;
   const sql = runSql(job?.name ?? null, form.values, window);
   const asked = useDebounced(sql?.plan ?? null, 250);
-  const plan = useResult(asked && markedSql(asked), [], { staleTime: 0 });
+  const plan = useResult(asked && marked(asked), [], { staleTime: 0 });
   const lines = useMemo(() => plan.data && summarize(rowsOf<Planned>(plan.data)), [plan.data]);
   const isCurrent = asked === sql?.plan && !plan.error;
-  const count = isCurrent && lines ? lines.reduce((sum, line) => sum + (line.state === "planned" ? line.count : 0), 0) : 0;
+  const count =
+    isCurrent && lines
+      ? lines.reduce((sum, line) => sum + (line.state === "planned" ? line.count : 0), 0)
+      : 0;
   const choices = [
     window && { value: "window" as const, label: t.thisWindow },
     { value: "latest" as const, label: t.latestWindow },

@@ -3,7 +3,18 @@ import { Fragment, useState } from "react";
 import { timestampParam, useLiveRows, useLogin, useMay, useOwned, useRows } from "../../api";
 import { formatDateTime, formatDuration, formatNumber, formatTime, words } from "../../i18n";
 import {
-  Button, Callout, CopyButton, Drawer, Empty, Facts, Inline, Muted, QueryState, Spacer, StateBadge, useSearchParam,
+  Button,
+  Callout,
+  CopyButton,
+  Drawer,
+  Empty,
+  Facts,
+  Inline,
+  Muted,
+  QueryState,
+  Spacer,
+  StateBadge,
+  useSearchParam,
   useStatement,
 } from "../../ui";
 import { durationOf, hasEnded, isUnderWay, jobObject, type Run, RUNS, useJobs } from "./data";
@@ -28,7 +39,9 @@ function Log({ run }: { run: Run }) {
     [run.run_id, timestampParam(Math.min(run.requested_at, run.due_at)), run.state],
     { keepPrevious: true, refetchInterval: isUnderWay(run) && 2000 },
   );
-  const text = lines.data?.map((line) => `${new Date(line.logged_at).toISOString()} ${line.level} ${line.message}`).join("\n");
+  const text = lines.data
+    ?.map((line) => `${new Date(line.logged_at).toISOString()} ${line.level} ${line.message}`)
+    .join("\n");
   return (
     <>
       <Inline>
@@ -41,7 +54,9 @@ function Log({ run }: { run: Run }) {
           <div className={css.log} role="log" aria-label={t.log} tabIndex={0}>
             {rows.map(({ logged_at, attempt, line, level, message }, place) => (
               <Fragment key={`${attempt} ${line}`}>
-                {run.attempts > 1 && attempt !== rows[place - 1]?.attempt && <div className={css.attempt}>{t.attempt(attempt)}</div>}
+                {run.attempts > 1 && attempt !== rows[place - 1]?.attempt && (
+                  <div className={css.attempt}>{t.attempt(attempt)}</div>
+                )}
                 <div className={css.line} data-level={level}>
                   <time>{formatTime(logged_at)}</time>
                   <span>{message}</span>
@@ -104,7 +119,8 @@ function OpenRun({ id, onClose }: { id: number; onClose: () => void }) {
       done: t.cancelled,
       ask: { title: t.cancelTitle(id), message: t.cancelHint, action: t.cancelRun },
     });
-  const mayCancel = run && (run.cause === "request" && run.requested_by === user ? may("EXECUTE") : may("ALTER"));
+  const mayCancel =
+    run && (run.cause === "request" && run.requested_by === user ? may("EXECUTE") : may("ALTER"));
   const footer =
     run &&
     (hasEnded(run)

@@ -3,7 +3,17 @@ import type { ReactNode } from "react";
 import { useLiveRows } from "../../api";
 import { formatDuration, formatNumber, words } from "../../i18n";
 import {
-  DataTable, Empty, Muted, QueryState, Select, Spacer, StateBadge, stateLabel, stateOptions, Time, useSearchParam,
+  DataTable,
+  Empty,
+  Muted,
+  QueryState,
+  Select,
+  Spacer,
+  StateBadge,
+  stateLabel,
+  stateOptions,
+  Time,
+  useSearchParam,
 } from "../../ui";
 import { durationOf, isUnderWay, type Run, RUN_STATES, RUNS } from "./data";
 import { t } from "./messages";
@@ -33,17 +43,48 @@ export function RunTable({ runs, ofOne, ...table }: RunTableProps) {
       onRowClick={(run) => choose(String(run.run_id))}
       selected={(run) => String(run.run_id) === chosen}
       columns={[
-        { header: words.state, width: 124, value: (run) => stateLabel(run.state), cell: (run) => <StateBadge state={run.state} /> },
+        {
+          header: words.state,
+          width: 124,
+          value: (run) => stateLabel(run.state),
+          cell: (run) => <StateBadge state={run.state} />,
+        },
         !ofOne && { header: t.job, value: (run) => run.job, cell: (run) => <JobLink name={run.job} /> },
-        runs.some((run) => run.period) && { header: t.window, width: 200, value: (run) => run.window_start, cell: (run) => formatWindow(run, run) },
+        runs.some((run) => run.period) && {
+          header: t.window,
+          width: 200,
+          value: (run) => run.window_start,
+          cell: (run) => formatWindow(run, run),
+        },
         {
           header: t.details,
           grow: true,
-          cell: (run) => run.error ?? run.reason ?? <Muted>{run.requested_by ? t.askedBy(run.requested_by) : t.causes[run.cause]}</Muted>,
+          cell: (run) =>
+            run.error ??
+            run.reason ?? (
+              <Muted>{run.requested_by ? t.askedBy(run.requested_by) : t.causes[run.cause]}</Muted>
+            ),
         },
-        { header: t.started, width: 132, value: (run) => run.started_at, cell: (run) => <Time at={run.started_at} /> },
-        { header: t.took, width: 96, align: "right", value: durationOf, cell: (run) => formatDuration(durationOf(run)) },
-        { header: t.rows, width: 96, align: "right", value: (run) => run.rows, cell: (run) => formatNumber(run.rows) },
+        {
+          header: t.started,
+          width: 132,
+          value: (run) => run.started_at,
+          cell: (run) => <Time at={run.started_at} />,
+        },
+        {
+          header: t.took,
+          width: 96,
+          align: "right",
+          value: durationOf,
+          cell: (run) => formatDuration(durationOf(run)),
+        },
+        {
+          header: t.rows,
+          width: 96,
+          align: "right",
+          value: (run) => run.rows,
+          cell: (run) => formatNumber(run.rows),
+        },
       ]}
     />
   );
@@ -60,9 +101,17 @@ export function Runs({ job = null }: { job?: string | null }) {
   );
   const toolbar = (
     <>
-      <Select aria-label={words.state} value={state} onValue={setState} placeholder={t.anyState} options={stateOptions(RUN_STATES)} />
+      <Select
+        aria-label={words.state}
+        value={state}
+        onValue={setState}
+        placeholder={t.anyState}
+        options={stateOptions(RUN_STATES)}
+      />
       <Spacer />
-      {runs.data && <Muted small>{(runs.data.length < MOST_RUNS ? t.runCount : t.latestRuns)(runs.data.length)}</Muted>}
+      {runs.data && (
+        <Muted small>{(runs.data.length < MOST_RUNS ? t.runCount : t.latestRuns)(runs.data.length)}</Muted>
+      )}
     </>
   );
   return (

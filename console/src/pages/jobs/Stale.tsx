@@ -43,21 +43,31 @@ export function Stale({ jobs, only, onRun }: StaleProps) {
               rows={rows}
               filter={rows.length > 10}
               columns={[
-                only === undefined && { header: t.job, value: (row) => row.job, cell: (row) => <JobLink name={row.job} /> },
+                only === undefined && {
+                  header: t.job,
+                  value: (row) => row.job,
+                  cell: (row) => <JobLink name={row.job} />,
+                },
                 { header: t.window, value: (row) => row.window_start, cell: windowOf },
                 {
                   header: words.table,
                   value: (row) => row.table_name,
                   // Several tables may have changed.
-                  cell: ({ table_name }) => table_name && (table_name.includes(", ") ? table_name : <TableLink name={table_name} />),
+                  cell: ({ table_name }) =>
+                    table_name && (table_name.includes(", ") ? table_name : <TableLink name={table_name} />),
                 },
                 {
                   header: t.whatChanged,
                   grow: true,
                   value: (row) => row.cause,
-                  cell: (row) => (row.upstream_job ? <Muted>{t.staleUpstream(row.upstream_job)}</Muted> : row.cause),
+                  cell: (row) =>
+                    row.upstream_job ? <Muted>{t.staleUpstream(row.upstream_job)}</Muted> : row.cause,
                 },
-                rows.some((row) => row.obstacle) && { header: t.obstacle, grow: true, value: (row) => row.obstacle },
+                rows.some((row) => row.obstacle) && {
+                  header: t.obstacle,
+                  grow: true,
+                  value: (row) => row.obstacle,
+                },
                 { header: t.lastRun, value: (row) => row.ran_at, cell: (row) => <Time at={row.ran_at} /> },
               ]}
             />

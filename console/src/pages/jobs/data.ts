@@ -36,7 +36,11 @@ export interface Job {
 
 export const jobObject = (name: string): Securable => ({ type: "job", name: quoteName(name) });
 
-export const jobTarget = (job: string, search?: Target["search"]): Target => ({ to: "/jobs/$job", params: { job }, search });
+export const jobTarget = (job: string, search?: Target["search"]): Target => ({
+  to: "/jobs/$job",
+  params: { job },
+  search,
+});
 
 const isBusy = (job: Job) => job.running_runs + job.queued_runs > 0;
 
@@ -51,7 +55,8 @@ export function useRunsFollowJobs(jobs: Job[] | undefined): void {
   const seen = useRef<number>(undefined);
   useEffect(() => {
     if (!isQuiet || ended === undefined) return;
-    if (seen.current !== undefined && seen.current !== ended) void refresh(["system.job_runs", "system.stale_runs"]);
+    if (seen.current !== undefined && seen.current !== ended)
+      void refresh(["system.job_runs", "system.stale_runs"]);
     seen.current = ended;
   }, [ended, isQuiet]);
 }
@@ -105,13 +110,24 @@ export interface Run {
   time_zone: string;
 }
 
-export const RUN_STATES = ["running", "queued", "waiting", "held", "failed", "cancelled", "skipped", "succeeded"];
+export const RUN_STATES = [
+  "running",
+  "queued",
+  "waiting",
+  "held",
+  "failed",
+  "cancelled",
+  "skipped",
+  "succeeded",
+];
 
 export const isUnderWay = ({ state }: { state: string }) => state === "running" || state === "queued";
-export const hasEnded = ({ state }: { state: string }) => !["running", "queued", "waiting", "held"].includes(state);
+export const hasEnded = ({ state }: { state: string }) =>
+  !["running", "queued", "waiting", "held"].includes(state);
 
 /** Rows of `Run`. */
-export const RUNS = "SELECT r.*, j.period, j.time_zone FROM system.job_runs r JOIN system.jobs j ON j.name = r.job";
+export const RUNS =
+  "SELECT r.*, j.period, j.time_zone FROM system.job_runs r JOIN system.jobs j ON j.name = r.job";
 
 export function durationOf({ started_at, ended_at, state }: Run): number | null {
   if (started_at === null) return null;
@@ -131,5 +147,7 @@ export interface StaleWindow {
 
 /** It compares files, so it is read seldom. */
 export function useStaleWindows() {
-  return useRows<StaleWindow>("SELECT * FROM system.stale_runs ORDER BY window_start DESC", [], { staleTime: 60_000 });
+  return useRows<StaleWindow>("SELECT * FROM system.stale_runs ORDER BY window_start DESC", [], {
+    staleTime: 60_000,
+  });
 }

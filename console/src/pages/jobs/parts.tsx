@@ -20,7 +20,9 @@ export function JobState({ job }: { job: Job }) {
   return (
     <Inline gap={1}>
       <StateBadge state={job.state} />
-      {job.failed_runs > 0 && job.state !== "failed" && <Badge tone="danger">{t.failedCount(job.failed_runs)}</Badge>}
+      {job.failed_runs > 0 && job.state !== "failed" && (
+        <Badge tone="danger">{t.failedCount(job.failed_runs)}</Badge>
+      )}
       {job.is_late && <StateBadge state="late" />}
     </Inline>
   );
@@ -58,7 +60,9 @@ export function useRecentStates(): Map<string, string[]> {
 }
 
 export function RunStrip({ states = [] }: { states?: string[] }) {
-  const counts = [...new Set(states)].map((state) => `${stateLabel(state)} ${states.filter((other) => other === state).length}`);
+  const counts = [...new Set(states)].map(
+    (state) => `${stateLabel(state)} ${states.filter((other) => other === state).length}`,
+  );
   const said = counts.join(" · ") || t.noRecentRuns;
   return (
     <span className={css.strip} role="img" aria-label={said} data-tip={said}>

@@ -15,14 +15,20 @@ export interface RunForm {
 function rangeOf({ which, from, to }: RunForm, window?: Windowed): string[] | null {
   if (which === "window") {
     const ends = [window?.window_start, window?.window_end];
-    return ends.every((end) => end != null) ? ends.map((end) => new Date(end).toISOString().replace(".000", "")) : null;
+    return ends.every((end) => end != null)
+      ? ends.map((end) => new Date(end).toISOString().replace(".000", ""))
+      : null;
   }
   if (!from || !to) return null;
   return [from, isDay(to) ? addDays(to, 1) : to].map((time) => time.replace("T", " "));
 }
 
 /** Without a job, it runs the stale windows of all. Whatever a server can run without the page is left to one. */
-export function runSql(job: string | null, form: RunForm, window?: Windowed): { run: string; plan: string } | null {
+export function runSql(
+  job: string | null,
+  form: RunForm,
+  window?: Windowed,
+): { run: string; plan: string } | null {
   const words = job === null ? ["RUN STALE JOBS"] : [`RUN JOB ${quoteName(job)}`];
   if (job !== null) {
     if (form.which === "stale") words.push("STALE");
@@ -51,7 +57,10 @@ export interface AlertForm {
   comment: string;
 }
 
-export function alertSql({ name, condition, channels, minutes, query, every, comment }: AlertForm, zone: string): string | null {
+export function alertSql(
+  { name, condition, channels, minutes, query, every, comment }: AlertForm,
+  zone: string,
+): string | null {
   const isQuery = condition === "query";
   if (!name.trim() || !channels.length || (isQuery && !query.trim())) return null;
   const late = condition === "late job" && minutes ? ` BY ${quoteText(`${minutes} minutes`)}` : "";

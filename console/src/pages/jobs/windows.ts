@@ -30,13 +30,23 @@ export interface Timing {
   time_zone: string;
 }
 
-export function formatWindow({ window_start: start, window_end: end }: Windowed, { period, time_zone }: Timing): string {
+export function formatWindow(
+  { window_start: start, window_end: end }: Windowed,
+  { period, time_zone }: Timing,
+): string {
   if (start === null || end === null || period === null) return NONE;
-  if (period === "month") return formatIn(time_zone, { year: "numeric", month: "long" }).formatRange(start, end - 1);
+  if (period === "month")
+    return formatIn(time_zone, { year: "numeric", month: "long" }).formatRange(start, end - 1);
   const date = { year: "numeric", month: "short", day: "numeric" } as const;
   if (period === "day" || period === "week") return formatIn(time_zone, date).formatRange(start, end - 1);
   const second = start % 60_000 || end % 60_000 ? "2-digit" : undefined;
-  return formatIn(time_zone, { ...date, hour: "2-digit", minute: "2-digit", second, hourCycle: "h23" }).formatRange(start, end);
+  return formatIn(time_zone, {
+    ...date,
+    hour: "2-digit",
+    minute: "2-digit",
+    second,
+    hourCycle: "h23",
+  }).formatRange(start, end);
 }
 
 /** The date in a zone, as 2025-01-31. */
@@ -62,15 +72,21 @@ export function addMonths(month: string, months: number): string {
 export function daysAround(month: string): string[] {
   const first = `${month}-01`;
   const [days, next] = [[] as string[], `${addMonths(month, 1)}-01`];
-  for (let day = addDays(first, -((new Date(first).getUTCDay() + 6) % 7)); day < next || days.length % 7; day = addDays(day, 1)) {
+  for (
+    let day = addDays(first, -((new Date(first).getUTCDay() + 6) % 7));
+    day < next || days.length % 7;
+    day = addDays(day, 1)
+  ) {
     days.push(day);
   }
   return days;
 }
 
-export const formatMonth = (month: string) => formatIn("UTC", { year: "numeric", month: "long" }).format(Date.parse(`${month}-01`));
+export const formatMonth = (month: string) =>
+  formatIn("UTC", { year: "numeric", month: "long" }).format(Date.parse(`${month}-01`));
 
-export const formatWeekday = (day: string, weekday: "short" | "long" = "short") => formatIn("UTC", { weekday }).format(Date.parse(day));
+export const formatWeekday = (day: string, weekday: "short" | "long" = "short") =>
+  formatIn("UTC", { weekday }).format(Date.parse(day));
 
 const A_SUNDAY = "2023-01-01";
 const WEEKDAYS = ["SUN", "MON", "TUE", "WED", "THU", "FRI", "SAT"];
@@ -94,7 +110,8 @@ export function describeCron(cron: string): string {
   }
   if (!isNumber(minute) || !isNumber(hour)) return cron;
   const time = `${hour.padStart(2, "0")}:${minute.padStart(2, "0")}`;
-  if (weekday === "*") return day === "*" ? t.daily(time) : isNumber(day) ? t.monthly(Number(day), time) : cron;
+  if (weekday === "*")
+    return day === "*" ? t.daily(time) : isNumber(day) ? t.monthly(Number(day), time) : cron;
   const place = isNumber(weekday) ? Number(weekday) : WEEKDAYS.indexOf(weekday);
   return day === "*" && place >= 0 ? t.weekly(formatWeekday(addDays(A_SUNDAY, place), "long"), time) : cron;
 }
