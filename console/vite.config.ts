@@ -26,6 +26,10 @@ export default defineConfig({
     assetsInlineLimit: 0,
     reportCompressedSize: false,
     chunkSizeWarningLimit: 800,
+    // Libraries carry directives for React's compiler and servers, which mean nothing in a bundle.
+    rolldownOptions: {
+      onLog: (level, log, report) => log.code !== "MODULE_LEVEL_DIRECTIVE" && report(level, log),
+    },
   },
   server: { proxy: { "^/(api/|health$|metrics$)": process.env.VATN_URL ?? "http://127.0.0.1:8181" } },
 });

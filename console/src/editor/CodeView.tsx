@@ -54,6 +54,19 @@ function diagnosticOf(text: string, { message, line, column, isVague }: Problem)
   return [{ from, to: at + word.length, severity: "error", message }];
 }
 
+/** Left to itself, Chrome gives text typed over a selection an inline style, which the content policy refuses. */
+const typeOverSelection = EditorView.domEventHandlers({
+  beforeinput({ inputType, data }, view) {
+    const { from, to, empty } = view.state.selection.main;
+    if (inputType !== "insertText" || !data || empty || view.state.readOnly) return false;
+    const insert = () =>
+      view.state.update(view.state.replaceSelection(data), { userEvent: "input.type", scrollIntoView: true });
+    const handlers = view.state.facet(EditorView.inputHandler);
+    if (!handlers.some((handle) => handle(view, from, to, data, insert))) view.dispatch(insert());
+    return true;
+  },
+});
+
 function createView(parent: HTMLElement, props: () => EditorProps): EditorView {
   const { value, fill, memory, onRun } = props();
   const run = (all: boolean) => () => (props().onRun?.(all), props().onRun !== undefined);
@@ -66,6 +79,7 @@ function createView(parent: HTMLElement, props: () => EditorProps): EditorView {
     indentOnInput(),
     bracketMatching(),
     closeBrackets(),
+    typeOverSelection,
     search({ top: true }),
     fill ? [lineNumbers(), highlightActiveLineGutter()] : EditorView.lineWrapping,
     fill && onRun ? markedStatement : [],

@@ -123,7 +123,7 @@ function FailingChecks() {
     <Watch
       texts={t.checks}
       icon={ShieldCheck}
-      to="/quality"
+      to="/quality/checks"
       tone="danger"
       query={useRows<Check>(CHECKS, [], LIVE)}
       troubled={({ outcome }) => outcome !== null && outcome !== "passed"}
@@ -211,7 +211,7 @@ function PipeLag() {
           </Badge>
         ),
         at: last_commit,
-        target: { to: "/pipes/$name", params: { name } },
+        target: { to: "/pipes/$pipe", params: { pipe: name } },
       })}
     />
   );
