@@ -10,6 +10,7 @@ use sqlparser::ast::{self, GroupByExpr, GroupByWithModifier, Spanned};
 use vatn_base::{Error, Result};
 
 use super::scope::{Env, Output, Scope};
+use super::window::with_computed;
 use super::{Binder, build, extend};
 use crate::error::Ours;
 
@@ -135,13 +136,25 @@ impl Binder<'_> {
                 vec![Expr::GroupingSet(GroupingSet::GroupingSets(sets.iter().map(set).collect()))]
             }
         };
-        let mut names = HashSet::new();
+        let (mut names, mut sorted) = (HashSet::new(), Vec::new());
         let (mut aggregates, mut results) = (Vec::new(), Vec::new());
         for call in calls {
             refuse_nested(&call, false)?;
             let mut planned = call.clone();
             if matches!(&call, Expr::AggregateFunction(call) if call.func.name() == "grouping") {
                 replace(&mut planned, &keys)?;
+            }
+            if let Expr::AggregateFunction(call) = &call
+                && !call.params.order_by.is_empty()
+            {
+                // Only a key with an operator needs it. Any other is left for `FILTER` to guard.
+                for key in &call.params.order_by {
+                    if contains(&key.expr, |expr| matches!(expr, Expr::BinaryExpr(_))) {
+                        self.compute_first(&mut key.expr.clone(), &mut sorted);
+                    }
+                }
+                // With `DISTINCT`, an argument must stay the same as its key.
+                replace(&mut planned, &sorted)?;
             }
             let mut name = planned.schema_name().to_string();
             if !names.insert(name.clone()) {
@@ -154,6 +167,7 @@ impl Binder<'_> {
         if group_by.is_empty() && aggregates.is_empty() {
             aggregates.push(self.call("count", Vec::new())?.expr);
         }
+        let plan = with_computed(plan, sorted)?;
         let plan = build(LogicalPlanBuilder::from(plan).aggregate(group_by, aggregates))?;
         // A constant also serves as an argument of functions, where it must stay one.
         results.extend(

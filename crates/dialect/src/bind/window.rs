@@ -13,7 +13,7 @@ use vatn_base::{Error, Result, same_name};
 
 use super::grouping::replace;
 use super::scope::{Env, Scope};
-use super::{Binder, build};
+use super::{Binder, build, extend};
 use crate::error::Ours;
 use crate::functions::{Modifiers, Window};
 use crate::operators::ordered;
@@ -85,22 +85,44 @@ impl Binder<'_> {
         Ok(WindowFrame::new_bounds(units, bound(&frame.start_bound)?, bound(end)?))
     }
 
+    /// Puts a column in place of a key that an operator needs its rows sorted by, and notes it in `computed`.
+    ///
+    /// DataFusion fails to work out the bounds of an expression such as `f(x) > 5`, and then cannot tell that rows
+    /// which it has sorted by it are so.
+    pub(super) fn compute_first(&mut self, key: &mut Expr, computed: &mut Vec<(Expr, Column)>) {
+        if key.try_as_col().is_some() || key.as_literal().is_some() || key.contains_outer() {
+            return;
+        }
+        let known = computed.iter().position(|(known, _)| *known == *key).unwrap_or_else(|| {
+            computed.push((key.clone(), Column::from_name(self.fresh("__sorted"))));
+            computed.len() - 1
+        });
+        *key = Expr::Column(computed[known].1.clone());
+    }
+
     /// Computes the window functions in `users`, and makes those read the results.
     pub(super) fn windows(&mut self, mut plan: LogicalPlan, users: &mut [&mut Expr]) -> Result<LogicalPlan> {
         let calls = find_window_exprs(users.iter().map(|expr| &**expr));
-        let mut names = HashSet::new();
+        let (mut names, mut keys) = (HashSet::new(), Vec::new());
         let (mut plain, mut renamed, mut results) = (Vec::new(), Vec::new(), Vec::new());
         for call in calls {
             super::grouping::refuse_nested(&call, true)?;
-            let mut name = call.schema_name().to_string();
+            let mut planned = call.clone();
+            if let Expr::WindowFunction(window) = &mut planned {
+                let params = &mut window.params;
+                let order = params.order_by.iter_mut().map(|key| &mut key.expr);
+                params.partition_by.iter_mut().chain(order).for_each(|key| self.compute_first(key, &mut keys));
+            }
+            let mut name = planned.schema_name().to_string();
             if names.insert(name.clone()) {
-                plain.push(call.clone());
+                plain.push(planned);
             } else {
                 name = self.fresh("__window");
-                renamed.push(call.clone().alias(&name));
+                renamed.push(planned.alias(&name));
             }
             results.push((call, Column::from_name(name)));
         }
+        plan = with_computed(plan, keys)?;
         plan = LogicalPlanBuilder::window_plan(plan, plain).ours()?;
         for call in renamed {
             plan = build(LogicalPlanBuilder::from(plan).window([call]))?;
@@ -124,6 +146,10 @@ impl Binder<'_> {
 }
 
 /// A definition can build only on those before it, which rules out a cycle.
+pub(super) fn with_computed(plan: LogicalPlan, computed: Vec<(Expr, Column)>) -> Result<LogicalPlan> {
+    extend(plan, computed.into_iter().map(|(expr, column)| expr.alias(column.name)).collect::<Vec<_>>())
+}
+
 fn named(name: &ast::Ident, windows: &[ast::NamedWindowDefinition]) -> Result<ast::WindowSpec> {
     let position =
         windows.iter().position(|window| same_name(&window.0.value, &name.value)).ok_or_else(|| {
