@@ -168,6 +168,11 @@ impl SharedExec {
         &self.rows
     }
 
+    /// The same reader, of other `rows` that are alike in columns and partitions.
+    pub fn with_rows(&self, rows: Arc<SharedRows>) -> Self {
+        Self::new(rows, self.filter.clone(), self.columns.clone(), self.schema(), self.estimate)
+    }
+
     /// A plan that gives what this reader does, from the shared `rows` as some other plan gives them.
     pub fn reading(&self, mut rows: Arc<dyn ExecutionPlan>) -> Result<Arc<dyn ExecutionPlan>> {
         if let Some(filter) = &self.filter {

@@ -6,7 +6,7 @@ use vatn_base::ErrorKind;
 use vatn_cli::{ADMIN, block_on, collect_text};
 use vatn_engine::{Lake, Outcome, QueryLimits, Rows, Session};
 
-use crate::embedded::{open, rows, try_rows};
+use crate::embedded::{Asking, open, rows, try_rows, with_lake};
 
 const ENDLESS: &str = "SELECT sum(id % 7) FROM range(1000000000000000)";
 
@@ -115,6 +115,25 @@ fn a_session_may_tighten_the_servers_limits_but_not_lift_them() {
         assert_eq!(rows(&mut lake.session(ADMIN).unwrap(), "SHOW TABLES").await, [""; 0]);
     })
     .unwrap();
+}
+
+#[test]
+fn a_join_without_keys_stops_at_the_time_limit() {
+    // No pair passes, and one batch of either side takes many minutes.
+    const PAIRS: &str = "SELECT a.id FROM t a JOIN t b ON a.id + b.id < 0";
+    with_lake(1, async |it| {
+        it.run("CREATE TABLE t AS SELECT id FROM range(300000); CREATE TABLE u (id BIGINT)").await;
+        it.run("SET threads = 8; SET statement_timeout = '500ms'").await;
+        for sql in [
+            PAIRS.to_owned(),
+            format!("EXPLAIN ANALYZE {PAIRS}"),
+            format!("INSERT INTO u {PAIRS}"),
+            format!("WITH p AS (SELECT DISTINCT * FROM ({PAIRS})) SELECT * FROM p x JOIN p y USING (id)"),
+            "SELECT count(DISTINCT a.id + b.id > 0) FROM t a, t b".to_owned(),
+        ] {
+            it.fails(&sql, "the statement ran past its time limit").await;
+        }
+    });
 }
 
 #[test]

@@ -6,7 +6,6 @@
 
 mod alike;
 mod functions;
-mod loops;
 mod nodes;
 mod workshop;
 

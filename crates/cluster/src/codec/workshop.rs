@@ -10,13 +10,14 @@ use datafusion::error::Result as PlanResult;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::Partitioning;
 use datafusion::physical_plan::ExecutionPlan;
+use datafusion::physical_plan::coop::CooperativeExec;
 use datafusion::physical_plan::metrics::{Count, Metric, MetricValue, MetricsSet};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio_util::sync::CancellationToken;
 use vatn_base::{Ambient, Error, Result};
 use vatn_dialect::{engine_error, external};
-use vatn_engine::ship::{Packed, Plan, Share, Workplace};
+use vatn_engine::ship::{Packed, Plan, Share, Workplace, stoppable};
 use vatn_engine::{Extensions, Lake};
 use vatn_exec::Switches;
 use vatn_exec::memory::{self, Budget};
@@ -24,7 +25,7 @@ use vatn_storage::{DataCache, Location, Storage, StoreSettings};
 
 use super::functions::unpack_schema;
 use super::nodes::{Codec, Leaf};
-use super::{Envelope, LeafForm, TaskForm, from_json, garbled, loops, shuffle_writer, to_json, unpack};
+use super::{Envelope, LeafForm, TaskForm, from_json, garbled, shuffle_writer, to_json, unpack};
 use crate::plan::node::{Node, Operator, in_transit, nodes, relabelled};
 
 /// The rules that tie a sort or a join to the scans below it, and put in `exec`'s operators. What they make holds
@@ -218,7 +219,7 @@ impl Operator for Task {
         {
             plan = rule.optimize(plan, codec.state.config_options())?;
         }
-        plan = loops::stoppable(plan, &task.cancel)?;
+        plan = stoppable(plan, &task.cancel)?;
         task.body.get_or_init(|| plan.clone());
         if let Some(write) = form.write.clone() {
             plan = write.write(&task.job.workplace, plan, task.job.memory).map_err(external)?;
@@ -235,7 +236,9 @@ impl Operator for Task {
             all.push(Arc::new(Metric::new(MetricValue::Count { name: name.into(), count }, None)));
         };
         let mut spilled = 0;
-        for (position, node) in nodes(self.body.get()?).filter(|node| !loops::is_added(node)).enumerate() {
+        // A stage as the server sends it has none of these, which `stoppable` adds.
+        let sent = nodes(self.body.get()?).filter(|node| !node.is::<CooperativeExec>());
+        for (position, node) in sent.enumerate() {
             let own = node.metrics().unwrap_or_default().aggregate_by_name().timestamps_removed();
             own.iter()
                 .for_each(|one| add(format!("{position}:{}", one.value().name()), one.value().as_usize()));

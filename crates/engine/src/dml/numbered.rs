@@ -10,11 +10,13 @@ use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::streaming::PartitionStream;
-use datafusion::physical_plan::{ExecutionPlan, execute_stream};
+use datafusion::physical_plan::ExecutionPlan;
 use futures::{StreamExt, TryStreamExt};
+use tokio_util::sync::CancellationToken;
 use vatn_base::Result;
 
 use crate::Lift;
+use crate::query::loops;
 use crate::scan::InOrder;
 use crate::session::Session;
 
@@ -25,6 +27,7 @@ pub(super) const ORDINAL: &str = "__vatn_ordinal";
 struct Numbered {
     input: Arc<dyn ExecutionPlan>,
     schema: SchemaRef,
+    cancel: CancellationToken,
 }
 
 impl PartitionStream for Numbered {
@@ -34,7 +37,7 @@ impl PartitionStream for Numbered {
 
     fn execute(&self, context: Arc<TaskContext>) -> SendableRecordBatchStream {
         let (schema, mut next) = (self.schema.clone(), 0);
-        let batches = futures::stream::iter([execute_stream(self.input.clone(), context)]).try_flatten().map(
+        let batches = futures::stream::iter([loops::execute(self.input.clone(), context, &self.cancel)]).try_flatten().map(
             move |batch| {
                 let batch: RecordBatch = batch?;
                 let mut columns = batch.columns().to_vec();
@@ -61,5 +64,6 @@ pub(super) async fn numbered(session: &Session, plan: &LogicalPlan) -> Result<Ar
         .collect();
     fields.push(Field::new(ORDINAL, DataType::Int64, false));
     let schema = Arc::new(Schema::new(fields));
-    Ok(Arc::new(StreamingTable::try_new(schema.clone(), vec![Arc::new(Numbered { input, schema })]).lift()?))
+    let rows = Numbered { input, schema: schema.clone(), cancel: session.monitor.token() };
+    Ok(Arc::new(StreamingTable::try_new(schema, vec![Arc::new(rows)]).lift()?))
 }

@@ -8,6 +8,7 @@ use datafusion::physical_plan::{ExecutionPlan, execute_stream};
 use futures::TryStreamExt;
 use vatn_exec::SharedExec;
 
+use super::loops;
 use super::operators::{self, Described};
 use super::planner::describe;
 use crate::session::{Outcome, Session};
@@ -54,6 +55,12 @@ impl Statement for Explain {
             let logical = self.statement.plan(session).await?;
             let purpose = if self.analyze { Purpose::Query } else { Purpose::Explain };
             let Placed { plan: physical, reasons, .. } = session.place_query(&logical, purpose).await?;
+            let (physical, _guard) = match self.analyze {
+                true => loops::guarded(physical, &session.monitor.token())
+                    .map(|(plan, guard)| (plan, Some(guard)))
+                    .lift()?,
+                false => (physical, None),
+            };
             if self.as_json {
                 let rows = if self.analyze { Some(count_rows(&physical, session).await?) } else { None };
                 if session.transaction.learnt.is_restricted {

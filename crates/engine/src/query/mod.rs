@@ -2,6 +2,7 @@
 
 mod explain;
 mod functions;
+pub(crate) mod loops;
 mod operators;
 mod planner;
 mod policy;
@@ -13,7 +14,6 @@ use std::sync::Arc;
 
 use datafusion::catalog::TableProvider;
 use datafusion::logical_expr::LogicalPlan;
-use datafusion::physical_plan::execute_stream;
 use sqlparser::ast;
 use vatn_base::Result;
 use vatn_dialect::{Given, Relation};
@@ -101,11 +101,11 @@ impl Session {
     /// The rows of a user's query, which workers may compute.
     pub(crate) async fn stream_anywhere(&self, plan: &LogicalPlan) -> Result<Rows> {
         let placed = self.place_query(plan, crate::ship::Purpose::Query).await?;
-        Ok(Rows::new(execute_stream(placed.plan, self.state.task_ctx()).lift()?))
+        Ok(Rows::new(loops::execute(placed.plan, self.state.task_ctx(), &self.monitor.token()).lift()?))
     }
 
     pub(crate) async fn stream(&self, plan: &LogicalPlan) -> Result<Rows> {
         let physical = self.state.create_physical_plan(plan).await.lift()?;
-        Ok(Rows::new(execute_stream(physical, self.state.task_ctx()).lift()?))
+        Ok(Rows::new(loops::execute(physical, self.state.task_ctx(), &self.monitor.token()).lift()?))
     }
 }

@@ -23,6 +23,7 @@ pub(crate) use place::{Execution, Purpose};
 pub(crate) use workplace::Reach;
 pub use workplace::{Packed, Workplace};
 
+pub use crate::query::loops::stoppable;
 pub use crate::scan::{FileScan, Piece, ScanForm, Share};
 use crate::session::Monitor;
 use crate::syntax::Running;

@@ -34,6 +34,7 @@ pub use screen::{Fate, Leaving, Screen};
 pub(crate) use screen::{Screening, only};
 
 use crate::Lift;
+use crate::query::loops;
 use crate::session::Session;
 use crate::ship::{Execution, Purpose, Writing};
 use crate::syntax::Running;
@@ -216,17 +217,18 @@ impl Session {
         let oversight =
             writing.as_ref().map(|writing| Oversight::new(&self.lake, &open.table, &writing.form));
         let (placed, context) = (bound.place(writing).await?, state.task_ctx());
+        let (placed_plan, guard) = loops::guarded(placed.plan, &self.monitor.token()).lift()?;
         let running: Running<'static, Written> = match oversight.zip(terms).filter(|_| placed.writes) {
             Some((oversight, terms)) => {
                 let monitor = self.monitor.clone();
                 Box::pin(async move {
-                    let written = oversight.run(placed.plan, context, terms, new_files).await?;
+                    let written = oversight.run(placed_plan, context, terms, new_files).await?;
                     monitor.report(|progress| progress.rows_written += written.rows());
                     Ok(Written { is_unseen: true, ..written })
                 })
             }
             None => {
-                let node = exec::WriteExec::new(placed.plan, write.marks, in_order, self.monitor.clone());
+                let node = exec::WriteExec::new(placed_plan, write.marks, in_order, self.monitor.clone());
                 let node = node.screened(write.screening, write.is_sifted).noting_replaced(write.labelled);
                 Box::pin(
                     node.writing(writer, state.config().target_partitions()).sketching(sketched).run(context),
@@ -236,6 +238,7 @@ impl Session {
         let sketching = write.sketching;
         Ok(Box::pin(async move {
             let mut written = running.await?;
+            drop(guard);
             if sketching == Sketching::IfMany && written.sketches.rows() < ROWS_TO_SKETCH {
                 written.sketches = Sketches::default();
             }
