@@ -9,7 +9,7 @@ from pathlib import Path
 
 from bench import answers
 from bench.data import Suite
-from bench.measure import MIB, BenchError, Options, Round, Rounds
+from bench.measure import MIB, BenchError, Options, Round, Rounds, cpu_seconds
 from bench.report import at_least, print_row, print_times
 from interop.harness.cli import Lake
 from interop.harness.cluster import Cluster, clustered
@@ -51,8 +51,7 @@ def _totals(server: Served) -> list[float]:
         page = response.read().decode()
     names = ("vatn_cluster_tasks_total", "vatn_cluster_shuffle_bytes_total")
     counts = [sum(map(float, re.findall(rf"^{name}\S* (\S+)", page, re.MULTILINE))) for name in names]
-    ticks = Path(f"/proc/{server.process.pid}/stat").read_text().rpartition(")")[2].split()[11:13]
-    return [*counts, sum(map(int, ticks)) / os.sysconf("SC_CLK_TCK")]
+    return [*counts, cpu_seconds(server.process.pid)]
 
 
 def _memory(server: Served, field: str) -> int:

@@ -1,11 +1,9 @@
 """How soon a dependant follows its parent, among thousands of jobs, and what an idle scheduler costs."""
 
-import subprocess
 import time
-from pathlib import Path
 from statistics import median
 
-from bench.measure import BenchError, Options
+from bench.measure import BenchError, Options, cpu_seconds
 from bench.report import at_most, print_row
 from interop.harness.cli import Lake
 from interop.harness.served import Served, served
@@ -63,14 +61,6 @@ def _delays_ms(server: Served, name: str, waves: int) -> list[int]:
     return delays
 
 
-def _cpu_seconds(pid: int) -> float:
-    try:
-        return sum(map(int, Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2].split()[11:13])) / 100
-    except FileNotFoundError:
-        minutes, seconds = subprocess.check_output(["ps", "-o", "time=", "-p", str(pid)]).split(b":")[-2:]
-        return int(minutes) * 60 + float(seconds)
-
-
 def run(options: Options) -> None:
     count, waves = max(int(JOBS * options.scale), 5), WAVES * options.runs
     lake = Lake(options.scratch / "lake")
@@ -81,9 +71,9 @@ def run(options: Options) -> None:
     with served(lake) as server:
         # By then it has looked at each job's schedule once.
         time.sleep(IDLE_SECONDS / 2)
-        before = _cpu_seconds(server.process.pid)
+        before = cpu_seconds(server.process.pid)
         time.sleep(IDLE_SECONDS)
-        print(f"idle: {(_cpu_seconds(server.process.pid) - before) / IDLE_SECONDS:.1%} of a core")
+        print(f"idle: {(cpu_seconds(server.process.pid) - before) / IDLE_SECONDS:.1%} of a core")
 
         server.sql(";".join(_chain("triggered", "ON CHANGE OF source")))
         for wave in range(waves):

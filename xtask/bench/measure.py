@@ -92,6 +92,16 @@ def take_peak(pid: int) -> int:
     return peak
 
 
+def cpu_seconds(pid: int) -> float:
+    """The CPU time that a running process has used, without its children's."""
+    try:
+        ticks = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[11:13]
+    except FileNotFoundError:
+        minutes, seconds = subprocess.check_output(["ps", "-o", "time=", "-p", str(pid)]).split(b":")[-2:]
+        return int(minutes) * 60 + float(seconds)
+    return sum(map(int, ticks)) / os.sysconf("SC_CLK_TCK")
+
+
 def _run(command: Sequence[str], stdin: str = "") -> tuple[str, list[float], list[int]]:
     """Standard output, the times that the process reports, and its peak memory up to each and to its end."""
     seconds, peaks, said = [], [], ""

@@ -226,6 +226,7 @@ def test_a_large_file_keeps_its_rows_positions(vatn, pyiceberg, tmp_path, ending
         assert pyarrow.orc.ORCFile(tmp_path / "a.orc").nstripes > 1
     *_, [figures] = vatn.lake.sql(
         f"CALL system.register_table('t', {text(table.metadata_location)})",
+        "ALTER TABLE t SET TBLPROPERTIES ('write.delete.mode' = 'merge-on-read')",
         "DELETE FROM t WHERE id % 1000 = 999",
         "SELECT count(DISTINCT words) AS n, max(abs(_pos - id)) AS drift,"
         " count_if(id % 1000 = 999) AS gone FROM t",

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use vatn_base::{Ambient, Result};
-use vatn_cli::{ADMIN, assemble, collect_text};
+use vatn_cli::{ADMIN, assemble, block_on, collect_text};
 use vatn_engine::{Lake, LakeOptions, Outcome, Session};
 use vatn_storage::Faults;
 
@@ -57,6 +57,27 @@ pub trait Asking {
         assert!(error.to_string().contains(part), "{sql}\nexpected {part:?} in:\n{error}");
         error
     }
+}
+
+pub struct Bench {
+    pub lake: Lake,
+    pub session: Session,
+}
+
+impl Asking for Bench {
+    fn session(&mut self) -> &mut Session {
+        &mut self.session
+    }
+}
+
+/// Runs `test` on a new lake.
+pub fn with_lake(seed: u64, test: impl AsyncFnOnce(&mut Bench) + Send) {
+    block_on(|| async {
+        let folder = tempfile::tempdir().unwrap();
+        let (lake, session) = open(folder.path(), seed, None).await;
+        test(&mut Bench { lake, session }).await;
+    })
+    .unwrap();
 }
 
 /// A seeded source of small choices.

@@ -111,7 +111,11 @@ impl Binder<'_> {
             if let Expr::WindowFunction(window) = &mut planned {
                 let params = &mut window.params;
                 let order = params.order_by.iter_mut().map(|key| &mut key.expr);
-                params.partition_by.iter_mut().chain(order).for_each(|key| self.compute_first(key, &mut keys));
+                params
+                    .partition_by
+                    .iter_mut()
+                    .chain(order)
+                    .for_each(|key| self.compute_first(key, &mut keys));
             }
             let mut name = planned.schema_name().to_string();
             if names.insert(name.clone()) {

@@ -8,9 +8,9 @@ use datafusion::catalog::TableProvider;
 use datafusion::catalog::streaming::StreamingTable;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::logical_expr::LogicalPlan;
+use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::streaming::PartitionStream;
-use datafusion::physical_plan::ExecutionPlan;
 use futures::{StreamExt, TryStreamExt};
 use tokio_util::sync::CancellationToken;
 use vatn_base::Result;
@@ -37,15 +37,15 @@ impl PartitionStream for Numbered {
 
     fn execute(&self, context: Arc<TaskContext>) -> SendableRecordBatchStream {
         let (schema, mut next) = (self.schema.clone(), 0);
-        let batches = futures::stream::iter([loops::execute(self.input.clone(), context, &self.cancel)]).try_flatten().map(
-            move |batch| {
+        let batches = futures::stream::iter([loops::execute(self.input.clone(), context, &self.cancel)])
+            .try_flatten()
+            .map(move |batch| {
                 let batch: RecordBatch = batch?;
                 let mut columns = batch.columns().to_vec();
                 columns.push(Arc::new(Int64Array::from_iter_values(next..next + batch.num_rows() as i64)));
                 next += batch.num_rows() as i64;
                 Ok(RecordBatch::try_new(schema.clone(), columns)?)
-            },
-        );
+            });
         Box::pin(RecordBatchStreamAdapter::new(self.schema.clone(), batches))
     }
 }

@@ -166,7 +166,8 @@ impl PhysicalExpr for Watched {
     }
 
     fn with_new_children(self: Arc<Self>, mut children: Vec<PhysicalExprRef>) -> Result<PhysicalExprRef> {
-        let condition = children.pop().ok_or_else(|| internal_datafusion_err!("a join needs its condition"))?;
+        let condition =
+            children.pop().ok_or_else(|| internal_datafusion_err!("a join needs its condition"))?;
         Ok(Self::over(condition, self.cancel.clone()))
     }
 

@@ -102,14 +102,14 @@ fn a_dead_workers_task_and_its_lost_output_are_computed_again() {
     .unwrap();
 }
 
-#[test]
-fn shuffle_files_that_a_live_worker_has_lost_are_computed_again() {
+/// Does `damage` to each shuffle file that is there in the middle of `query`.
+fn assert_computed_again(query: &'static str, damage: fn(&Path)) {
     block_on(async || {
         let mut world = World::new(2, patient()).await;
-        let (expected, stall) = (world.sql(QUERY).await, world.rig.workers[1].stall().await);
-        let answer = world.begin(QUERY);
+        let (expected, stall) = (world.sql(query).await, world.rig.workers[1].stall().await);
+        let answer = world.begin(query);
         world.until_stuck().await;
-        shuffle_files(&world.rig.work_folder()).iter().for_each(|file| std::fs::remove_file(file).unwrap());
+        shuffle_files(&world.rig.work_folder()).iter().for_each(|file| damage(file));
         drop(stall);
         assert_eq!(answer.await.unwrap().unwrap(), expected);
         let noticed = "SELECT count(*) > 0 FROM system.tasks WHERE error LIKE '%cannot read a shuffle file%'";
@@ -119,26 +119,20 @@ fn shuffle_files_that_a_live_worker_has_lost_are_computed_again() {
 }
 
 #[test]
+fn shuffle_files_that_a_live_worker_has_lost_are_computed_again() {
+    assert_computed_again(QUERY, |path| std::fs::remove_file(path).unwrap());
+}
+
+#[test]
 fn a_shuffle_file_that_is_cut_short_is_computed_again() {
     // One side goes whole to each task of the other, in files that have no index.
     const GATHERED: &str =
         "SELECT count(*), sum(a.v) FROM t a JOIN (SELECT id FROM t WHERE v < 900) b ON a.v < b.id
         WHERE a.id < 40";
-    block_on(async || {
-        let mut world = World::new(2, patient()).await;
-        let (expected, stall) = (world.sql(GATHERED).await, world.rig.workers[1].stall().await);
-        let answer = world.begin(GATHERED);
-        world.until_stuck().await;
-        for path in shuffle_files(&world.rig.work_folder()) {
-            let file = std::fs::File::options().write(true).open(path).unwrap();
-            file.set_len(file.metadata().unwrap().len() - 16).unwrap();
-        }
-        drop(stall);
-        assert_eq!(answer.await.unwrap().unwrap(), expected);
-        let noticed = "SELECT count(*) > 0 FROM system.tasks WHERE error LIKE '%cannot read a shuffle file%'";
-        assert_eq!(world.sql(noticed).await, ["true"]);
-    })
-    .unwrap();
+    assert_computed_again(GATHERED, |path| {
+        let file = std::fs::File::options().write(true).open(path).unwrap();
+        file.set_len(file.metadata().unwrap().len() - 16).unwrap();
+    });
 }
 
 #[test]

@@ -5,34 +5,14 @@ mod outside;
 mod races;
 mod time;
 
-use vatn_cli::{ADMIN, block_on};
-use vatn_engine::{Lake, Session};
+use vatn_cli::ADMIN;
 
-use crate::embedded::{open, rows, try_rows};
+use crate::embedded::{Asking, Bench, rows, with_lake};
 use crate::sandbox::Sandbox;
-
-struct Bench {
-    lake: Lake,
-    session: Session,
-}
-
-fn with_lake(seed: u64, test: impl AsyncFnOnce(&mut Bench) + Send) {
-    block_on(|| async {
-        let folder = tempfile::tempdir().unwrap();
-        let (lake, session) = open(folder.path(), seed, None).await;
-        test(&mut Bench { lake, session }).await;
-    })
-    .unwrap();
-}
 
 impl Bench {
     async fn sql(&mut self, sql: &str) -> Vec<String> {
         rows(&mut self.session, sql).await
-    }
-
-    async fn fails(&mut self, sql: &str, words: &str) {
-        let error = try_rows(&mut self.session, sql).await.expect_err(sql).to_string();
-        assert!(error.contains(words), "{sql}\n{error}");
     }
 
     /// In another session.

@@ -12,6 +12,7 @@ use vatn_table::write::{NewFiles, TableWriter};
 use vatn_table::{Change, DataFile, MAIN, Operation, PathMap, Schema, Table, TableIo, Update};
 
 use super::{Bench, with_lake};
+use crate::embedded::Asking;
 use crate::intake::outsider::delete_equal;
 
 /// Another engine, with the table `t` of one `INT` column.

@@ -4,6 +4,7 @@ use vatn_engine::extend::{Running, Statement};
 use vatn_engine::{Outcome, Session};
 
 use super::{Bench, with_lake};
+use crate::embedded::Asking;
 use crate::sandbox::{Run, Sandbox};
 
 #[test]

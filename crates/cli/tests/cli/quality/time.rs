@@ -3,6 +3,7 @@
 use vatn_govern::run_timely_checks;
 
 use super::{Bench, with_lake};
+use crate::embedded::Asking;
 
 const HOUR_MS: i64 = 3_600_000;
 /// 2025-07-01 00:00 UTC.

@@ -11,27 +11,15 @@ mod races;
 
 use std::ops::Range;
 
-use vatn_cli::block_on;
-use vatn_engine::{Lake, Outcome, Session};
+use vatn_engine::Outcome;
 
-use crate::embedded::{Asking, open};
+use crate::embedded::{Bench, with_lake};
 
 /// The seeds to try, and how many rounds each has.
 fn seeds(usual: Range<u64>, rounds: usize) -> (Range<u64>, usize) {
     let Ok(seeds) = std::env::var("VATN_TEST_SEEDS") else { return (usual, rounds) };
     let (first, end) = seeds.split_once("..").expect("VATN_TEST_SEEDS is a range, such as 10..20");
     (first.parse().unwrap()..end.parse().unwrap(), rounds * 4)
-}
-
-struct Bench {
-    lake: Lake,
-    session: Session,
-}
-
-impl Asking for Bench {
-    fn session(&mut self) -> &mut Session {
-        &mut self.session
-    }
 }
 
 impl Bench {
@@ -46,13 +34,4 @@ impl Bench {
     fn pass(&self, ms: i64) {
         self.lake.ambient().set_time(self.lake.ambient().now_ms() + ms);
     }
-}
-
-fn with_lake(seed: u64, test: impl AsyncFnOnce(&mut Bench) + Send) {
-    block_on(|| async {
-        let folder = tempfile::tempdir().unwrap();
-        let (lake, session) = open(folder.path(), seed, None).await;
-        test(&mut Bench { lake, session }).await;
-    })
-    .unwrap();
 }
