@@ -90,6 +90,18 @@ def test_the_warehouse_is_closed_in_both_spellings(azurite, lake, folder, tmp_pa
             assert server.sql(f"SELECT n FROM read_csv('{url}/public.csv')", token=token) == [{"n": 1}]
             with pytest.raises(VatnError, match="only an administrator"):
                 server.sql(f"SELECT n FROM read_csv('{url}/warehouse/private.csv')", token=token)
+            with pytest.raises(VatnError, match="reads a backslash as a slash"):
+                server.sql(rf"SELECT n FROM read_csv('{url}/warehouse\\private.csv')", token=token)
+
+
+def test_a_pipe_loads_each_file_once(lake, folder):
+    folder.write("in/a.csv", b"n\n1\n")
+    lake.sql(
+        f"CREATE PIPE p INTO t FROM FILES WITH ('path' = '{folder.url}/in', 'settle' = '0s')", "RUN PIPE p"
+    )
+    folder.write("in/b.csv", b"n\n2\n")
+    lake.sql("RUN PIPE p", "RUN PIPE p")
+    assert lake.query("SELECT n FROM t ORDER BY n") == [(1,), (2,)]
 
 
 def test_a_wrong_key_container_or_endpoint_is_named(azurite, lake):

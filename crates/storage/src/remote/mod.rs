@@ -30,6 +30,7 @@ use store::Identity;
 pub use store::{Routes, Store};
 pub use vend::{TemporaryKeys, Vended};
 
+use crate::location::Protocol;
 use crate::{FileInfo, Location};
 
 /// How long a store that has never answered may take to do so.
@@ -43,16 +44,25 @@ pub(crate) struct Bucket {
 }
 
 fn path(location: &Location) -> Result<Path> {
+    // It would be a second name for a place that is closed under its first.
+    if location.protocol() == Protocol::Azure && location.key().contains('\\') {
+        return Err(Error::invalid(format!("cannot use {location}"))
+            .because("Azure Storage reads a backslash as a slash")
+            .with_hint("write the path with slashes"));
+    }
     // `parse` keeps the key as it is, where `from` would escape it a second time.
     Path::parse(location.key()).map_err(|e| Error::invalid(format!("cannot use {location}")).because(e))
 }
 
 fn info(base: &Location, meta: ObjectMeta) -> FileInfo {
+    // Azure quotes a tag in a header, but not in a listing.
+    let is_azure = base.protocol() == Protocol::Azure;
+    let tag = meta.e_tag.map(|tag| if is_azure { format!("\"{}\"", tag.trim_matches('"')) } else { tag });
     FileInfo {
         location: base.with_key(meta.location.as_ref()),
         size: meta.size,
         modified_ms: meta.last_modified.timestamp_millis(),
-        version: meta.e_tag.or(meta.version).unwrap_or_else(|| meta.last_modified.to_rfc3339()),
+        version: tag.or(meta.version).unwrap_or_else(|| meta.last_modified.to_rfc3339()),
     }
 }
 
