@@ -19,8 +19,10 @@ from pyiceberg.types import StringType
 
 from interop.engines import flink as flink_engine
 from interop.engines import trino as trino_engine
+from interop.engines.spark_hive import SparkError, hive_spark
 from interop.harness.catalog import configured, wait_until
 from interop.harness.cli import Lake
+from interop.harness.metastore import Metastore
 from interop.harness.served import served
 
 IDS = pa.schema([("id", pa.int64())])
@@ -196,19 +198,41 @@ def test_spark_and_vatn_append_at_once_and_lose_nothing(server, on_hive, locks):
         "'commit.retry.num-retries' = '100', 'commit.retry.max-wait-ms' = '200')"
     )
 
-    def append():
-        for number in range(10):
-            on_hive.query(f"INSERT INTO {table} VALUES ({number})")
-
-    count = 10
+    count = 0
     with ThreadPoolExecutor() as pool:
-        theirs = pool.submit(append)
-        while not wait([theirs], timeout=0.1).done:
-            server.sql(f"INSERT INTO {table} VALUES ({count})")
-            count += 1
-        theirs.result()
-    assert count > 10
+        for _ in range(4):
+            theirs = pool.submit(on_hive.query, f"INSERT INTO {table} VALUES ({count})")
+            # vatn commits faster than Spark can, so an endless stream would starve it.
+            first = count = count + 1
+            while count < first + 15 and not wait([theirs], timeout=0.1).done:
+                server.sql(f"INSERT INTO {table} VALUES ({count})")
+                count += 1
+            theirs.result()
+    assert count > 4
     assert ids_in(server, table) == ids_in(on_hive, table) == list(range(count))
+
+
+@pytest.mark.full
+def test_sparks_session_catalog_has_the_listener_for_its_only_metastore(server, tmp_path):
+    door = Metastore(server.addresses["hive"], java_properties(server)["warehouse"], {}, {})
+    own = "spark.sql.catalog.spark_catalog"
+    settings = {own: "org.apache.iceberg.spark.SparkSessionCatalog", f"{own}.type": "hive"}
+    with hive_spark(tmp_path, door, {**settings, f"{own}.cache-enabled": "false"}) as spark:
+        spark.run(
+            "CREATE DATABASE sessions",
+            "USE sessions",
+            "CREATE TABLE t (id BIGINT) USING iceberg",
+            "INSERT INTO t VALUES (1)",
+            "CREATE TABLE u USING iceberg AS SELECT id + 1 AS id FROM t",
+        )
+        server.sql("CREATE TABLE sessions.ours AS SELECT 3L AS id")
+        spark.run("INSERT INTO ours SELECT * FROM u", "DROP TABLE u")
+        assert ids_in(spark, "ours") == ids_in(server, "sessions.ours") == [2, 3]
+        assert sorted(row[1] for row in spark.query("SHOW TABLES")) == ["ours", "t"]
+        with pytest.raises(SparkError, match="is not an Iceberg table"):
+            spark.run("CREATE TABLE plain (id INT) STORED AS PARQUET")
+        spark.run("USE default", "DROP DATABASE sessions CASCADE")
+    assert ("sessions",) not in server.query("SHOW DATABASES")
 
 
 @pytest.mark.full

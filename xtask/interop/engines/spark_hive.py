@@ -123,7 +123,7 @@ class _Peer:
 
 
 @contextlib.contextmanager
-def hive_spark(folder: Path, metastore: Metastore) -> Iterator[HiveSpark]:
+def hive_spark(folder: Path, metastore: Metastore, more: Mapping[str, str] | None = None) -> Iterator[HiveSpark]:
     catalog = {"type": "hive", "uri": metastore.uri, "cache-enabled": "false"}
     hadoop = {
         **metastore.properties,
@@ -140,6 +140,7 @@ def hive_spark(folder: Path, metastore: Metastore) -> Iterator[HiveSpark]:
         "spark.sql.warehouse.dir": metastore.warehouse,
         "spark.driver.extraClassPath": str(tool("jars") / "*"),
         "spark.local.dir": str(folder / "scratch"),
+        **(more or {}),
     }
     settings["spark.driver.extraJavaOptions"] += f" -Djava.io.tmpdir={folder}"
     variables = {name: value for name, value in os.environ.items() if name != "SPARK_HOME"}
