@@ -123,7 +123,9 @@ class _Peer:
 
 
 @contextlib.contextmanager
-def hive_spark(folder: Path, metastore: Metastore, more: Mapping[str, str] | None = None) -> Iterator[HiveSpark]:
+def hive_spark(
+    folder: Path, metastore: Metastore, more: Mapping[str, str] | None = None
+) -> Iterator[HiveSpark]:
     catalog = {"type": "hive", "uri": metastore.uri, "cache-enabled": "false"}
     hadoop = {
         **metastore.properties,
