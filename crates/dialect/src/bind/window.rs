@@ -149,11 +149,11 @@ impl Binder<'_> {
     }
 }
 
-/// A definition can build only on those before it, which rules out a cycle.
 pub(super) fn with_computed(plan: LogicalPlan, computed: Vec<(Expr, Column)>) -> Result<LogicalPlan> {
     extend(plan, computed.into_iter().map(|(expr, column)| expr.alias(column.name)).collect::<Vec<_>>())
 }
 
+/// A definition can build only on those before it, which rules out a cycle.
 fn named(name: &ast::Ident, windows: &[ast::NamedWindowDefinition]) -> Result<ast::WindowSpec> {
     let position =
         windows.iter().position(|window| same_name(&window.0.value, &name.value)).ok_or_else(|| {
