@@ -1,7 +1,8 @@
 import type { Locator } from "@playwright/test";
 import { canvasBody } from "../src/pages/studio/model/canvas";
 import { sketch } from "../src/pages/studio/model/sketch";
-import { expect, expectAccessible, type Page, screenshots, settled, test } from "./harness";
+import { expect, expectAccessible, screenshots, settled, test } from "./harness";
+import { choose, drop, form, join, output, palette, run, saveAs, step } from "./harness/studio";
 
 const HOSTILE = "<img src=x onerror=alert(1)>";
 const TABLES = `
@@ -9,38 +10,9 @@ const TABLES = `
   CREATE TABLE shop.orders AS SELECT * FROM VALUES (1, 1, 10), (2, 1, 5), (3, 2, 7), (4, 2, -1) AS t (id, city_id, amount);
   CREATE TABLE shop.\`${HOSTILE}\` AS SELECT * FROM VALUES (1, 'Oslo'), (2, 'Wuhan') AS t (city_id, city)`;
 
-const palette = (page: Page, name: string) =>
-  page.getByRole("region", { name: "Steps to add" }).getByRole("button", { name, exact: true });
-const step = (page: Page, name: string) =>
-  page.locator(".react-flow__node").filter({ has: page.getByText(name, { exact: true }) });
-const form = (page: Page) => page.getByRole("region", { name: "Step settings" });
-const output = (page: Page) => page.getByRole("region", { name: "Output" });
-const choose = (within: Locator, label: string, option: string) =>
-  within.getByLabel(label, { exact: true }).selectOption({ label: option });
-
-async function drop(page: Page, name: string, x: number, y: number): Promise<void> {
-  await palette(page, name).dragTo(page.locator(".react-flow__pane"), { targetPosition: { x, y } });
-}
-
-async function join(page: Page, from: string, to: string, port = 0): Promise<void> {
-  await step(page, from).locator(".source").dragTo(step(page, to).locator(".target").nth(port), { steps: 4 });
-}
-
 async function write(editor: Locator, text: string): Promise<void> {
   await editor.press("ControlOrMeta+a");
   await editor.page().keyboard.insertText(text);
-}
-
-async function saveAs(page: Page, name: string): Promise<void> {
-  await page.getByRole("dialog").getByLabel("Job name").fill(name);
-  await page.keyboard.press("Enter");
-  await expect(page.getByRole("heading", { level: 1 })).toHaveText(name);
-  await expect(page.getByText("Saved as a job")).toBeVisible();
-}
-
-async function run(page: Page): Promise<void> {
-  await page.getByRole("button", { name: "Run", exact: true }).click();
-  await expect(output(page).getByText("Succeeded")).toBeVisible();
 }
 
 test("a job is built by dragging, run, and opened again in another browser", async ({

@@ -55,7 +55,7 @@ export function Empty({
   children,
 }: EmptyProps) {
   return (
-    <div className={cx(css.empty, compact && css.compact)}>
+    <div className={cx(css.empty, compact && css.compact)} data-empty={tone}>
       <span className={css.symbol} data-tone={tone}>
         <Icon size={compact ? 16 : 20} />
       </span>
