@@ -28,6 +28,7 @@ def root():
 
 @pytest.fixture
 def lake(hdfs, root, tmp_path):
+    (tmp_path / "lake").mkdir()
     return Lake(tmp_path / "lake", {**hdfs.variables(), "VATN_WAREHOUSE": f"{hdfs.url}{root}/warehouse"})
 
 
@@ -43,6 +44,7 @@ def folder(hdfs, root):
 
 @pytest.fixture(scope="module")
 def spark_on_hdfs(spark, hdfs):
+    hdfs.make_folder("/spark", hdfs.user, "755")
     settings = {f"hadoop.{name}": value for name, value in hdfs.properties().items()}
     return spark.attached({"type": "hadoop", "warehouse": f"{hdfs.url}/spark", **settings})
 
@@ -169,6 +171,7 @@ def test_the_warehouse_is_closed_under_every_name_of_the_cluster(hdfs, lake, roo
 
 
 def test_doctor_names_what_is_wrong_within_seconds(hdfs, lake, root):
+    hdfs.make_folder(root, hdfs.user, "755")
     lake.sql("CREATE TABLE t AS SELECT 1 AS id")
     assert lake.run("doctor").returncode == 0
     assert [path for path in hdfs.files(root) if "doctor" in path] == []
