@@ -1,6 +1,7 @@
 """A real Hive Metastore and HDFS: vatn reads what Spark made there, and both commit to one table."""
 
 import itertools
+import random
 import tarfile
 from concurrent.futures import ThreadPoolExecutor
 
@@ -87,6 +88,86 @@ def test_reads_the_tables_that_spark_made(lake, spark, db, storage):
         f"INSERT INTO {db}.t VALUES {ROWS}",
     )
     assert_same(lake, spark, f"old.{db}.t", f"{db}.t")
+
+
+@pytest.mark.parametrize(
+    ("storage", "setting"),
+    [
+        ("STORED AS PARQUET", "spark.sql.hive.convertMetastoreParquet=false"),
+        ("STORED AS ORC", "spark.sql.hive.convertMetastoreOrc=false"),
+        ("STORED AS TEXTFILE", "hive.exec.compress.output=true"),
+        ("USING parquet", "spark.sql.parquet.datetimeRebaseModeInWrite=LEGACY"),
+        ("USING orc", "spark.sql.orc.compression.codec=zlib"),
+    ],
+)
+def test_early_days_and_padded_text_are_found_by_their_values(lake, spark, db, storage, setting):
+    spark.run(
+        f"SET {setting}",
+        f"CREATE TABLE {db}.t (day DATE, at TIMESTAMP, code CHAR(4), days ARRAY<DATE>, land CHAR(3)) {storage}"
+        " PARTITIONED BY (land)",
+        f"INSERT INTO {db}.t VALUES (DATE '0001-01-01', TIMESTAMP '1500-06-01 01:02:03.456', 'ab',"
+        " array(DATE '1582-10-04'), 'IS'), (DATE '2025-01-31', NULL, 'abcd', NULL, 'NOR')",
+        f"RESET {setting.partition('=')[0]}",
+    )
+    conditions = ["day = DATE '0001-01-01'", "code = 'ab'", "land = 'IS'"]
+    row = ("0001-01-01", "1500-06-01T01:02:03.456Z", "ab", ["1582-10-04"], "IS")
+    for rows in lake.sql(*(f"SELECT * FROM old.{db}.t WHERE {condition}" for condition in conditions)):
+        assert [tuple(found.values()) for found in rows] == [row]
+
+
+def test_sparks_orc_has_times_without_a_zone(lake, spark, db):
+    spark.run(f"CREATE TABLE {db}.t USING orc AS SELECT TIMESTAMP_NTZ '2025-01-31 10:00:00' AS at")
+    assert lake.query(f"SELECT at FROM old.{db}.t") == [("2025-01-31T10:00:00",)]
+
+
+DELIMITED = (
+    "DELIMITED FIELDS TERMINATED BY '|' {} COLLECTION ITEMS TERMINATED BY ';' MAP KEYS TERMINATED BY ':'"
+)
+NESTED = (
+    "a ARRAY<STRING>, m MAP<STRING,ARRAY<INT>>, s STRUCT<x:STRING,y:INT>",
+    "a, map_keys(m) AS k, map_values(m) AS v, s IS NULL AS n, s.x, s.y",
+    ["|", ";", ";", ":", ":", "\x04", "a", "n", "1", "\\N", "\\"],
+)
+SERDES = {
+    "plain": (DELIMITED.format(""), *NESTED),
+    "escaped": (DELIMITED.format(r"ESCAPED BY '\\'"), *NESTED),
+    "numbers": (DELIMITED.format(""), "n INT, d DECIMAL(4,1)", "n, CAST(d AS STRING) AS d", "|-+..00159"),
+    "quoted": (
+        "SERDE 'org.apache.hadoop.hive.serde2.OpenCSVSerde' WITH SERDEPROPERTIES ('separatorChar' = '|')",
+        "a STRING, b STRING",
+        "a, b",
+        ["|", "a", " ", "\\a", '"a"', '"a|b"', '"a""b"', '"a\\"b"'],
+    ),
+}
+
+
+@pytest.mark.parametrize("serde", SERDES)
+def test_random_lines_are_split_as_hive_splits_them(lake, spark, db, hdfs, serde):
+    (row_format, columns, read, pieces), dice = SERDES[serde], random.Random(1)
+    lines = [f"{n}|{''.join(dice.choices(pieces, k=dice.randrange(16)))}\n" for n in range(2000)]
+    hdfs.write(f"/{db}/lines", "".join(lines).encode())
+    spark.run(
+        f"CREATE EXTERNAL TABLE {db}.t (id STRING, {columns}) ROW FORMAT {row_format} LOCATION '{hdfs.url}/{db}'"
+    )
+    query = f"SELECT id, {read} FROM {{}} ORDER BY id"
+    assert lake.query(query.format(f"old.{db}.t")) == spark.query(query.format(f"{db}.t"))
+
+
+def test_a_delimiter_that_is_set_twice_is_the_one_that_hive_takes(lake, spark, db, hdfs):
+    hdfs.write(f"/{db}/k=1/line", b"1,2|3;4")
+    commas, bars = "ROW FORMAT DELIMITED FIELDS TERMINATED BY ','", "TBLPROPERTIES ('field.delim' = '|')"
+    partitioned = f"PARTITIONED BY (k INT) LOCATION '{hdfs.url}/{db}'"
+    spark.run(
+        f"CREATE EXTERNAL TABLE {db}.a (first STRING) {commas} {bars} LOCATION '{hdfs.url}/{db}/k=1'",
+        f"CREATE EXTERNAL TABLE {db}.b (first STRING) {commas} {bars} {partitioned}",
+        f"CREATE EXTERNAL TABLE {db}.c (first STRING) STORED AS TEXTFILE {partitioned}",
+        f"MSCK REPAIR TABLE {db}.b",
+        f"MSCK REPAIR TABLE {db}.c",
+        f"ALTER TABLE {db}.c SET SERDEPROPERTIES ('field.delim' = ';')",
+    )
+    for name, first in {"a": "1,2", "b": "1", "c": "1,2|3"}.items():
+        assert spark.query(f"SELECT first FROM {db}.{name}") == [(first,)]
+        assert lake.query(f"SELECT first FROM old.{db}.{name}") == [(first,)]
 
 
 def test_reads_the_iceberg_table_that_spark_made_and_changed(lake, spark, db):
@@ -188,17 +269,29 @@ def test_a_commit_waits_for_the_lock_that_spark_holds(lake, spark, db):
 def test_what_cannot_be_read_is_refused_by_name(lake, spark, db):
     spark.run(
         f"CREATE VIEW {db}.a_view AS SELECT 1 AS id",
+        f"CREATE TABLE {db}.acid (id INT) CLUSTERED BY (id) INTO 2 BUCKETS STORED AS ORC"
+        " TBLPROPERTIES ('transactional' = 'true')",
+        f"CREATE TABLE {db}.columns (id INT) STORED AS RCFILE",
         f"CREATE TABLE {db}.lines (id INT) USING csv",
         f"CREATE TABLE {db}.sequences (id INT) STORED AS SEQUENCEFILE",
     )
-    for name, words in [
-        ("a_view", "it is a view"),
-        ("lines", "USING csv"),
-        ("sequences", "(?i)SequenceFile"),
-    ]:
+    refusals = {
+        "a_view": "it is a view",
+        "acid": "Hive ACID table",
+        "columns": "the SerDe .*ColumnarSerDe is not supported",
+        "lines": "USING csv",
+        "sequences": "SequenceFile",
+    }
+    for name, words in refusals.items():
         with pytest.raises(VatnError, match=words):
             lake.sql(f"SELECT * FROM old.{db}.{name}")
-    assert [row[1] for row in lake.query(f"SHOW TABLES IN old.{db}")] == ["a_view", "lines", "sequences"]
+    assert [row[1] for row in lake.query(f"SHOW TABLES IN old.{db}")] == list(refusals)
+
+
+def test_a_metastore_that_wants_kerberos_is_refused_by_name(lake, metastore):
+    lake.sql(f"ALTER CATALOG old SET ('uri' = '{metastore.sasl_uri}')")
+    with pytest.raises(VatnError, match="Kerberos.* not supported"):
+        lake.sql("SHOW DATABASES IN old")
 
 
 def test_one_query_joins_an_iceberg_a_delta_a_hudi_and_a_hive_table(lake, spark, db, fixtures, tmp_path):

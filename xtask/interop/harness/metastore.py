@@ -26,6 +26,8 @@ _SETTINGS = {
 @dataclass(frozen=True)
 class Metastore:
     uri: str
+    # Wants SASL, as one with Kerberos does.
+    sasl_uri: str
     warehouse: str
     # Hadoop's settings, and the environment, with which a client reaches the warehouse.
     properties: Mapping[str, str]
@@ -36,7 +38,7 @@ class Metastore:
 def metastore(
     warehouse: str, properties: Mapping[str, str], variables: Mapping[str, str]
 ) -> Iterator[Metastore]:
-    port = free_port()
+    port, sasl_port = free_port(), free_port()
     with tempfile.TemporaryDirectory(prefix="vatn-metastore-") as folder:
         settings = {
             **properties,
@@ -46,11 +48,17 @@ def metastore(
         }
         jars = Path(pyspark.__file__).parent / "jars/*"
         command = ["java", *jvm.OPTIONS, "-Xmx768m", f"-Djava.io.tmpdir={folder}", "-cp", str(jars)]
-        command += [str(Path(__file__).with_name("Metastore.java")), str(port)]
+        command += [str(Path(__file__).with_name("Metastore.java")), str(port), str(sasl_port)]
         command += [f"{name}={value}" for name, value in settings.items()]
 
         def probe() -> None:
             socket.create_connection(("127.0.0.1", port)).close()
 
         with serve(command, variables, probe, signal.SIGKILL, cwd=folder):
-            yield Metastore(f"thrift://127.0.0.1:{port}", warehouse, properties, variables)
+            yield Metastore(
+                f"thrift://127.0.0.1:{port}",
+                f"thrift://127.0.0.1:{sasl_port}",
+                warehouse,
+                properties,
+                variables,
+            )

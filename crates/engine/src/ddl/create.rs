@@ -277,6 +277,7 @@ impl Create {
             syntax.eat("NOT ENFORCED");
         } else {
             let name = syntax.word()?;
+            self.clauses.iter_mut().for_each(|clauses| clauses.note_type(&name, syntax));
             self.definition.columns.push(syntax.column_definition(name)?);
         }
         Ok(())
@@ -322,6 +323,7 @@ impl Create {
                     if let (true, Transform::Identity, [name]) =
                         (declares, &of.transform, of.column.as_slice())
                     {
+                        self.clauses.iter_mut().for_each(|clauses| clauses.note_type(name, syntax));
                         definition.columns.push(syntax.column_definition(name.clone())?);
                     }
                     Ok(of)

@@ -43,6 +43,7 @@ pub(crate) struct Clauses {
     options: Options,
     has_row_format: bool,
     pub(super) has_buckets: bool,
+    padded: Vec<String>,
 }
 
 impl Clauses {
@@ -53,6 +54,13 @@ impl Clauses {
     /// `None` for an Iceberg table.
     pub(crate) fn format(&self) -> Option<&str> {
         self.using.as_deref().or(self.is_declared.then_some(HIVE))
+    }
+
+    /// Looks at the type of a column, which comes next.
+    pub(crate) fn note_type(&mut self, column: &str, syntax: &Syntax) {
+        if syntax.sees("CHAR") && !syntax.sees("CHAR VARYING") {
+            self.padded.push(column.to_owned());
+        }
     }
 
     /// Takes the next clause, if it is one of these.
@@ -134,6 +142,9 @@ impl Clauses {
             }
             Some(_) => {}
             None => {
+                if !self.padded.is_empty() {
+                    options.insert(Placement::PADDED.to_owned(), self.padded.join(","));
+                }
                 options.entry(Placement::INPUT_FORMAT.to_owned()).or_insert_with(|| TEXT_INPUT.to_owned());
                 options.entry(Placement::SERDE.to_owned()).or_insert_with(|| LAZY_SIMPLE.to_owned());
             }

@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use datafusion::catalog::TableProvider;
-use vatn_base::{Error, Result};
+use vatn_base::{Error, Result, same_name};
 use vatn_storage::{Location, Storage};
 use vatn_table::schema::NameMapping;
-use vatn_table::{Field, FieldId, Schema, TableIo};
+use vatn_table::{Field, FieldId, Schema, TableIo, Type};
 
 use super::{Committer, Listed, Wanted};
 use crate::syntax::Running;
@@ -60,6 +60,17 @@ impl Placement {
     /// The options that hold the names of Java classes.
     pub const INPUT_FORMAT: &'static str = "file.inputformat";
     pub const SERDE: &'static str = "serialization.lib";
+    /// The option that lists the columns of the type `CHAR`, with commas between. Some writers pad their values with
+    /// spaces, which do not count.
+    pub const PADDED: &'static str = "columns.padded";
+
+    pub fn padded(&self, schema: &Schema) -> Vec<FieldId> {
+        let names = self.options.get(Self::PADDED).map_or("", String::as_str);
+        let is_padded = |field: &&Field| {
+            field.ty == Type::String && names.split(',').any(|name| same_name(name, &field.name))
+        };
+        schema.fields.iter().filter(is_padded).map(|field| field.id).collect()
+    }
 
     pub fn new(format: &str, location: Location) -> Self {
         Self { format: format.to_owned(), location, options: Options::new(), declared: None, storage: None }

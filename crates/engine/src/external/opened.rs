@@ -154,6 +154,7 @@ impl Opened {
         drop(reads);
         let guess = BYTES_PER_VALUE * self.layout().schema.fields.len() as u64;
         let width = bytes.checked_div(rows).unwrap_or(guess).max(1);
+        let padded = self.placement.padded(&self.layout().schema);
         let work = |(position, file): (usize, ListedFile)| {
             let (mut described, footer) = (file.data_file(), footers.remove(&position));
             let is_guessed = footer.is_none() && file.rows.is_none();
@@ -168,6 +169,7 @@ impl Opened {
                 }
                 None => {}
             }
+            described.columns.retain(|column| !padded.contains(&column.id));
             let entry = Entry {
                 status: Status::Added,
                 snapshot_id: SnapshotId(0),

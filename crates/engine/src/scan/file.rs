@@ -144,6 +144,7 @@ impl Bindings {
             Some((metadata, _)) => binder.in_partition(metadata.spec_by_id(file.spec_id)?, file),
             None => binder,
         };
+        let binder = binder.trimming(set.origin.as_ref().map_or(&[], |origin| origin.padded.as_slice()));
         let bind = |field: &Field| match (
             binder.bind(field, stored)?,
             work.constants.iter().find(|(id, _)| *id == field.id),

@@ -70,6 +70,7 @@ impl Reading {
             (&self.taken.set, self.taken.piece.data_file(), NameMapping::of(&self.held));
         let (metadata, _) = set.table.as_ref().ok_or_else(|| Error::internal("the file has no table"))?;
         let binder = Binder::by_name(&set.zone, &mapping).in_partition(metadata.spec(), file);
+        let binder = binder.trimming(set.origin.as_ref().map_or(&[], |origin| origin.padded.as_slice()));
         let bind = |field: &Field| match field.id {
             FieldId::POSITION => Ok(None),
             FieldId::FILE => {

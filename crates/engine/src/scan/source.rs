@@ -29,7 +29,7 @@ use vatn_exec::{Optimization, Switches};
 use vatn_storage::Storage;
 use vatn_table::read::{DeleteReader, FooterCache};
 use vatn_table::schema::NameMapping;
-use vatn_table::{Field, ScanPlan, ScanTask, TableMetadata};
+use vatn_table::{Field, FieldId, ScanPlan, ScanTask, TableMetadata};
 
 use super::opener::Opener;
 use super::order::Ranking;
@@ -64,6 +64,8 @@ pub(super) struct Origin {
     pub(super) format: String,
     /// Whether a file's field ids count. If not, all its columns go by the mapping.
     pub(super) by_id: bool,
+    /// The columns whose trailing spaces are dropped.
+    pub(super) padded: Vec<FieldId>,
 }
 
 /// One file of a scan.

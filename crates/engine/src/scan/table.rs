@@ -118,7 +118,8 @@ impl TableScan {
         let set =
             Arc::get_mut(&mut scan.set).ok_or_else(|| vatn_base::Error::internal("the scan is in use"))?;
         (set.mapping, set.known.distinct) = (Some(layout.mapping()), opened.distinct_counts());
-        set.origin = Some(Origin { format: opened.placement.format.clone(), by_id: layout.by_id });
+        let (format, padded) = (opened.placement.format.clone(), opened.placement.padded(&layout.schema));
+        set.origin = Some(Origin { format, by_id: layout.by_id, padded });
         Ok(Self { external: Some(opened.clone()), ..scan })
     }
 

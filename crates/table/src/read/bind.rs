@@ -4,7 +4,8 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use arrow::array::{
-    Array, ArrayRef, AsArray, ListArray, MapArray, StringArray, StructArray, UInt32Array, new_null_array,
+    Array, ArrayRef, AsArray, ListArray, MapArray, StringArray, StringViewArray, StructArray, UInt32Array,
+    new_null_array,
 };
 use arrow::compute::{CastOptions, cast_with_options, is_null, nullif, take};
 use arrow::datatypes::{DataType, Field as ArrowField, FieldRef, Fields};
@@ -24,6 +25,7 @@ pub struct Binder<'a> {
     mapping: Option<&'a NameMapping>,
     /// Identity partition values, which stand in for columns that the file lacks.
     partition: HashMap<FieldId, Option<&'a Value>>,
+    padded: &'a [FieldId],
 }
 
 /// Where a column's values come from.
@@ -45,18 +47,20 @@ pub enum Reshape {
     Map(FieldRef, Box<Reshape>),
     /// Early days get their Gregorian numbers first.
     Julian(Julian, Box<Reshape>),
+    /// The text then loses its trailing spaces.
+    Trimmed(Box<Reshape>),
 }
 
 impl<'a> Binder<'a> {
     /// For a file whose columns all go by `mapping`, whatever ids it has.
     pub fn by_name(zone: &'a str, mapping: &'a NameMapping) -> Self {
-        Self { zone, mapping: Some(mapping), partition: HashMap::new() }
+        Self { zone, mapping: Some(mapping), partition: HashMap::new(), padded: &[] }
     }
 
     /// For a table's file with the top-level `fields`. `mapping` is used only if they have no ids.
     pub fn by_id(zone: &'a str, fields: &Fields, mapping: Option<&'a NameMapping>) -> Result<Self> {
         if fields.iter().any(|field| file_field_id(field).is_some()) {
-            return Ok(Self { zone, mapping: None, partition: HashMap::new() });
+            return Ok(Self { zone, mapping: None, partition: HashMap::new(), padded: &[] });
         }
         mapping.map(|mapping| Self::by_name(zone, mapping)).ok_or_else(|| {
             Error::corrupt("the file has no field ids, and the table has no name mapping")
@@ -75,10 +79,21 @@ impl<'a> Binder<'a> {
         self
     }
 
+    /// Drops the trailing spaces of these text columns.
+    #[must_use]
+    pub fn trimming(self, padded: &'a [FieldId]) -> Self {
+        Self { padded, ..self }
+    }
+
     /// Finds the top-level column `field` among the file's `fields`.
     pub fn bind(&self, field: &Field, fields: &Fields) -> Result<Source> {
         let bound = self.source(field, &field.ty.query_type(self.zone)?, fields, self.mapping);
-        bound.map_err(|e| e.context(format!("cannot read column {}", field.name)))
+        Ok(match bound.map_err(|e| e.context(format!("cannot read column {}", field.name)))? {
+            Source::Stored(at, text) if self.padded.contains(&field.id) => {
+                Source::Stored(at, Reshape::Trimmed(Box::new(text)))
+            }
+            source => source,
+        })
     }
 
     fn source(
@@ -201,8 +216,8 @@ impl Source {
     }
 
     /// Whether the file's statistics tell of other values than those that are read.
-    pub(super) fn is_relabelled(&self) -> bool {
-        matches!(self, Self::Stored(_, Reshape::Julian(..)))
+    pub(super) fn changes_values(&self) -> bool {
+        matches!(self, Self::Stored(_, Reshape::Julian(..) | Reshape::Trimmed(_)))
     }
 
     /// The column in its query form. `stored` gives the file's column at a position.
@@ -242,6 +257,13 @@ impl Reshape {
                 _ => cast_with_options(array, target, &strict)?,
             },
             Self::Julian(julian, rest) => rest.apply(julian.relabel(array)?.as_ref().unwrap_or(array))?,
+            Self::Trimmed(first) => {
+                let padded = first.apply(array)?;
+                let texts = cast_with_options(&padded, &DataType::Utf8View, &strict)?;
+                let trimmed: StringViewArray =
+                    texts.as_string_view().iter().map(|text| Some(text?.trim_end_matches(' '))).collect();
+                cast_with_options(&trimmed, padded.data_type(), &strict)?
+            }
             Self::Uuid(target) => {
                 let spell = |bytes: Option<&[u8]>| Some(uuid::Uuid::from_slice(bytes?).ok()?.to_string());
                 cast_with_options(

@@ -12,18 +12,32 @@ impl Footer {
         marks.iter().find(|mark| mark.key == name).map(|mark| mark.value.as_deref().unwrap_or_default())
     }
 
-    /// Whether the writer was a Spark before `release`, or a later one that left the mark `legacy`, or a Hive that says so.
-    fn is_of_old_writer(&self, release: &str, legacy: &str) -> bool {
+    /// Whether the writer was a Spark before `release`, or a later one that left the mark `legacy`.
+    fn is_of_old_spark(&self, release: &str, legacy: &str) -> bool {
         match self.mark("org.apache.spark.version") {
             Some(version) => version < release || self.mark(legacy).is_some(),
             // Spark's first releases left only their schema, which other writers copy along with a newer library.
-            None if self.mark("org.apache.spark.sql.parquet.row.metadata").is_some() => {
-                let library = self.metadata.file_metadata().created_by().unwrap_or_default();
-                let version =
-                    library.strip_prefix("parquet-mr version 1.").and_then(|rest| rest.split('.').next());
-                version.and_then(|minor| minor.parse::<u32>().ok()).is_some_and(|minor| minor <= 10)
+            None => {
+                let minor = self
+                    .java_library()
+                    .and_then(|version| version.strip_prefix("1.")?.split('.').next()?.parse::<u32>().ok());
+                self.mark("org.apache.spark.sql.parquet.row.metadata").is_some()
+                    && minor.is_some_and(|minor| minor <= 10)
             }
-            None => self.mark("writer.date.proleptic") == Some("false"),
+        }
+    }
+
+    fn java_library(&self) -> Option<&str> {
+        self.metadata.file_metadata().created_by()?.strip_prefix("parquet-mr version ")
+    }
+
+    /// Hive names its calendar since version 4. Version 3, which names its zone, has the new one.
+    fn is_of_old_hive(&self) -> bool {
+        let is_hives = self.metadata.file_metadata().schema_descr().name() == "hive_schema"
+            && self.java_library().is_some();
+        match self.mark("writer.date.proleptic") {
+            Some(is_new) => is_new == "false",
+            None => is_hives && self.mark("writer.time.zone").is_none(),
         }
     }
 
@@ -45,13 +59,16 @@ impl Footer {
     fn may_be_julian(&self, leaf: usize) -> bool {
         let column = self.metadata.file_metadata().schema_descr().column(leaf);
         let per_day = match (column.physical_type(), column.converted_type()) {
-            (PhysicalType::INT96, _) => return self.is_of_old_writer("3.1", "org.apache.spark.legacyINT96"),
+            (PhysicalType::INT96, _) => {
+                return self.is_of_old_hive() || self.is_of_old_spark("3.1", "org.apache.spark.legacyINT96");
+            }
             (_, ConvertedType::DATE) => 1,
             (_, ConvertedType::TIMESTAMP_MILLIS) => 86_400_000,
             (_, ConvertedType::TIMESTAMP_MICROS) => 86_400_000_000,
             _ => return false,
         };
-        self.is_of_old_writer("3.0", "org.apache.spark.legacyDateTime") && self.may_be_early(leaf, per_day)
+        (self.is_of_old_hive() || self.is_of_old_spark("3.0", "org.apache.spark.legacyDateTime"))
+            && self.may_be_early(leaf, per_day)
     }
 
     /// What must be relabelled in the top-level column `root`, if anything may.

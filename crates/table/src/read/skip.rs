@@ -114,7 +114,7 @@ impl Skipper {
         let footer = &reader.footer;
         let column = |(field, source): (&Field, &Source)| {
             let (root, _) =
-                source.stored().filter(|_| field.id < FieldId::LAST_UPDATED && !source.is_relabelled())?;
+                source.stored().filter(|_| field.id < FieldId::LAST_UPDATED && !source.changes_values())?;
             let leaf = footer.only_leaf(root)?;
             let stored = footer.metadata.file_metadata().schema_descr().column(leaf);
             let held = footer.schema.field(root).data_type();

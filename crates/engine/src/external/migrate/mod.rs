@@ -28,7 +28,7 @@ use vatn_table::{Change, DataFile, MAIN, Operation, Predicate, Table};
 
 use self::survey::Survey;
 use self::target::Destination;
-use super::{ListedFile, Opened, Options, SOURCE};
+use super::{ListedFile, Opened, Options, Placement, SOURCE};
 use crate::lake::without_links;
 use crate::session::{Action, Session};
 use crate::syntax::{Running, parse_text, spell};
@@ -207,6 +207,11 @@ async fn run(session: &mut Session, source: &Source, target: &Target, terms: &Te
     let open = Box::pin(destination.table(session, &survey)).await?;
 
     let mut notes = [destination.notes.clone(), survey.notes()].concat();
+    if let Some(names) = opened.placement.options.get(Placement::PADDED).filter(|_| !survey.kept.is_empty()) {
+        notes.push(format!(
+            "Iceberg has no CHAR, so spaces that pad {names} in the files now count; rtrim drops them"
+        ));
+    }
     let (reused, rewritten) = (survey.kept.len(), survey.unfit.len());
     let (written, rewritten_rows) =
         rewrite(session, &opened, &open, std::mem::take(&mut survey.unfit)).await?;

@@ -22,7 +22,7 @@ use vatn_engine::external::{
 };
 use vatn_formats::HIVE_NULL;
 use vatn_storage::{FileInfo, Location, Storage};
-use vatn_table::{Field, Partition};
+use vatn_table::{Field, FieldId, Partition};
 
 use self::stored::Stored;
 
@@ -39,6 +39,12 @@ impl TableFormat for Hive {
 
     fn open(&self, opening: Opening) -> Running<'_, Arc<dyn ExternalTable>> {
         Box::pin(async move {
+            let padded = opening
+                .placement
+                .declared
+                .as_ref()
+                .map(|declared| opening.placement.padded(&declared.schema));
+            let padded = padded.unwrap_or_default();
             let (Placement { location, options, declared, .. }, storage) =
                 (opening.placement, opening.io.storage);
             let declared = declared.ok_or_else(|| Error::invalid("a Hive table needs a list of columns"))?;
@@ -53,7 +59,7 @@ impl TableFormat for Hive {
             let stored = Arc::new(Stored::of(&options, &held)?);
             listing::check_plain(&storage, &location).await?;
             let (partitions, listings) = (declared.partitions, Mutex::default());
-            Ok(Arc::new(Table { layout, held, stored, location, partitions, storage, listings })
+            Ok(Arc::new(Table { layout, held, padded, stored, location, partitions, storage, listings })
                 as Arc<dyn ExternalTable>)
         })
     }
@@ -65,6 +71,7 @@ struct Table {
     layout: Layout,
     /// The columns that are in the files, in their order.
     held: Arc<[Field]>,
+    padded: Vec<FieldId>,
     stored: Arc<Stored>,
     location: Location,
     partitions: Option<Arc<dyn Partitions>>,
@@ -79,6 +86,8 @@ impl Table {
             return Err(Error::corrupt("it does not have one value for each partition column"));
         }
         let value = |(column, text): (&Field, &String)| {
+            let text =
+                if self.padded.contains(&column.id) { text.trim_end_matches(' ') } else { text.as_str() };
             (text != HIVE_NULL).then(|| partition_value(text, column, ZONE)).transpose()
         };
         self.layout.partition_columns().zip(&folder.values).map(value).collect()

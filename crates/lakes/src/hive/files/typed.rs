@@ -4,18 +4,20 @@ use std::cell::OnceCell;
 use std::sync::Arc;
 
 use arrow::array::{RecordBatch, RecordBatchOptions};
-use arrow::datatypes::{Field as ArrowField, Schema as ArrowSchema};
+use arrow::compute::cast;
+use arrow::datatypes::{DataType, Field as ArrowField, Schema as ArrowSchema, TimeUnit};
 use arrow::error::ArrowError;
 use serde_json::Value as Json;
 use vatn_base::{Error, Result, same_name};
 use vatn_engine::external::Options;
 use vatn_formats::{Batches, Format, Input, Julian, OrcFile, ReadOptions, TypedFile};
-use vatn_table::Field;
+use vatn_table::{Field, Type};
 
 use super::stored::{acid_refusal, is_set};
 
 const ACID_COLUMNS: [&str; 6] =
     ["operation", "originalTransaction", "bucket", "rowId", "currentTransaction", "row"];
+const SPARK_TYPE: &str = "spark.sql.catalyst.type";
 const ALL_DAYS: Julian = Julian { dates: true, instants: true, local_times: true };
 
 #[derive(Debug)]
@@ -86,13 +88,22 @@ pub(super) fn batches(input: Input, typed: &Typed, columns: &[Field], wanted: &[
     let mut found = Vec::new();
     for position in wanted {
         let column = &columns[*position];
-        found.extend(typed.find(&stored, column, *position)?.map(|at| (at, &column.name)));
+        found.extend(typed.find(&stored, column, *position)?.map(|at| (at, column)));
     }
-    found.sort_unstable();
-    let field = |(at, name): &(usize, &String)| {
-        ArrowField::new(*name, file.schema().field(*at).data_type().clone(), true)
+    found.sort_unstable_by_key(|(at, _)| *at);
+    let field = |(at, column): &(usize, &Field)| {
+        let stored = file.schema().field(*at).data_type();
+        // Spark keeps a time with no zone as a number.
+        let is_time = format == Format::Orc
+            && *stored == DataType::Int64
+            && column.ty == Type::Timestamp { zoned: false, nanos: false }
+            && OrcFile::of(&input)?.fields().get(*at).is_some_and(|field| {
+                field.metadata().get(SPARK_TYPE).is_some_and(|ty| ty == "timestamp_ntz")
+            });
+        let ty = if is_time { DataType::Timestamp(TimeUnit::Microsecond, None) } else { stored.clone() };
+        Ok(ArrowField::new(&column.name, ty, true))
     };
-    let schema = Arc::new(ArrowSchema::new(found.iter().map(field).collect::<Vec<_>>()));
+    let schema = Arc::new(ArrowSchema::new(found.iter().map(field).collect::<Result<Vec<_>>>()?));
     let batches = file.batches(&found.iter().map(|(at, _)| *at).collect::<Vec<_>>())?;
     // Few files have an early day, so only those are asked for their calendar.
     let is_julian: OnceCell<Result<bool>> =
@@ -100,11 +111,14 @@ pub(super) fn batches(input: Input, typed: &Typed, columns: &[Field], wanted: &[
     Ok(Box::new(batches.map(move |batch| {
         let batch: RecordBatch = batch?;
         let mut columns = batch.columns().to_vec();
-        for column in &mut columns {
+        for (column, field) in columns.iter_mut().zip(schema.fields()) {
             if let Some(relabelled) = ALL_DAYS.relabel(column).map_err(internal)?
                 && is_julian.get_or_init(|| OrcFile::of(&input).map(|file| file.has_julian_days())).clone()?
             {
                 *column = relabelled;
+            }
+            if column.data_type() != field.data_type() {
+                *column = cast(column.as_ref(), field.data_type()).map_err(internal)?;
             }
         }
         let options = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));

@@ -109,6 +109,12 @@ fn numbered<'a>(parameters: &'a Parameters, count: &str, each: &str) -> Result<V
 pub(super) struct Columns {
     pub(super) fields: Vec<Field>,
     pub(super) partition_columns: usize,
+    /// The names of those of the type `CHAR`.
+    pub(super) padded: Vec<String>,
+}
+
+fn is_char(ty: &str) -> bool {
+    ty.trim().to_ascii_lowercase().starts_with("char(")
 }
 
 impl Columns {
@@ -123,7 +129,7 @@ impl Columns {
         }
         let broken = || Error::corrupt(format!("its parameter {SPARK_SCHEMA} is not a schema"));
         let schema: Json = serde_json::from_str(&text).map_err(|e| broken().because(e))?;
-        let mut fields = Vec::new();
+        let (mut fields, mut padded) = (Vec::new(), Vec::new());
         for field in schema["fields"].as_array().ok_or_else(broken)? {
             let (name, metadata) = (field["name"].as_str().ok_or_else(broken)?, &field["metadata"]);
             // Files from before the column have that value, and would be read as NULL.
@@ -131,6 +137,10 @@ impl Columns {
                 return Err(Error::unsupported(format!(
                     "its column {name} has a DEFAULT, which is not supported"
                 )));
+            }
+            if metadata["__CHAR_VARCHAR_TYPE_STRING"].as_str().or(field["type"].as_str()).is_some_and(is_char)
+            {
+                padded.push(name.to_owned());
             }
             fields.push(column(
                 name,
@@ -144,7 +154,7 @@ impl Columns {
             let key = fields.remove(Field::position(&fields, key).ok_or_else(broken)?);
             fields.push(key);
         }
-        Ok(Some(Self { fields, partition_columns: keys.len() }))
+        Ok(Some(Self { fields, partition_columns: keys.len(), padded }))
     }
 
     /// Hive's own, which are in lower case. Spark's spelling is taken where it has one.
@@ -166,9 +176,10 @@ impl Columns {
             let ty = hive_type(&hive.type_name, 0);
             column(name.unwrap_or(&hive.name), ty, &hive.type_name, hive.comment.as_deref())
         };
-        let fields =
-            table.storage.columns.iter().chain(&table.partition_keys).map(field).collect::<Result<_>>()?;
-        Ok(Self { fields, partition_columns: table.partition_keys.len() })
+        let all = table.storage.columns.iter().chain(&table.partition_keys);
+        let fields = all.clone().map(field).collect::<Result<_>>()?;
+        let padded = all.filter(|hive| is_char(&hive.type_name)).map(|hive| hive.name.clone()).collect();
+        Ok(Self { fields, partition_columns: table.partition_keys.len(), padded })
     }
 
     pub(super) fn keys(&self) -> &[Field] {

@@ -22,10 +22,11 @@ use crate::hive::thrift::{Fields, Parameters, Partition, StorageDescriptor, Tabl
 const BATCH: usize = 300;
 const NO_LIMIT: i16 = -1;
 
-/// The options of a table's or a partition's files.
-pub(super) fn options_of(of_table: &Parameters, storage: &StorageDescriptor) -> Options {
-    let mut options = of_table.clone();
-    options.extend(storage.serde.parameters.clone());
+/// The options of a table's or a partition's files. As in Hive, a table's parameters count before its SerDe's, and a
+/// partition's SerDe before both.
+pub(super) fn options_of(under: &Parameters, over: &Parameters, storage: &StorageDescriptor) -> Options {
+    let mut options = under.clone();
+    options.extend(over.clone());
     for (name, class) in
         [(Placement::INPUT_FORMAT, &storage.input_format), (Placement::SERDE, &storage.serde.library)]
     {
@@ -50,6 +51,8 @@ fn may_match(values: &[String], keys: &[Field], wanted: &Wanted) -> bool {
         (text != HIVE_NULL).then(|| partition_value(text, key, ZONE)).transpose().ok()
     };
     wanted.predicate == Predicate::Always
+        // It may be a `CHAR`'s padding.
+        || values.iter().any(|value| value.ends_with(' '))
         || values
             .iter()
             .zip(keys)
@@ -70,20 +73,15 @@ pub(super) struct InMetastore {
     client: Arc<Client>,
     table: Table,
     keys: Vec<Field>,
-    /// The table's parameters, if a partition may be stored in a way of its own.
-    parameters: Option<Parameters>,
+    /// The table's, if a partition may be stored in a way of its own.
+    options: Option<Options>,
     names: OnceCell<Vec<String>>,
     fetched: Mutex<Fetched>,
 }
 
 impl InMetastore {
-    pub(super) fn new(
-        client: Arc<Client>,
-        table: Table,
-        keys: Vec<Field>,
-        parameters: Option<Parameters>,
-    ) -> Self {
-        Self { client, table, keys, parameters, names: OnceCell::new(), fetched: Mutex::default() }
+    pub(super) fn new(client: Arc<Client>, table: Table, keys: Vec<Field>, options: Option<Options>) -> Self {
+        Self { client, table, keys, options, names: OnceCell::new(), fetched: Mutex::default() }
     }
 
     fn about_table(&self) -> Fields {
@@ -101,11 +99,14 @@ impl InMetastore {
         }
         let location = absolute(storage.location.as_deref().unwrap_or_default()).map_err(in_partition)?;
         let usual = &self.table.storage;
-        let is_usual = storage.input_format == usual.input_format
-            && storage.serde.library == usual.serde.library
-            && storage.serde.parameters == usual.serde.parameters;
+        let is_usual = |options: &Options| {
+            storage.input_format == usual.input_format
+                && storage.serde.library == usual.serde.library
+                && storage.serde.parameters.iter().all(|(name, value)| options.get(name) == Some(value))
+        };
+        let options = self.options.as_ref().filter(|options| !is_usual(options));
         let options =
-            self.parameters.as_ref().filter(|_| !is_usual).map(|it| Arc::new(options_of(it, &storage)));
+            options.map(|options| Arc::new(options_of(options, &storage.serde.parameters, &storage)));
         Ok(Folder { values, location, options })
     }
 

@@ -99,7 +99,7 @@ fn of_files(
     client: &Arc<Client>,
     storage: &Storage,
 ) -> Result<Placement> {
-    let mut options = options_of(&table.parameters, &table.storage);
+    let mut options = options_of(&table.storage.serde.parameters, &table.parameters, &table.storage);
     let columns = match provider {
         None => Columns::of_hive(&table)?,
         Some(provider) => {
@@ -126,8 +126,11 @@ fn of_files(
         Some(_) if !is_tracked => Some(Arc::new(InFolders::new(storage.clone(), location.clone(), keys))),
         // A data source's partitions have its format, whatever their records say.
         Some(_) => Some(Arc::new(InMetastore::new(client.clone(), table, keys, None))),
-        None => Some(Arc::new(InMetastore::new(client.clone(), table, keys, Some(parameters)))),
+        None => Some(Arc::new(InMetastore::new(client.clone(), table, keys, Some(options.clone())))),
     };
+    if !columns.padded.is_empty() {
+        options.insert(Placement::PADDED.to_owned(), columns.padded.join(","));
+    }
     let first_key = columns.fields.len() - columns.keys().len();
     let schema = Schema::new(columns.fields);
     let partition_by = schema.fields[first_key..].iter().map(|field| field.id).collect();

@@ -4,10 +4,12 @@ use std::borrow::Cow;
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, ListArray, MapArray, StructArray};
+use arrow::array::{Array, ArrayRef, BooleanArray, ListArray, MapArray, StructArray};
 use arrow::buffer::{NullBuffer, OffsetBuffer};
-use arrow::compute::{filter, is_not_null};
+use arrow::compute::filter;
 use arrow::datatypes::{Field as ArrowField, FieldRef};
+use arrow::error::ArrowError;
+use arrow::row::{RowConverter, SortField};
 use vatn_base::{Error, Result};
 use vatn_engine::external::Options;
 use vatn_table::{Field, Type};
@@ -51,6 +53,20 @@ fn depth(ty: &Type) -> usize {
 
 fn holding(name: &str, values: &dyn Array, nullable: bool) -> FieldRef {
     Arc::new(ArrowField::new(name, values.data_type().clone(), nullable))
+}
+
+/// Which keys are not NULL, and new to their map. `lengths` are the maps'. Two spellings may be one key.
+fn first_of_each(keys: &ArrayRef, lengths: &[usize]) -> Result<BooleanArray, ArrowError> {
+    let converter = RowConverter::new(vec![SortField::new(keys.data_type().clone())])?;
+    let rows = converter.convert_columns(std::slice::from_ref(keys))?;
+    let (mut kept, mut seen) = (Vec::with_capacity(keys.len()), HashSet::new());
+    for length in lengths {
+        seen.clear();
+        for at in kept.len()..kept.len() + length {
+            kept.push(keys.is_valid(at) && seen.insert(rows.row(at)));
+        }
+    }
+    Ok(BooleanArray::from(kept))
 }
 
 impl Delimited {
@@ -216,19 +232,14 @@ impl Delimited {
         nulls: Option<NullBuffer>,
     ) -> Result<MapArray> {
         let (entries, lengths) = self.items(cells, depth);
-        let (mut keys, mut values, mut seen) = (Vec::new(), Vec::new(), HashSet::new());
-        let mut entries = entries.into_iter();
-        for length in &lengths {
-            seen.clear();
-            for entry in entries.by_ref().take(*length) {
-                let (key, value) = self.cut(entry, depth + 1);
-                keys.push(self.cell(key).filter(|key| seen.insert(*key)));
-                values.push(value.and_then(|value| self.cell(value)));
-            }
-        }
+        let pair = |entry| {
+            let (key, value) = self.cut(entry, depth + 1);
+            (self.cell(key), value.and_then(|value| self.cell(value)))
+        };
+        let (keys, values): (Vec<_>, Vec<_>) = entries.into_iter().map(pair).unzip();
         let (keys, values) =
             (self.column(&keys, &key.ty, depth + 2)?, self.column(&values, &value.ty, depth + 2)?);
-        let kept = is_not_null(&keys).map_err(internal)?;
+        let kept = first_of_each(&keys, &lengths).map_err(internal)?;
         let mut flags = kept.values().iter();
         let lengths: Vec<_> =
             lengths.iter().map(|length| flags.by_ref().take(*length).filter(|kept| *kept).count()).collect();

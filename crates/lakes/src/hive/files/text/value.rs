@@ -23,6 +23,7 @@ pub(super) struct Spelling {
 fn integer(bytes: &[u8]) -> Option<i64> {
     let text = std::str::from_utf8(bytes).ok()?;
     let (whole, fraction) = text.split_once('.').unwrap_or((text, ""));
+    let whole = if matches!(whole, "" | "-" | "+") && !fraction.is_empty() { "0" } else { whole };
     whole.parse().ok().filter(|_| fraction.bytes().all(|digit| digit.is_ascii_digit()))
 }
 
