@@ -65,8 +65,8 @@ def julian(year, month, day):
     ("marks", "is_julian"),
     [
         ({"org.apache.spark.version": "2.4.8"}, True),
-        ({"org.apache.spark.version": "3.5.1"}, False),
-        ({"writer.date.proleptic": "false"}, True),
+        pytest.param({"org.apache.spark.version": "3.5.1"}, False, marks=pytest.mark.full),
+        pytest.param({"writer.date.proleptic": "false"}, True, marks=pytest.mark.full),
     ],
 )
 def test_early_days_are_those_that_their_writer_meant(lake, folder, marks, is_julian):

@@ -103,8 +103,8 @@ def test_reads_the_tables_that_spark_made(lake, spark, db, storage):
 def test_early_days_and_padded_text_are_found_by_their_values(lake, spark, db, storage, setting):
     spark.run(
         f"SET {setting}",
-        f"CREATE TABLE {db}.t (day DATE, at TIMESTAMP, code CHAR(4), days ARRAY<DATE>, land CHAR(3)) {storage}"
-        " PARTITIONED BY (land)",
+        f"CREATE TABLE {db}.t (day DATE, at TIMESTAMP, code CHAR(4), days ARRAY<DATE>, land CHAR(3))"
+        f" {storage} PARTITIONED BY (land)",
         f"INSERT INTO {db}.t VALUES (DATE '0001-01-01', TIMESTAMP '1500-06-01 01:02:03.456', 'ab',"
         " array(DATE '1582-10-04'), 'IS'), (DATE '2025-01-31', NULL, 'abcd', NULL, 'NOR')",
         f"RESET {setting.partition('=')[0]}",
@@ -147,7 +147,8 @@ def test_random_lines_are_split_as_hive_splits_them(lake, spark, db, hdfs, serde
     lines = [f"{n}|{''.join(dice.choices(pieces, k=dice.randrange(16)))}\n" for n in range(2000)]
     hdfs.write(f"/{db}/lines", "".join(lines).encode())
     spark.run(
-        f"CREATE EXTERNAL TABLE {db}.t (id STRING, {columns}) ROW FORMAT {row_format} LOCATION '{hdfs.url}/{db}'"
+        f"CREATE EXTERNAL TABLE {db}.t (id STRING, {columns}) ROW FORMAT {row_format}"
+        f" LOCATION '{hdfs.url}/{db}'"
     )
     query = f"SELECT id, {read} FROM {{}} ORDER BY id"
     assert lake.query(query.format(f"old.{db}.t")) == spark.query(query.format(f"{db}.t"))
@@ -290,7 +291,7 @@ def test_what_cannot_be_read_is_refused_by_name(lake, spark, db):
 
 def test_a_metastore_that_wants_kerberos_is_refused_by_name(lake, metastore):
     lake.sql(f"ALTER CATALOG old SET ('uri' = '{metastore.sasl_uri}')")
-    with pytest.raises(VatnError, match="Kerberos.* not supported"):
+    with pytest.raises(VatnError, match=r"Kerberos.* not supported"):
         lake.sql("SHOW DATABASES IN old")
 
 
