@@ -17,6 +17,7 @@ from interop.engines import spark_delta
 from interop.engines.vatn import Vatn
 from interop.harness import foreign
 from interop.harness.cli import Lake, VatnError, text
+from interop.harness.served import served
 
 FEED = {"delta.enableChangeDataFeed": "true"}
 CHANGES = "SELECT _commit_version, id, _change_type FROM {} ORDER BY 1, 2, 3"
@@ -164,6 +165,11 @@ def test_vatn_and_delta_rs_append_at_once_on_s3(new_lake, minio, tmp_path):
     expected = [(number,) for number in range(21)]
     assert lake.query("SELECT id FROM t ORDER BY id") == expected
     assert peer(path, storage_options=options) == expected
+
+    scan, counts = "SELECT sum(id) FROM t", "SELECT hits, misses FROM system.cache"
+    with served(lake) as server:
+        [(_, cold)], [(hits, warm)] = (server.query(f"{scan}; {counts}") for _ in range(2))
+    assert hits >= cold == warm > 0
 
 
 KEYS = ["a", "a b/c%20", "é=1+2", "x:y#?", None]
@@ -371,3 +377,43 @@ def test_spark_reads_a_table_that_vatn_has_merged_optimised_and_vacuumed(lake, t
     assert spark_delta.run(tmp_path, *checks)[::2] == list(expected.values())
     for kind in SPARK_TABLES:
         assert lake.query(select(kind)) == [row for row in expected[kind] if row[0] <= 20]
+
+
+@pytest.mark.full
+def test_spark_finds_each_value_in_the_tables_that_vatn_makes(lake, tmp_path):
+    values = {
+        "s": f"'{'é' * 40}z'",
+        "k": "'a b/c%20:+'",
+        "d": "CAST('-123456789012345678901234.56' AS DECIMAL(30,2))",
+        "day": "DATE '1969-12-31'",
+        "ts": "TIMESTAMP '1969-12-31 23:59:59.000123'",
+        "ntz": "TIMESTAMP_NTZ '2025-03-30 02:30:00.999999'",
+        "f": "CAST(0.1 AS FLOAT)",
+        "nan": "CAST('NaN' AS DOUBLE)",
+        "b": "true",
+    }
+    row = ", ".join(f"{value} AS {name}" for name, value in values.items())
+    layouts = {"none": "", "name": "PARTITIONED BY (k, d, day, ts, ntz, f, b)", "id": "PARTITIONED BY (k)"}
+    tests = [f"{name} = {value}" for name, value in values.items()] + ["nested.a[0].b = 7 AND m['k'] = 1"]
+    queries = []
+    for mapping, layout in layouts.items():
+        lake.sql(
+            f"""CREATE TABLE {mapping} USING delta {layout} LOCATION {text(tmp_path / mapping)}
+            TBLPROPERTIES ('delta.columnMapping.mode' = '{mapping}', 'delta.checkpointInterval' = '2') AS
+            SELECT 1 AS id, {row}, named_struct('a', array(named_struct('b', 7))) AS nested, map('k', 1) AS m""",
+            f"OPTIMIZE {mapping} ZORDER BY (id, s)",
+            f"ALTER TABLE {mapping} SET TBLPROPERTIES ('delta.enableChangeDataFeed' = 'true')",
+        )
+        table = f"delta.`{tmp_path / mapping}`"
+        queries += [
+            f"SELECT id FROM {table} WHERE {' AND '.join(tests)}",
+            f"DESCRIBE HISTORY {table}",
+            f"UPDATE {table} SET id = 2",
+        ]
+    answers = spark_delta.run(tmp_path, *queries)
+    assert answers[::3] == [[(1,)]] * 3
+    operations = [[version[4] for version in history] for history in answers[1::3]]
+    assert operations == [["SET TBLPROPERTIES", "OPTIMIZE", "CREATE TABLE AS SELECT"]] * 3
+    for mapping in layouts:
+        changes = f"SELECT id, _change_type FROM table_changes('{mapping}', 3) WHERE {' AND '.join(tests)}"
+        assert lake.query(f"{changes} ORDER BY id") == [(1, "update_preimage"), (2, "update_postimage")]

@@ -10,6 +10,7 @@ import pyarrow as pa
 import pytest
 import requests
 from pyiceberg.catalog.rest import RestCatalog
+from pyiceberg.manifest import DataFile
 
 from interop.harness import servers
 from interop.harness.catalog import vended_store
@@ -115,6 +116,38 @@ def test_vended_keys_reach_one_table(server, department, minio, namespace):
     ):
         with pytest.raises(OSError, match="ACCESS_DENIED"):
             forbidden()
+
+
+def test_a_migrated_table_reaches_its_sources_folder_and_no_more_of_that_storage(server, department):
+    folder = f"s3://{department.bucket}/finance/old"
+    server.sql(
+        f"""CREATE TABLE bills USING delta LOCATION '{folder}/bills' AS SELECT 1 AS id;
+        COPY (SELECT 2 AS id) TO '{folder}/bills-private/rows.parquet';
+        CALL system.migrate('bills', drop_backup => true);
+        CREATE USER clerk; GRANT SELECT, INSERT, UPDATE, DELETE ON bills TO clerk"""
+    )
+    token = server.token_for("clerk")
+    assert server.sql("SELECT id FROM bills", token=token) == [{"id": 1}]
+    with pytest.raises(VatnError, match="clerk lacks"):
+        server.sql(f"SELECT * FROM delta_scan('{folder}/bills')", token=token)
+    assert department.endpoint not in json.dumps(load_table(server, "default.bills", token))
+
+    # A writer chooses the paths in its manifests.
+    table = RestCatalog("lake", uri=server.iceberg_url, token=token).load_table("default.bills")
+    [(path, size)] = files_under(department.store(), f"{folder[5:]}/bills-private").items()
+    [task] = table.scan().plan_files()
+    beside = DataFile.from_args(
+        content=task.file.content,
+        file_path=f"s3://{path}",
+        file_format=task.file.file_format,
+        partition=task.file.partition,
+        record_count=1,
+        file_size_in_bytes=size,
+    )
+    with table.transaction() as transaction, transaction.update_snapshot().fast_append() as append:
+        append.append_data_file(beside)
+    with pytest.raises(VatnError, match="the storage finance"):
+        server.sql("SELECT id FROM bills", token=token)
 
 
 def attach(lake, uri, **more):
