@@ -5,6 +5,7 @@ use std::collections::HashSet;
 use arrow::array::RecordBatch;
 use futures::TryStreamExt;
 use serde_json::json;
+use uuid::Uuid;
 use vatn_base::{Error, Result};
 use vatn_engine::extend::Columns;
 use vatn_engine::external::Vacuum;
@@ -95,6 +96,17 @@ fn is_hidden(inside: &str) -> bool {
     inside.split('/').any(|part| part.starts_with(['.', '_']) && part != CHANGES && !part.contains('='))
 }
 
+/// Whether a file is named and placed as Delta's writers do it: with a UUID, in the folder of a partition or of a
+/// random prefix. An export or a backup that someone has put beside them is not.
+fn looks_own(inside: &str) -> bool {
+    let (folders, name) = inside.rsplit_once('/').unwrap_or(("", inside));
+    let is_usual =
+        |folder: &str| folder.len() <= 2 || folder.contains('=') || ["data", CHANGES].contains(&folder);
+    (name.ends_with(".parquet") || name.starts_with("deletion_vector_") && name.ends_with(".bin"))
+        && name.as_bytes().windows(36).any(|part| Uuid::try_parse_ascii(part).is_ok())
+        && folders.split('/').all(is_usual)
+}
+
 fn unneeded(root: &Location, stored: &[FileInfo], known: &Known, unknown_since_ms: i64) -> Vec<FileInfo> {
     let others: HashSet<_> =
         stored.iter().filter_map(|file| other_table(file.location.relative_to(root)?)).collect();
@@ -109,10 +121,8 @@ fn unneeded(root: &Location, stored: &[FileInfo], known: &Known, unknown_since_m
         if known.needed.contains(location) || elsewhere.contains(name) || is_hidden(inside) || is_nested {
             return false;
         }
-        let looks_own =
-            name.ends_with(".parquet") || name.starts_with("deletion_vector_") && name.ends_with(".bin");
         known.expired.contains(location)
-            || looks_own && !others.contains("") && file.modified_ms < unknown_since_ms
+            || looks_own(inside) && !others.contains("") && file.modified_ms < unknown_since_ms
     };
     stored.iter().filter(may_go).cloned().collect()
 }

@@ -5,6 +5,9 @@ use serde_json::{Value as Json, json};
 use super::{DECLARE, Written, commit_file, set_time};
 use crate::sandbox::{Sandbox, files_under};
 
+const OLD_CHANGES: &str = "_change_data/cdc-0-5fba94ed-9794-4965-ba6e-6ee3c0d22af9.parquet";
+const ORPHAN: &str = "k=1/part-0-5fba94ed-9794-4965-ba6e-6ee3c0d22af9.c000.parquet";
+
 fn removed_at(name: &str, time_ms: i64) -> Json {
     json!({"remove": {"path": name, "deletionTimestamp": time_ms, "dataChange": true}})
 }
@@ -30,14 +33,16 @@ fn only_the_tables_own_expired_files_go() {
     ];
     table.commit(2, &removals);
     let others = [
-        "_change_data/old.parquet",
+        OLD_CHANGES,
         "_checkpoints/state.parquet",
-        "ice/data/a.parquet",
-        "ice/metadata/v1.metadata.json",
+        "v2/data/5fba94ed-9794-4965-ba6e-6ee3c0d22af9.parquet",
+        "v2/metadata/v1.metadata.json",
         "inner/_delta_log/00000000000000000000.json",
         "inner/a.parquet",
         "notes.txt",
-        "orphan.parquet",
+        "extract.parquet",
+        "exports/part-0-5fba94ed-9794-4965-ba6e-6ee3c0d22af9.c000.parquet",
+        ORPHAN,
     ];
     for name in others {
         table.0.write(&format!("t/{name}"), "x");
@@ -45,11 +50,10 @@ fn only_the_tables_own_expired_files_go() {
     for name in others.into_iter().chain(["live.parquet", "linked.parquet", "recent.parquet"]) {
         set_time(&table.0, &format!("t/{name}"), 1);
     }
-    table.0.write("t/being-written.parquet", "x");
+    table.0.write("t/being-written-5fba94ed-9794-4965-ba6e-6ee3c0d22af9.parquet", "x");
     table.0.sql(DECLARE).succeeded();
 
-    let (before, going) =
-        (files_under(&table.0.path("t")), ["_change_data/old.parquet", "expired.parquet", "orphan.parquet"]);
+    let (before, going) = (files_under(&table.0.path("t")), [OLD_CHANGES, "expired.parquet", ORPHAN]);
     table.0.sql("VACUUM t RETAIN 1 HOURS").failed(&["168 hours", "delta.deletedFileRetentionDuration"]);
     assert_eq!(names(&table.0, "VACUUM t DRY RUN"), going);
     assert_eq!(files_under(&table.0.path("t")), before);
