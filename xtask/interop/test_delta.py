@@ -400,7 +400,8 @@ def test_spark_finds_each_value_in_the_tables_that_vatn_makes(lake, tmp_path):
         lake.sql(
             f"""CREATE TABLE {mapping} USING delta {layout} LOCATION {text(tmp_path / mapping)}
             TBLPROPERTIES ('delta.columnMapping.mode' = '{mapping}', 'delta.checkpointInterval' = '2') AS
-            SELECT 1 AS id, {row}, named_struct('a', array(named_struct('b', 7))) AS nested, map('k', 1) AS m""",
+            SELECT 1 AS id, {row}, map('k', 1) AS m,
+              named_struct('a', array(named_struct('b', 7))) AS nested""",
             f"OPTIMIZE {mapping} ZORDER BY (id, s)",
             f"ALTER TABLE {mapping} SET TBLPROPERTIES ('delta.enableChangeDataFeed' = 'true')",
         )
