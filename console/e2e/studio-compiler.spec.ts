@@ -272,6 +272,11 @@ test("targets create, append, overwrite and upsert", async ({ lake }) => {
     ["out", "target", { table: "towns", write: "append" }, "all"],
   ]);
   await expect(shapesOf(lake, unfit)).rejects.toThrow("cannot insert into default.towns");
+  const astray = sketch([
+    ["all", "source", { table: "people" }],
+    ["out", "target", { table: "absent.t" }, "all"],
+  ]);
+  await expect(shapesOf(lake, astray)).rejects.toThrow("absent");
 });
 
 test("column lineage passes through code", async ({ lake }) => {

@@ -25,7 +25,7 @@ test("any name, a cycle, a loop and an edge to nothing are laid out", () => {
   ];
   const layout = layOut(boxes("__proto__", "constructor", ""), edges);
   expect(new Set([...layout.boxes.values()].map(({ x, y }) => `${x} ${y}`)).size).toBe(3);
-  expect([...layout.routes.keys()]).toEqual(edges.slice(0, 2).map(pairOf));
+  expect(new Set(layout.routes.keys())).toEqual(new Set(edges.slice(0, 2).map(pairOf)));
   expect(layOut([], []).width).toBe(0);
 });
 
@@ -33,4 +33,13 @@ test("an arrow key leads to the neighbour on that side", () => {
   const layout = layOut(boxes("a", "b", "c"), [edge("a", "b"), edge("b", "c")]);
   const reached = ["ArrowLeft", "ArrowRight", "ArrowUp", "x"].map((key) => nearest(layout.boxes, "b", key));
   expect(reached).toEqual(["a", "c", undefined, undefined]);
+});
+
+test("a node's inputs lie in the order of its edges", () => {
+  const placed = layOut(
+    boxes("left", "right", "join"),
+    [edge("left", "join"), edge("right", "join")],
+    "down",
+  ).boxes;
+  expect(placed.get("left")!.x).toBeLessThan(placed.get("right")!.x);
 });

@@ -38,7 +38,8 @@ export function layOut(
   graph.setGraph({ rankdir, ranksep: gap, nodesep: 24, edgesep: 12 });
   nodes.forEach(({ width, height }, place) => graph.setNode(`n${place}`, { width, height }));
   const pairs = new Map<string, [string, string]>();
-  for (const edge of edges) {
+  // Where nothing else decides, dagre puts the neighbour of the last edge first.
+  for (const edge of edges.toReversed()) {
     const [from, to] = [keys.get(edge.source), keys.get(edge.target)];
     if (!from || !to || from === to || (pairs.has(pairOf(edge)) && !edge.labelWidth)) continue;
     pairs.set(pairOf(edge), [from, to]);

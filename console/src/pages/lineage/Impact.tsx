@@ -64,10 +64,12 @@ const writersInto = ({ network }: Lake, name: string, from?: ReadonlySet<string>
 function Dependants({
   lake,
   table,
+  column,
   trace: { affected, isPartial },
 }: {
   lake: Lake;
   table: string;
+  column: string;
   trace: Trace;
 }) {
   const { admin } = useLogin();
@@ -78,7 +80,7 @@ function Dependants({
     name,
     facts: (
       <>
-        {columns ? <code>{columns.join(", ")}</code> : <span>{t.allColumns}</span>}
+        {columns ? <code>{columns.join(", ")}</code> : column && <span>{t.allColumns}</span>}
         {writersInto(lake, name, reached).map((link, place) => (
           <Writer key={place} link={link} />
         ))}
@@ -213,7 +215,7 @@ export function Impact({ lake, table, column, isRoot, trace, onClearColumn }: Im
             list === "sources" ? (
               <Sources key={table + column} lake={lake} table={table} column={column} trace={data} />
             ) : (
-              <Dependants key={table + column} lake={lake} table={table} trace={data} />
+              <Dependants key={table + column} lake={lake} table={table} column={column} trace={data} />
             )
           }
         </QueryState>

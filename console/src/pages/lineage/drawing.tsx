@@ -83,7 +83,7 @@ function datasetNode(
         icon={icon}
         tone={tone}
         title={title}
-        subtitle={[...beyond, place || type].join(" · ")}
+        subtitle={(beyond.length > 1 ? beyond : [...beyond, place || type]).join(" · ")}
         aside={toggle}
       >
         {lines > 0 && (

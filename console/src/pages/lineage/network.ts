@@ -100,11 +100,13 @@ export function neighbourhood(network: Network, root: string, { depths, widened,
 
 /** The links among these datasets, together for each pair. */
 export function linksAmong(network: Network, shown: ReadonlySet<string>): [Link, ...Link[]][] {
+  const places = new Map([...shown].map((name, place) => [name, place]));
+  const placeOf = ([{ target }]: [Link, ...Link[]]) => places.get(target) ?? 0;
   return [...shown].flatMap((source) => {
     const pairs = new Map<string, [Link, ...Link[]]>();
     for (const link of network.get(source)?.down.filter(({ target }) => shown.has(target)) ?? []) {
       pairs.set(link.target, [link, ...(pairs.get(link.target) ?? [])]);
     }
-    return [...pairs.values()];
+    return [...pairs.values()].sort((a, b) => placeOf(a) - placeOf(b));
   });
 }

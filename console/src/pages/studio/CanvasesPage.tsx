@@ -25,6 +25,7 @@ import {
   Muted,
   Page,
   QueryState,
+  StateBadge,
   TableLink,
   Time,
 } from "../../ui";
@@ -32,7 +33,7 @@ import { canvasTarget, jobTarget } from "./address";
 import { type Draft, draftKey } from "./canvas/useCanvas";
 import { t } from "./messages";
 import { CANVAS_KIND, parseCanvas } from "./model/canvas";
-import { JOBS, type LiveJob, RunBadge, StandingBadge, standingOf } from "./standing";
+import { JOBS, type LiveJob, StandingBadge, standingOf } from "./standing";
 import { StudioTabs } from "./StudioTabs";
 
 const targetOf = ({ name, owner, is_own }: LakeDocument) => canvasTarget(name, is_own ? undefined : owner);
@@ -121,7 +122,7 @@ function Canvases({ documents }: { documents: LakeDocument[] }) {
             job &&
             (job.last_state ? (
               <Inline>
-                <RunBadge state={job.last_state} />
+                <StateBadge state={job.last_state} />
                 <Link {...jobTarget(job.name)}>
                   <Time at={job.last_ended_at} />
                 </Link>

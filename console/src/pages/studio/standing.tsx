@@ -1,4 +1,4 @@
-import { Badge, type Tone } from "../../ui";
+import { Badge } from "../../ui";
 import { t } from "./messages";
 import { type CanvasDocument, fingerprintOf } from "./model/canvas";
 
@@ -38,21 +38,6 @@ export function StandingBadge({ standing }: { standing: Standing }) {
   return (
     <Badge dot tone={TONES[standing]} tip={t.standingTips[standing]}>
       {t.standings[standing]}
-    </Badge>
-  );
-}
-
-const RUN_TONES: Record<string, Tone> = {
-  succeeded: "success",
-  failed: "danger",
-  running: "accent",
-  held: "warning",
-};
-
-export function RunBadge({ state }: { state: string }) {
-  return (
-    <Badge dot tone={RUN_TONES[state]}>
-      {(t.runStates as Record<string, string>)[state] ?? state}
     </Badge>
   );
 }

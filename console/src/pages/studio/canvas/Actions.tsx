@@ -135,7 +135,7 @@ export function Actions({ name, stored, editing, job, standing }: ActionsProps) 
     setNaming({ name: suggested, withJob });
   };
   const begin = (withJob: boolean) =>
-    isOwn ? save.mutate({ name, withJob }) : askName(withJob, stored ? `${name}_copy` : name);
+    isOwn ? save.mutate({ name, withJob }) : askName(withJob && !stored, stored ? `${name}_copy` : name);
 
   const start = async (range?: TimeWindow) => {
     const windows = range ? ` FROM ${quoteText(range.start)} TO ${quoteText(range.end)}` : "";
@@ -226,7 +226,7 @@ export function Actions({ name, stored, editing, job, standing }: ActionsProps) 
       {naming && (
         <FormDialog
           size="small"
-          title={naming.withJob ? t.saveJob : t.saveDraft}
+          title={naming.withJob ? t.saveJob : stored ? t.saveCopy : t.saveDraft}
           description={naming.withJob ? t.saveJobHint : t.saveDraftHint}
           submitLabel={words.save}
           action={save}

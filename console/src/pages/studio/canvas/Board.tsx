@@ -1,6 +1,6 @@
 import { type Edge, type NodeChangeset, type OnConnectEnd, Panel, useReactFlow } from "@xyflow/react";
 import { MousePointerClick, Network, Redo2, Undo2 } from "lucide-react";
-import { type DragEvent, type KeyboardEvent, useMemo, useRef, useState } from "react";
+import { type DragEvent, type KeyboardEvent, useEffect, useMemo, useRef, useState } from "react";
 import { Flow, layOut, type Point } from "../../../graph";
 import { Empty, IconButton } from "../../../ui";
 import type { Analysis } from "../compile/analyse";
@@ -61,6 +61,16 @@ export function Board({
   const [fitsAtFirst] = useState(steps.length > 0);
   const [dragged, setDragged] = useState<(Point & { id: string }) | null>(null);
   const [edgeId, setEdgeId] = useState<string>();
+  // A notice may come late and take some of the room. Until the user touches the canvas, it is fitted again.
+  const isTouched = useRef(!fitsAtFirst);
+  const touch = () => void (isTouched.current = true);
+  useEffect(() => {
+    const observer = new ResizeObserver(
+      () => isTouched.current || requestAnimationFrame(() => void flow.fitView(FIT)),
+    );
+    if (frame.current) observer.observe(frame.current);
+    return () => observer.disconnect();
+  }, [flow]);
 
   const nodes = useMemo(
     () =>
@@ -147,6 +157,8 @@ export function Board({
       tabIndex={-1}
       className={css.board}
       onKeyDown={press}
+      onPointerDownCapture={touch}
+      onWheelCapture={touch}
       onDrop={drop}
       onDragOver={(event) => event.dataTransfer.types.includes(DRAGGED) && event.preventDefault()}
     >

@@ -1,12 +1,13 @@
 import { Link } from "@tanstack/react-router";
 import { FileCode, History } from "lucide-react";
-import { useRows } from "../../../api";
+import { useLiveRows } from "../../../api";
 import { formatDateTime, formatDuration, words } from "../../../i18n";
 import {
   DataTable,
   Empty,
   errorMessage,
   QueryState,
+  StateBadge,
   Segmented,
   SqlBlock,
   Time,
@@ -16,7 +17,7 @@ import { jobTarget } from "../address";
 import { jobSql, targetsOf } from "../compile/job";
 import { t } from "../messages";
 import type { Step } from "../model/canvas";
-import { type LiveJob, RunBadge } from "../standing";
+import { type LiveJob } from "../standing";
 import css from "./canvas.module.css";
 import { attempt, Preview } from "./Preview";
 import { requireSound } from "./save";
@@ -33,13 +34,13 @@ interface Run {
 }
 
 function Runs({ job }: { job?: LiveJob }) {
-  const runs = useRows<Run>(
+  const runs = useLiveRows<Run>(
     job
       ? `SELECT state, window_start, requested_at, started_at, ended_at, if(state = 'succeeded', NULL, coalesce(error, reason)) AS told
          FROM system.job_runs WHERE job = $1 ORDER BY run_id DESC LIMIT 50`
       : null,
     [job?.name ?? null],
-    { refetchInterval: 2000 },
+    ({ ended_at }) => ended_at === null,
   );
   const none = (
     <Empty compact icon={History} title={t.noRuns}>
@@ -56,7 +57,7 @@ function Runs({ job }: { job?: LiveJob }) {
             label={t.runs}
             rows={rows}
             columns={[
-              { header: words.state, cell: (run) => <RunBadge state={run.state} /> },
+              { header: words.state, cell: (run) => <StateBadge state={run.state} /> },
               job.schedule !== null && { header: t.window, cell: (run) => formatDateTime(run.window_start) },
               { header: t.asked, cell: (run) => <Time at={run.requested_at} /> },
               { header: t.took, align: "right", cell: (run) => formatDuration(duration(run)) },

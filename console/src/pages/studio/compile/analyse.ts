@@ -1,6 +1,6 @@
 /** Asks the server for each step's columns and errors. It reads no rows, writes nothing, and runs no user's code. */
 import { ApiError, isKind } from "../../../api/error";
-import { quoteName } from "../../../api/names";
+import { joinName, quoteName, splitName } from "../../../api/names";
 import type { Column, Step } from "../model/canvas";
 import { feedersOf, leadingTo } from "../model/edit";
 import { withWindow } from "./fragment";
@@ -58,6 +58,8 @@ async function examine(
     finding.table = await tableOf(step.settings.table).catch((error) =>
       isKind(error, "not_found") ? undefined : Promise.reject(error),
     );
+    const namespace = splitName(step.settings.table.trim()).slice(0, -1);
+    if (!finding.table && namespace.length > 0) await ask(`DESCRIBE DATABASE ${joinName(namespace)}`, true);
     const [write] = writeStatements(step.settings, prefix + query, columns, finding.table);
     if (finding.table && step.settings.write !== "create") await ask(`EXPLAIN ${write}`, false);
     finding.columns = columns;
