@@ -1,0 +1,44 @@
+import { splitName } from "../../api";
+import { Split, useParam } from "../../ui";
+import { useContents } from "./data";
+import { type Entry, entryKey, nameOf } from "./entries";
+import { Explorer } from "./Explorer";
+import { NamespacePage } from "./NamespacePage";
+import { Overview } from "./Overview";
+import { TablePage } from "./table/TablePage";
+import { VolumePage } from "./volume/VolumePage";
+
+/** What the address names. A link made from a system table's dotted namespace may have split a level in two. */
+function useCurrent(): Entry | null {
+  const [namespace, table, volume] = [useParam("namespace"), useParam("table"), useParam("volume")];
+  const contents = useContents().data;
+  if (!namespace) return null;
+  const name = volume || table;
+  const named: Entry = {
+    type: volume ? "volume" : table ? "table" : "namespace",
+    path: [...splitName(namespace), ...(name ? [name] : [])],
+  };
+  const dotted = entryKey(named).replaceAll("\n", ".");
+  const isSame = (entry: Entry) =>
+    (!name || nameOf(entry) === name) && entryKey(entry).replaceAll("\n", ".") === dotted;
+  return contents?.byKey.get(entryKey(named)) ?? contents?.all.find(isSame) ?? named;
+}
+
+export function CatalogPage() {
+  const current = useCurrent();
+  const key = current && entryKey(current);
+  return (
+    <Split id="catalog" initial={250} min={170}>
+      <Explorer current={current} />
+      {!current ? (
+        <Overview />
+      ) : current.type === "namespace" ? (
+        <NamespacePage key={key} entry={current} />
+      ) : current.type === "volume" ? (
+        <VolumePage key={key} path={current.path} />
+      ) : (
+        <TablePage key={key} entry={current} />
+      )}
+    </Split>
+  );
+}
