@@ -1,14 +1,14 @@
 import { splitName } from "../../api";
 import { Split, useParam } from "../../ui";
 import { useContents } from "./data";
-import { type Entry, entryKey, nameOf } from "./entries";
+import { type Entry, entryKey } from "./entries";
 import { Explorer } from "./Explorer";
 import { NamespacePage } from "./NamespacePage";
 import { Overview } from "./Overview";
 import { TablePage } from "./table/TablePage";
 import { VolumePage } from "./volume/VolumePage";
 
-/** What the address names. A link made from a system table's dotted namespace may have split a level in two. */
+/** What the address names. A link made from a system table's dotted name may have split a part in two. */
 function useCurrent(): Entry | null {
   const [namespace, table, volume] = [useParam("namespace"), useParam("table"), useParam("volume")];
   const contents = useContents().data;
@@ -19,8 +19,7 @@ function useCurrent(): Entry | null {
     path: [...splitName(namespace), ...(name ? [name] : [])],
   };
   const dotted = entryKey(named).replaceAll("\n", ".");
-  const isSame = (entry: Entry) =>
-    (!name || nameOf(entry) === name) && entryKey(entry).replaceAll("\n", ".") === dotted;
+  const isSame = (entry: Entry) => entryKey(entry).replaceAll("\n", ".") === dotted;
   return contents?.byKey.get(entryKey(named)) ?? contents?.all.find(isSame) ?? named;
 }
 

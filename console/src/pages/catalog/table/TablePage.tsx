@@ -189,7 +189,7 @@ function Actions({ table }: { table: Table }) {
           {words.refresh}
         </Button>
       )}
-      <LinkButton to="/lineage" search={{ table: sql }} icon={GitFork}>
+      <LinkButton to="/lineage" search={{ table: dotted }} icon={GitFork}>
         {t.lineage}
       </LinkButton>
       {!access.isDenied("SELECT") && (
