@@ -34,7 +34,9 @@ test("a table is found, described, compared, rolled back and mended", async ({ p
   await page.getByLabel("Tag", { exact: true }).fill("pii");
   await button(page, "Save");
   await expect(page.getByRole("row", { name: /phone/ })).toContainText("It's privatepii");
-  expect(await lake.sql("SELECT column_name, tag FROM system.tags")).toEqual([{ column_name: "buyer.phone", tag: "pii" }]);
+  expect(await lake.sql("SELECT column_name, tag FROM system.tags")).toEqual([
+    { column_name: "buyer.phone", tag: "pii" },
+  ]);
   await check(page, "catalog-schema");
 
   await tab(page, "Sample");
@@ -42,12 +44,17 @@ test("a table is found, described, compared, rolled back and mended", async ({ p
   await tab(page, "Profile");
   await expect(page.getByRole("row", { name: /tip/ })).toContainText("66.6%");
   await tab(page, "Files");
-  await expect(page.getByRole("row", { name: /2025-02/ })).toBeVisible();
+  await expect(page.getByRole("row", { name: /2025-02 1 1 0/ })).toBeVisible();
 
   await tab(page, "History");
-  for (const change of ["+ tip INT", "1 added", "1 updated"]) await expect(page.getByText(change)).toBeVisible();
+  for (const change of ["+ tip INT", "1 added", "1 updated"])
+    await expect(page.getByText(change)).toBeVisible();
   await check(page, "catalog-history");
-  await page.getByRole("list", { name: /Snapshots/ }).getByRole("link").nth(1).click();
+  await page
+    .getByRole("list", { name: /Snapshots/ })
+    .getByRole("link")
+    .nth(1)
+    .click();
   await button(page, "Roll back to this");
   await page.getByRole("dialog").getByRole("button", { name: "Roll back to this" }).click();
   await expect(page.getByText("Off the line")).toBeVisible();

@@ -16,7 +16,10 @@ async function choose(page: Page, text: string): Promise<void> {
   await (await chooser).setFiles({ name: "Orders.csv", mimeType: "text/csv", buffer: Buffer.from(text) });
 }
 
-test("a user who may create tables adjusts a file, loads it, and sees its bad rows", async ({ lake, pageOf }) => {
+test("a user who may create tables adjusts a file, loads it, and sees its bad rows", async ({
+  lake,
+  pageOf,
+}) => {
   await lake.sql("CREATE DATABASE shop; CREATE USER ana; GRANT CREATE ON DATABASE shop TO ana");
   const page = await pageOf("ana");
   const orders = "order id,day,total,note,unused\n1,2025-01-31,9.50,a,\n2,2025-02-01,12.505,b,\n";
@@ -39,8 +42,12 @@ test("a user who may create tables adjusts a file, loads it, and sees its bad ro
   await button(page, "Load, and set bad rows aside");
   await expect(page.getByRole("row", { name: /line 3/ })).toContainText("12.505");
   await check(page, "load-done");
-  expect(await lake.sql("SELECT * FROM shop.orders")).toEqual([{ id: 1, day: "2025-01-31", total: 9.5, unused: null }]);
-  expect(await lake.value("SHOW CREATE TABLE shop.orders")).toMatch(/DECIMAL\(10,2\).*KEY \(id\).*months\(day\)/s);
+  expect(await lake.sql("SELECT * FROM shop.orders")).toEqual([
+    { id: 1, day: "2025-01-31", total: 9.5, unused: null },
+  ]);
+  expect(await lake.value("SHOW CREATE TABLE shop.orders")).toMatch(
+    /DECIMAL\(10,2\).*KEY \(id\).*months\(day\)/s,
+  );
 
   await choose(page, "id,day,total\n7,2025-03-01,1\n");
   await field(page, "Its present rows").selectOption("overwrite");
@@ -51,7 +58,10 @@ test("a user who may create tables adjusts a file, loads it, and sees its bad ro
   expect(await lake.sql("SELECT id FROM shop.orders")).toEqual([{ id: 7 }]);
 });
 
-test("a catalog is tested and attached, and its secrets are neither shown nor kept", async ({ page, lake }) => {
+test("a catalog is tested and attached, and its secrets are neither shown nor kept", async ({
+  page,
+  lake,
+}) => {
   await lake.sql("CREATE DATABASE shop; CREATE TABLE shop.orders AS SELECT 1 AS id");
   await page.goto("/load/catalog?type=rest");
   await field(page, "Name").fill("twin");

@@ -9,9 +9,12 @@ import { toast } from "./Toast";
 
 async function runAndWarn(sql: string): Promise<Result> {
   const result = await runSql(sql);
-  for (const warning of result.summary.warnings ?? []) toast.warning(errorMessage(warning));
+  for (const warning of new Set(result.summary.warnings)) toast.warning(errorMessage(warning));
   return result;
 }
+
+/** As `done`: what the server says of the statement. */
+export const serversWord = ({ summary }: Result): string => summary.message ?? "";
 
 export interface Statement {
   sql: string;

@@ -23,7 +23,12 @@ export function EntryList({ entries, figures, matched, qualified, toolbar, empty
   const columns = useMemo((): (Column<Entry> | false)[] => {
     const of = (entry: Entry) =>
       isContainer(entry) || entry.type === "volume" ? undefined : figures?.get(entry.path.join("."));
-    const figure = (header: string, width: number, key: "stored_rows" | "size_bytes", format = formatNumber) =>
+    const figure = (
+      header: string,
+      width: number,
+      key: "stored_rows" | "size_bytes",
+      format = formatNumber,
+    ) =>
       figures !== null && {
         header,
         width,

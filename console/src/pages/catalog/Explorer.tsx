@@ -36,18 +36,23 @@ function setOpen(entry: Entry, open: boolean): void {
 /** The tree's rows, or with a filter the matching entries of the lake. Other catalogs are asked as they are opened. */
 function useTree(filter: string) {
   const [contents, catalogs, open] = [useContents(), useCatalogs().data, useStore(opened)];
-  const isForeign = (path: readonly string[]) =>
-    catalogs?.some(({ name }) => pathKey([name]) === pathKey(path.slice(0, 1)));
-  const asked = [...open.values()].filter(isForeign);
-  const answers = useQueries({ queries: asked.map(foreignEntries) });
-  const foreign = new Map(asked.map((path, place) => [pathKey(path), answers[place]]));
+  const asked = [...open.values()].flatMap((path) => {
+    const catalog = catalogs?.find(({ name }) => pathKey([name]) === pathKey(path.slice(0, 1)));
+    return catalog ? [{ catalog, path }] : [];
+  });
+  const answers = useQueries({ queries: asked.map(({ catalog, path }) => foreignEntries(catalog, path)) });
+  const foreign = new Map(asked.map(({ path }, place) => [pathKey(path), answers[place]]));
   const answered = answers.map(({ dataUpdatedAt }) => dataUpdatedAt).join();
   const rows = useMemo(() => {
     const { all = [], inside } = contents.data ?? {};
     const others = (catalogs ?? []).map(({ name }): Entry => ({ type: "catalog", path: [name] }));
     if (filter.trim()) {
       const found = matchNames([...all, ...others], filter);
-      return treeRows(found, () => [], () => false).map((row) => ({ ...row, open: undefined }));
+      return treeRows(
+        found,
+        () => [],
+        () => false,
+      ).map((row) => ({ ...row, open: undefined }));
     }
     return treeRows(
       [...(inside?.get("") ?? []), ...others],
@@ -73,7 +78,10 @@ export function Explorer({ current }: { current: Entry | null }) {
 
   const currentKey = current && entryKey(current);
   const [cursorKey, setCursorKey] = useState(currentKey);
-  const cursor = Math.max(0, rows.findIndex(({ key }) => key === cursorKey));
+  const cursor = Math.max(
+    0,
+    rows.findIndex(({ key }) => key === cursorKey),
+  );
   const shown = useRef<string | null>(null);
   useEffect(() => {
     if (!current || shown.current === currentKey) return;

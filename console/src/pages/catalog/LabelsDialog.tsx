@@ -17,7 +17,12 @@ export interface LabelsProps {
   onlyDescription?: boolean;
 }
 
-export function LabelsDialog({ of, labels, onlyDescription, onClose }: LabelsProps & { onClose: () => void }) {
+export function LabelsDialog({
+  of,
+  labels,
+  onlyDescription,
+  onClose,
+}: LabelsProps & { onClose: () => void }) {
   // The draft keeps what it began from, so that saving it later undoes nobody else's change.
   const [{ old, next }, setDraft, discard] = useDraft(`labels.${JSON.stringify(of)}`, {
     old: labels,

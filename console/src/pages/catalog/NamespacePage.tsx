@@ -1,6 +1,6 @@
 import { useQuery } from "@tanstack/react-query";
 import { useNavigate } from "@tanstack/react-router";
-import { Trash2, Upload, Workflow } from "lucide-react";
+import { Trash2, Upload, Waves } from "lucide-react";
 import { useMemo, useState } from "react";
 import { joinName, namespaceParam, useRow, useRows } from "../../api";
 import { formatBytes, formatNumber, words } from "../../i18n";
@@ -21,15 +21,23 @@ import {
   Spacer,
   SqlBlock,
   useSearchParam,
+  useStatement,
 } from "../../ui";
 import { CreateDialog } from "./CreateDialog";
-import { type Catalog, foreignEntries, isDatabase, useAccess, useCatalogOf, useContents, useFigures } from "./data";
+import {
+  type Catalog,
+  foreignEntries,
+  isDatabase,
+  useAccess,
+  useCatalogOf,
+  useContents,
+  useFigures,
+} from "./data";
 import { type Entry, matchNames, nameOf, pathKey } from "./entries";
 import { EntryList, type EntryListProps } from "./EntryList";
 import { LabelsLine } from "./LabelsDialog";
 import { crumbsOf, ICONS, LayerBadge } from "./looks";
 import { t } from "./messages";
-import { useStatement } from "./useStatement";
 
 export function NamespacePage({ entry }: { entry: Entry }) {
   const catalog = useCatalogOf(entry.path);
@@ -74,7 +82,11 @@ function LakeNamespace({ entry }: { entry: Entry }) {
   const { path } = entry;
   const name = joinName(path);
   const described = useRows<{ info_name: string; info_value: string }>(`DESCRIBE DATABASE ${name}`);
-  const [contents, figures, access] = [useContents(), useFigures(path.join(".")), useAccess(`DATABASE ${name}`)];
+  const [contents, figures, access] = [
+    useContents(),
+    useFigures(path.join(".")),
+    useAccess(`DATABASE ${name}`),
+  ];
   const [creating, setCreating] = useState<"namespace" | "volume" | null>(null);
   const [statement, navigate] = [useStatement(), useNavigate()];
   const inside = contents.data?.inside.get(pathKey(path)) ?? NOTHING;
@@ -88,7 +100,7 @@ function LakeNamespace({ entry }: { entry: Entry }) {
       sql: `DROP DATABASE ${name}`,
       ask: { title: t.dropQuestion(path.join(".")), message: t.dropNamespaceWhat, action: t.drop },
       done: t.dropped(path.join(".")),
-      after: () => void navigate(path.length > 1 ? namespaceTarget(path.slice(0, -1)) : { to: "/catalog" }),
+      onDone: () => void navigate(path.length > 1 ? namespaceTarget(path.slice(0, -1)) : { to: "/catalog" }),
     });
   return (
     <Page
@@ -104,7 +116,12 @@ function LakeNamespace({ entry }: { entry: Entry }) {
       actions={
         <>
           {access.may("CREATE") && (
-            <LinkButton to="/load" search={{ namespace: namespaceParam(path) }} variant="primary" icon={Upload}>
+            <LinkButton
+              to="/load"
+              search={{ namespace: namespaceParam(path) }}
+              variant="primary"
+              icon={Upload}
+            >
               {t.loadFile}
             </LinkButton>
           )}
@@ -160,7 +177,7 @@ function LakeNamespace({ entry }: { entry: Entry }) {
 
 function ForeignNamespace({ path, catalog }: { path: string[]; catalog: Catalog }) {
   const [isTop, name] = [path.length === 1, joinName([catalog.name])];
-  const entries = useQuery(foreignEntries(path));
+  const entries = useQuery(foreignEntries(catalog, path));
   const definition = useRow<{ create_statement: string }>(isTop ? `SHOW CREATE CATALOG ${name}` : null).data;
   const [statement, navigate] = [useStatement(), useNavigate()];
   const detach = () =>
@@ -168,7 +185,7 @@ function ForeignNamespace({ path, catalog }: { path: string[]; catalog: Catalog 
       sql: `DROP CATALOG ${name}`,
       ask: { title: t.detachQuestion(catalog.name), message: t.detachWhat, action: t.detach },
       done: t.detached(catalog.name),
-      after: () => void navigate({ to: "/catalog" }),
+      onDone: () => void navigate({ to: "/catalog" }),
     });
   return (
     <Page
@@ -180,12 +197,15 @@ function ForeignNamespace({ path, catalog }: { path: string[]; catalog: Catalog 
       actions={
         <>
           {isDatabase(catalog) && (
-            <LinkButton to="/load/pipe" search={{ source: "catalog", catalog: catalog.name }} icon={Workflow}>
+            <LinkButton to="/load/pipe" search={{ source: "catalog", catalog: catalog.name }} icon={Waves}>
               {t.mirror}
             </LinkButton>
           )}
           {isTop && (
-            <Menu label={words.more} items={[{ label: t.detach, icon: Trash2, danger: true, onSelect: detach }]} />
+            <Menu
+              label={words.more}
+              items={[{ label: t.detach, icon: Trash2, danger: true, onSelect: detach }]}
+            />
           )}
         </>
       }

@@ -31,7 +31,9 @@ const SEARCH = "SELECT name, type, columns FROM search($1, limit => 200)";
 function useFound(all: readonly Entry[], text: string) {
   const settled = useDebounced(text, 150);
   const hasWords = /[\p{L}\p{N}]/u.test(settled);
-  const search = useRows<{ name: string; type: string; columns: string[] }>(hasWords ? SEARCH : null, [settled]);
+  const search = useRows<{ name: string; type: string; columns: string[] }>(hasWords ? SEARCH : null, [
+    settled,
+  ]);
   const hits = settled === text ? search.data : undefined;
   const found = useMemo(() => {
     if (!text) return { entries: all, matched: undefined };
@@ -100,7 +102,13 @@ export function Overview() {
         options={types.map((value) => ({ value, label: t.types[value] }))}
       />
       {(layers.length > 0 || layer) && (
-        <Select aria-label={t.layer} placeholder={t.allLayers} value={layer} onValue={setLayer} options={layers} />
+        <Select
+          aria-label={t.layer}
+          placeholder={t.allLayers}
+          value={layer}
+          onValue={setLayer}
+          options={layers}
+        />
       )}
       {(tags.length > 0 || tag) && (
         <Select aria-label={t.tags} placeholder={t.allTags} value={tag} onValue={setTag} options={tags} />

@@ -11,13 +11,23 @@ const namespace = (...path: string[]): Entry => ({ type: "namespace", path });
 
 describe("entries", () => {
   test("the very name comes first, and a match in the namespace last", () => {
-    const all = [table("orders", "x"), table("a", "old_orders"), table("a", "orders_2"), table("a", "Orders")];
+    const all = [
+      table("orders", "x"),
+      table("a", "old_orders"),
+      table("a", "orders_2"),
+      table("a", "Orders"),
+    ];
     expect(matchNames([...all, table("a", "b")], " orders ")).toEqual(all.toReversed());
     expect(matchNames(all, "a.old ord")).toEqual([all[1]]);
   });
 
   test("a tree shows namespaces first, and what is inside the open ones", () => {
-    const { inside } = indexEntries([namespace("a"), table("a", "t"), namespace("a", "z"), table("a", "z", "u")]);
+    const { inside } = indexEntries([
+      namespace("a"),
+      table("a", "t"),
+      namespace("a", "z"),
+      table("a", "z", "u"),
+    ]);
     const rows = (...open: string[]) =>
       treeRows(
         inside.get("") ?? [],
@@ -38,10 +48,26 @@ describe("labels", () => {
   const none = { description: "", tags: [], layer: "" };
 
   test("only what differs is set", () => {
-    const old = { description: "x", tags: [["a", ""], ["b", "1"]] as [string, string][], layer: "ODS" };
+    const old = {
+      description: "x",
+      tags: [
+        ["a", ""],
+        ["b", "1"],
+      ] as [string, string][],
+      layer: "ODS",
+    };
     const of = { keyword: "TABLE" as const, path: ["s", "a`b"] };
     expect(labelStatements(of, old, old)).toEqual([]);
-    expect(labelStatements(of, old, { ...none, tags: [["b", "1"], [" it's ", "2"], ["", ""]] })).toEqual([
+    expect(
+      labelStatements(of, old, {
+        ...none,
+        tags: [
+          ["b", "1"],
+          [" it's ", "2"],
+          ["", ""],
+        ],
+      }),
+    ).toEqual([
       "COMMENT ON TABLE s.`a``b` IS NULL",
       "ALTER TABLE s.`a``b` UNSET TAGS ('a')",
       "ALTER TABLE s.`a``b` SET TAGS ('it\\'s' = '2')",
@@ -70,7 +96,15 @@ describe("columns", () => {
     const type =
       "STRUCT<`a, <b>`: INT NOT NULL COMMENT 'it\\'s > 1, (so', c: ARRAY<STRUCT<d: MAP<STRING, STRUCT<e: DECIMAL(10,2)>> COMMENT 'deep'>>, f: DATE>";
     const { fields, facts } = readDescription([column("# s", type), column("# Primary key", "id", null)]);
-    expect(fields.map(({ path, type, depth, nullable, comment }) => [path.join("/"), type, depth, nullable, comment])).toEqual([
+    expect(
+      fields.map(({ path, type, depth, nullable, comment }) => [
+        path.join("/"),
+        type,
+        depth,
+        nullable,
+        comment,
+      ]),
+    ).toEqual([
       ["# s", "STRUCT", 0, true, ""],
       ["# s/a, <b>", "INT", 1, false, "it's > 1, (so"],
       ["# s/c", "ARRAY<STRUCT>", 1, true, ""],
@@ -96,21 +130,36 @@ describe("columns", () => {
 });
 
 test("an ancestry ends at a snapshot that has expired", () => {
-  const snapshot = (id: string, parent: string, summary = {}): Snapshot => ({ id, parent, summary, committed_at: 0, operation: "" });
-  const all = [snapshot("2", "1"), snapshot("3", "2"), snapshot("4", "2", { "total-records": "9", "added-records": "5" })];
+  const snapshot = (id: string, parent: string, summary = {}): Snapshot => ({
+    id,
+    parent,
+    summary,
+    committed_at: 0,
+    operation: "",
+  });
+  const all = [
+    snapshot("2", "1"),
+    snapshot("3", "2"),
+    snapshot("4", "2", { "total-records": "9", "added-records": "5" }),
+  ];
   expect(ancestry(all, "4").map(({ id }) => id)).toEqual(["4", "2"]);
   expect([rowsTouched(all.slice(2)), rowsTouched(all)]).toEqual([5, Infinity]);
 });
 
 test("a partition's counts since 1970 become dates, and other numbers stay", () => {
-  expect(partitionLabel('{"ts_month":660,"birth_year":1990,"city":null}', "months(ts), birth_year, city")).toBe(
-    "2025-01 / 1990 / NULL",
-  );
+  expect(
+    partitionLabel('{"ts_month":660,"birth_year":1990,"city":null}', "months(ts), birth_year, city"),
+  ).toBe("2025-01 / 1990 / NULL");
   expect(partitionLabel('{"ts_hour":-1}', "hours(ts)")).toBe("1969-12-31 23:00");
 });
 
 test("a page of files becomes folders, and the next page starts after the last of those", () => {
-  const files = ["in/a.csv", "in/b/1", "in/b/c/2"].map((path) => ({ path, size: 1, content_type: "", modified_at: "" }));
+  const files = ["in/a.csv", "in/b/1", "in/b/c/2"].map((path) => ({
+    path,
+    size: 1,
+    content_type: "",
+    modified_at: "",
+  }));
   const { items, after } = readPage("in/", { files, next: "in/b/c/2" });
   expect(items.map(({ path }) => path)).toEqual(["in/a.csv", "in/b/"]);
   expect(after! > "in/b/zzz" && after! < "in/b0").toBe(true);

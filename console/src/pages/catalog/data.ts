@@ -40,7 +40,7 @@ export function useCatalogOf(path: readonly string[]): Catalog | null | undefine
 }
 
 /** What another catalog, or a namespace of one, holds. */
-export function foreignEntries(path: readonly string[]) {
+export function foreignEntries(catalog: Catalog, path: readonly string[]) {
   const name = joinName(path);
   return queryOptions({
     queryKey: ["foreign entries", path],
@@ -50,23 +50,17 @@ export function foreignEntries(path: readonly string[]) {
       const [namespaces, tables, views] = await Promise.all([
         show<{ namespace: string }>("DATABASES"),
         path.length > 1 ? show<{ tableName: string }>("TABLES") : [],
-        path.length > 1
-          ? show<{ viewName: string }>("VIEWS").catch((error: unknown) =>
-              isKind(error, "unsupported") ? [] : Promise.reject(error as Error),
-            )
-          : [],
+        path.length > 1 && isDatabase(catalog) ? show<{ viewName: string }>("VIEWS") : [],
       ]);
       const above = path.length > 1 ? `${path.slice(1).join(".")}.` : "";
       const own = (dotted: string) => (dotted.startsWith(above) ? dotted.slice(above.length) : dotted);
       const isView = new Set(views.map(({ viewName }) => viewName));
       return [
         ...namespaces.map(({ namespace }): Entry => ({ type: "namespace", path: [...path, own(namespace)] })),
-        ...tables.map(
-          ({ tableName }): Entry => ({
-            type: isView.has(tableName) ? "view" : "table",
-            path: [...path, tableName],
-          }),
-        ),
+        ...tables.map(({ tableName }): Entry => ({
+          type: isView.has(tableName) ? "view" : "table",
+          path: [...path, tableName],
+        })),
       ];
     },
   });
@@ -83,7 +77,8 @@ export interface Figures {
 
 /** Descriptions and sizes by dotted name, of one namespace or of all. A list is shown before they come. */
 export function useFigures(namespace: string | null, enabled = true) {
-  const all = "SELECT namespace, name, description, stored_rows, size_bytes, changed_at FROM system.inventory";
+  const all =
+    "SELECT namespace, name, description, stored_rows, size_bytes, changed_at FROM system.inventory";
   const [sql, params] = namespace === null ? [all, []] : [`${all} WHERE namespace = $1`, [namespace]];
   return useQuery({
     queryKey: ["sql", sql, params, "by name"],

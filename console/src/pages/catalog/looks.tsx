@@ -1,6 +1,15 @@
 /** How an entry is shown, and where it leads. */
 import { Link } from "@tanstack/react-router";
-import { Cable, Database, Eye, FolderOpen, Layers, type LucideIcon, Table2, TableProperties } from "lucide-react";
+import {
+  Cable,
+  Database,
+  Eye,
+  FolderOpen,
+  Layers,
+  type LucideIcon,
+  Table2,
+  TableProperties,
+} from "lucide-react";
 import { namespaceParam } from "../../api";
 import { Badge, namespaceTarget, tableTarget, type Target } from "../../ui";
 import css from "./catalog.module.css";

@@ -77,7 +77,8 @@ export const t = messages(
     mirror: "Mirror into the lake",
     detach: "Detach",
     detachQuestion: (name: string) => `Detach the catalog ${name}?`,
-    detachWhat: "The lake forgets its address, its credentials and the grants on it. Nothing changes in the other system.",
+    detachWhat:
+      "The lake forgets its address, its credentials and the grants on it. Nothing changes in the other system.",
     detached: (name: string) => `Detached ${name}`,
     requestAccess: "Request access",
   },

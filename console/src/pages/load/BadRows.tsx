@@ -24,7 +24,9 @@ export function BadRows({ rows }: { rows: readonly BadRow[] }) {
           width: "18%",
           wrap: true,
           cell: ({ source, place }) => (
-            <span data-tip={source ?? undefined}>{[source?.split("/").at(-1), place].filter(Boolean).join(", ")}</span>
+            <span data-tip={source ?? undefined}>
+              {[source?.split("/").at(-1), place].filter(Boolean).join(", ")}
+            </span>
           ),
         },
         { header: t.column, cell: (row) => row.column_name },

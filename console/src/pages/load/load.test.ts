@@ -1,5 +1,13 @@
 import { describe, expect, test } from "vitest";
-import { type Column, faultOf, loadParameters, mapColumns, rejectsIn, type Settings, tableNameFor } from "./file/plan";
+import {
+  type Column,
+  faultOf,
+  loadParameters,
+  mapColumns,
+  rejectsIn,
+  type Settings,
+  tableNameFor,
+} from "./file/plan";
 import { createCatalog, createPipe, forDraft, hidden, optionsOf, readOptions } from "./forms/statement";
 
 describe("a load", () => {
@@ -22,7 +30,9 @@ describe("a load", () => {
   };
   const sent = (some: Partial<Settings>, format = "csv", existing?: Column[]) => {
     const settings = { ...plain, ...some };
-    return loadParameters(settings, format, mapColumns(inferred, settings, existing), !existing).map((pair) => pair.join(": "));
+    return loadParameters(settings, format, mapColumns(inferred, settings, existing), !existing).map((pair) =>
+      pair.join(": "),
+    );
   };
 
   test("with nothing adjusted names only its table", () => {
@@ -36,7 +46,9 @@ describe("a load", () => {
       ["note", { omitted: true, type: "INT" }],
     ];
     const partitioning = [{ column: "at", transform: "days(…)" }];
-    expect(sent({ columns, partitioning, key: ["order id", "note"], options: { delimiter: ";", null: "" } })).toEqual([
+    expect(
+      sent({ columns, partitioning, key: ["order id", "note"], options: { delimiter: ";", null: "" } }),
+    ).toEqual([
       "table: shop.`a.b`",
       "key: id",
       "partition_by: days(`$& time`)",
@@ -55,7 +67,10 @@ describe("a load", () => {
   test("into a table that exists reads a renamed column as that table's type", () => {
     const existing = [{ name: "ID", type: "DECIMAL(10,2)" }];
     const partitioning = [{ column: "at", transform: "" }];
-    expect(sent({ partitioning, key: ["at"] }, "csv", existing)).toEqual(["table: shop.`a.b`", "mode: append"]);
+    expect(sent({ partitioning, key: ["at"] }, "csv", existing)).toEqual([
+      "table: shop.`a.b`",
+      "mode: append",
+    ]);
     expect(sent({ columns: [["order id", { name: "id" }]] }, "csv", existing).at(-1)).toBe(
       "option: types=`order id` DECIMAL(10,2)",
     );
@@ -67,8 +82,15 @@ describe("a load", () => {
   });
 
   test("takes its table's name from the file's, and its bad rows from the warning", () => {
-    expect(["Taxi Trips (1).csv.gz", "订单.xlsx", ".csv"].map(tableNameFor)).toEqual(["taxi_trips_1", "订单", "upload"]);
-    expect(rejectsIn("set 2 bad rows aside in s.`a b_rejects`")).toEqual({ count: 2, table: "s.`a b_rejects`" });
+    expect(["Taxi Trips (1).csv.gz", "订单.xlsx", ".csv"].map(tableNameFor)).toEqual([
+      "taxi_trips_1",
+      "订单",
+      "upload",
+    ]);
+    expect(rejectsIn("set 2 bad rows aside in s.`a b_rejects`")).toEqual({
+      count: 2,
+      table: "s.`a b_rejects`",
+    });
   });
 });
 
@@ -90,19 +112,34 @@ describe("a form", () => {
   });
 
   test("keeps no secret in its draft, not even half of one", () => {
-    const open = { name: "c", brokers: "a:9092,b:9092", url: "thrift://a:9083,thrift://b", "password-env": "PW" };
+    const open = {
+      name: "c",
+      brokers: "a:9092,b:9092",
+      url: "thrift://a:9083,thrift://b",
+      "password-env": "PW",
+    };
     expect(forDraft({ ...SECRETS, ...open })).toEqual({ ...open, more: "settle = 1s", query: "" });
   });
 
   test("reads lines of options, and names the first that is none", () => {
     expect(readOptions("'a' = 'b',\n\nfilter.t = x = 'EU'\nwhat")).toEqual({
-      options: [["a", "b"], ["filter.t", "x = 'EU'"]],
+      options: [
+        ["a", "b"],
+        ["filter.t", "x = 'EU'"],
+      ],
       bad: 4,
     });
   });
 
   test("spells each kind of pipe", () => {
-    const values = { name: "my pipe", table: "s.t", from: "s.u", namespace: "ods", catalog: "shop", query: "SELECT 1" };
+    const values = {
+      name: "my pipe",
+      table: "s.t",
+      from: "s.u",
+      namespace: "ods",
+      catalog: "shop",
+      query: "SELECT 1",
+    };
     const route = (source: string) => createPipe(source, values, []).split("\n").slice(1).join(" ");
     expect(["http", "table", "catalog", "publish"].map(route)).toEqual([
       "INTO s.t FROM HTTP AS SELECT 1",

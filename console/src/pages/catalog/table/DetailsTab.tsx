@@ -1,6 +1,6 @@
 import { useRow } from "../../../api";
 import { formatDuration, formatNumber, words } from "../../../i18n";
-import { Badge, Card, DataTable, Facts, Grid, QueryState, SqlBlock, Time, type Tone } from "../../../ui";
+import { Card, DataTable, Facts, Grid, QueryState, SqlBlock, StateBadge, Time } from "../../../ui";
 import { isDatabase } from "../data";
 import { t as common } from "../messages";
 import { t } from "./messages";
@@ -10,7 +10,7 @@ const REFRESHING = `SELECT state, error, lag_seconds, target_lag_seconds, schedu
   FROM system.materialized_views WHERE namespace = $1 AND name = $2`;
 
 interface Refreshing {
-  state: keyof typeof t.viewStates;
+  state: string;
   error: string | null;
   lag_seconds: number | null;
   target_lag_seconds: number | null;
@@ -19,8 +19,6 @@ interface Refreshing {
   reason: string | null;
   last_refresh: number | null;
 }
-
-const VIEW_TONES: Record<string, Tone> = { fresh: "success", stale: "warning", failed: "danger" };
 
 /** What `DESCRIBE` says that is shown in another place. */
 const SHOWN = /^(Name|Location|Primary key|Sort order|Snapshot|comment|format-version|total-.*)$/;
@@ -71,12 +69,7 @@ export function DetailsTab({ table }: { table: Table }) {
         <Card title={t.refreshing}>
           <Facts
             items={[
-              [
-                words.state,
-                <Badge dot tone={VIEW_TONES[view.state]}>
-                  {t.viewStates[view.state]}
-                </Badge>,
-              ],
+              [words.state, <StateBadge state={view.state} />],
               [t.error, view.error],
               [t.behind, view.lag_seconds ? formatDuration(view.lag_seconds * 1000) : null],
               [t.lastRefresh, <Time at={view.last_refresh} />],

@@ -57,7 +57,9 @@ export function FilesTab({ table }: { table: Table }) {
                 height={170}
               />
             </Card>
-            <QueryState query={partitions}>{(result) => <Partitions table={table} result={result} />}</QueryState>
+            <QueryState query={partitions}>
+              {(result) => <Partitions table={table} result={result} />}
+            </QueryState>
           </>
         );
       }}
@@ -112,7 +114,9 @@ function Partitions({ table, result }: { table: Table; result: Result }) {
         ]
           .filter(Boolean)
           .join(" · ")}
-        actions={<Segmented label={t.measure} value={measure.value} onValue={setMeasure} options={MEASURES} />}
+        actions={
+          <Segmented label={t.measure} value={measure.value} onValue={setMeasure} options={MEASURES} />
+        }
       >
         <Chart
           label={t.partitions}

@@ -1,8 +1,22 @@
 import { Wrench } from "lucide-react";
-import { type Result, rowsOf, useRow, useRows } from "../../../api";
+import { type Result, rowsOf, runSql, useAction, useRow, useRows } from "../../../api";
 import { formatNumber, words } from "../../../i18n";
-import { Badge, Button, Callout, Card, DataTable, Empty, Grid, QueryState, Stat, Time, type Tone } from "../../../ui";
-import { type Statement, useStatement } from "../useStatement";
+import {
+  Badge,
+  Button,
+  Callout,
+  Card,
+  confirm,
+  DataTable,
+  Empty,
+  Grid,
+  QueryState,
+  Stat,
+  StateBadge,
+  Time,
+  type Statement,
+  useStatement,
+} from "../../../ui";
 import { t } from "./messages";
 import { procedure, type Table } from "./table";
 import css from "./table.module.css";
@@ -32,20 +46,22 @@ interface Run {
   error: string | null;
 }
 
-const RUN_TONES: Record<string, Tone> = { succeeded: "success", running: "accent", failed: "danger" };
+const nameOf = (action: string) => (t.actions as Record<string, string>)[action] ?? action;
 
-const lookUp = (names: object, name: string) => (names as Record<string, string>)[name] ?? name;
-
-/** `run_maintenance` answers with its runs, also those that failed. */
-function maintained(result: Result): string {
-  const runs = rowsOf<Run>(result);
+/** Gives the number of its runs. The procedure itself succeeds when one of them fails. */
+async function runMaintenance(sql: string): Promise<number> {
+  const runs = rowsOf<Run>(await runSql(sql));
   const failed = runs.find(({ state }) => state === "failed" || state === "skipped");
   if (failed) throw new Error(failed.error ?? failed.reason);
-  return t.maintenanceDone(runs.length);
+  return runs.length;
 }
 
 function remedies(table: Table): (Statement & { id: keyof typeof t.remedies; mends?: string })[] {
-  const ask = { title: t.vacuumQuestion(table.path.join(".")), message: t.vacuumWhat, action: t.remedies.vacuum.verb };
+  const ask = {
+    title: t.vacuumQuestion(table.path.join(".")),
+    message: t.vacuumWhat,
+    action: t.remedies.vacuum.verb,
+  };
   const compacted = (result: Result) => {
     const [counts] = rowsOf<{ rewritten_data_files_count: number; added_data_files_count: number }>(result);
     return t.compacted(counts?.rewritten_data_files_count ?? 0, counts?.added_data_files_count ?? 0);
@@ -58,7 +74,12 @@ function remedies(table: Table): (Statement & { id: keyof typeof t.remedies; men
       sql: procedure(table, "rewrite_data_files", options),
       done: compacted,
     },
-    { id: "manifests", mends: "rewrite_manifests", sql: procedure(table, "rewrite_manifests"), done: t.finished },
+    {
+      id: "manifests",
+      mends: "rewrite_manifests",
+      sql: procedure(table, "rewrite_manifests"),
+      done: t.finished,
+    },
     { id: "analyze", sql: `ANALYZE TABLE ${table.sql}`, done: t.finished },
     { id: "vacuum", sql: `VACUUM ${table.sql}`, ask, done: t.finished },
   ];
@@ -67,7 +88,7 @@ function remedies(table: Table): (Statement & { id: keyof typeof t.remedies; men
 export function HealthTab({ table }: { table: Table }) {
   const [health, runs] = [useRow<Health>(HEALTH, table.names), useRows<Run>(RUNS, table.names)];
   const [statement, mayMend] = [useStatement(), table.access.may("ALTER", "SELECT")];
-  const round = procedure(table, "run_maintenance");
+  const round = useAction(runMaintenance, { success: t.maintenanceDone });
   return (
     <QueryState query={health}>
       {(health) => {
@@ -79,16 +100,14 @@ export function HealthTab({ table }: { table: Table }) {
           );
         }
         const due = health.due?.split(", ") ?? [];
-        const names = due.map((action) => lookUp(t.actions, action));
-        const mend = () =>
-          statement.run({
-            sql: round,
-            // Anything else deletes history or rows.
-            ask: due.every((action) => action.startsWith("rewrite_"))
-              ? undefined
-              : { title: t.roundQuestion, message: t.roundWhat(names), action: t.mendNow },
-            done: maintained,
-          });
+        const names = due.map(nameOf);
+        const mend = async () => {
+          const sql = procedure(table, "run_maintenance");
+          const question = { title: t.roundQuestion, message: t.roundWhat(names), action: t.mendNow, sql };
+          // Anything else deletes history or rows.
+          const isSafe = due.every((action) => action.startsWith("rewrite_"));
+          if (isSafe || (await confirm(question))) round.mutate(sql);
+        };
         return (
           <>
             <Callout
@@ -98,7 +117,7 @@ export function HealthTab({ table }: { table: Table }) {
                 due.length > 0 &&
                 health.maintained &&
                 mayMend && (
-                  <Button icon={Wrench} busy={statement.isRunning(round)} onClick={mend}>
+                  <Button icon={Wrench} busy={round.isPending} onClick={() => void mend()}>
                     {t.mendNow}
                   </Button>
                 )
@@ -129,7 +148,11 @@ export function HealthTab({ table }: { table: Table }) {
                       {mends && due.includes(mends) && <Badge tone="warning">{t.isDue}</Badge>}
                       <p>{t.remedies[id].what}</p>
                     </div>
-                    <Button small busy={statement.isRunning(remedy.sql)} onClick={() => statement.run(remedy)}>
+                    <Button
+                      small
+                      busy={statement.running === remedy.sql}
+                      onClick={() => statement.run(remedy)}
+                    >
                       {t.remedies[id].verb}
                     </Button>
                   </div>
@@ -144,14 +167,10 @@ export function HealthTab({ table }: { table: Table }) {
                     rows={runs}
                     empty={<Empty compact icon={Wrench} title={t.noRuns} />}
                     columns={[
-                      { header: t.action, cell: (run) => lookUp(t.actions, run.action) },
+                      { header: t.action, cell: (run) => nameOf(run.action) },
                       {
                         header: words.state,
-                        cell: ({ state }) => (
-                          <Badge dot tone={RUN_TONES[state]}>
-                            {lookUp(t.runStates, state)}
-                          </Badge>
-                        ),
+                        cell: ({ state }) => <StateBadge state={state} />,
                       },
                       { header: t.why, grow: true, cell: (run) => run.reason },
                       { header: t.outcome, grow: true, cell: (run) => run.error ?? run.result },

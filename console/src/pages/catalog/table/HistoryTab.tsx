@@ -3,7 +3,17 @@ import { GitBranch, History, Tag } from "lucide-react";
 import { useState } from "react";
 import { useRows } from "../../../api";
 import { formatCompact } from "../../../i18n";
-import { Badge, Button, Card, Empty, Muted, QueryState, tableTarget, Time, useSearchParam } from "../../../ui";
+import {
+  Badge,
+  Button,
+  Card,
+  Empty,
+  Muted,
+  QueryState,
+  tableTarget,
+  Time,
+  useSearchParam,
+} from "../../../ui";
 import css from "./History.module.css";
 import { operationName, t } from "./messages";
 import { SnapshotView } from "./SnapshotView";
@@ -32,7 +42,9 @@ export function HistoryTab({ table }: { table: Table }) {
   return (
     <QueryState query={snapshots} empty={empty}>
       {(snapshots) => (
-        <QueryState query={refs}>{(refs) => <Timeline table={table} snapshots={snapshots} refs={refs} />}</QueryState>
+        <QueryState query={refs}>
+          {(refs) => <Timeline table={table} snapshots={snapshots} refs={refs} />}
+        </QueryState>
       )}
     </QueryState>
   );

@@ -28,10 +28,14 @@ export function ProfileTab({ table }: { table: Table }) {
   const [isAsked, setAsked] = useState(false);
   const runs = isAsked || Number(table.facts.get("total-files-size") ?? Infinity) < SMALL_BYTES;
   const columns = readable(table);
-  const profile = useRows<Profile>(`PROFILE TABLE ${table.sql}${columns === "*" ? "" : ` (${columns})`}`, [], {
-    enabled: runs,
-    staleTime: Infinity,
-  });
+  const profile = useRows<Profile>(
+    `PROFILE TABLE ${table.sql}${columns === "*" ? "" : ` (${columns})`}`,
+    [],
+    {
+      enabled: runs,
+      staleTime: Infinity,
+    },
+  );
   if (!runs && !profile.data) {
     const action = <Button onClick={() => setAsked(true)}>{t.runProfile}</Button>;
     return (
@@ -63,7 +67,11 @@ export function ProfileTab({ table }: { table: Table }) {
                 value: filled,
                 cell: (row) => (
                   <span className={css.share} data-tip={t.nulls(row.null_count)}>
-                    <Meter label={t.filled} value={filled(row) ?? 0} tone={row.null_count ? "warning" : "success"} />
+                    <Meter
+                      label={t.filled}
+                      value={filled(row) ?? 0}
+                      tone={row.null_count ? "warning" : "success"}
+                    />
                     <span>{formatPercent(filled(row))}</span>
                   </span>
                 ),

@@ -24,7 +24,11 @@ export function SampleTab({ table }: { table: Table }) {
         />
       }
     >
-      <QueryGrid readOnly label={t.tabs.sample} sql={`SELECT ${readable(table)} FROM ${table.sql} LIMIT ${limit}`} />
+      <QueryGrid
+        readOnly
+        label={t.tabs.sample}
+        sql={`SELECT ${readable(table)} FROM ${table.sql} LIMIT ${limit}`}
+      />
     </Card>
   );
 }

@@ -47,12 +47,16 @@ export function SchemaTab({ table }: { table: Table }) {
   const tags = useRows<{ column_name: string; tag: string; value: string | null }>(catalog ? null : TAGS, [
     path.join("."),
   ]);
-  const levels = useRows<Classification>(catalog || type === "view" ? null : `SHOW CLASSIFICATIONS ON ${table.sql}`);
+  const levels = useRows<Classification>(
+    catalog || type === "view" ? null : `SHOW CLASSIFICATIONS ON ${table.sql}`,
+  );
   const [editing, setEditing] = useState<Field | null>(null);
 
   const key = namesIn(facts.get("Primary key") ?? "");
   const tagsOf = (field: Field): [string, string][] =>
-    (tags.data ?? []).filter((row) => row.column_name === dotted(field)).map((row) => [row.tag, row.value ?? ""]);
+    (tags.data ?? [])
+      .filter((row) => row.column_name === dotted(field))
+      .map((row) => [row.tag, row.value ?? ""]);
   const levelOf = (field: Field) =>
     levels.data?.find((row) => !row.is_dropped && row.column_name === dotted(field));
   const verdictOf = (field: Field) => access.verdict(`column ${dotted(field)}`);
@@ -122,7 +126,9 @@ export function SchemaTab({ table }: { table: Table }) {
                     </Badge>
                   )}
                   {isHidden(field) && (
-                    <Badge icon={EyeOff}>{verdictOf(field) === "masked" ? t.maskedForYou : t.hiddenFromYou}</Badge>
+                    <Badge icon={EyeOff}>
+                      {verdictOf(field) === "masked" ? t.maskedForYou : t.hiddenFromYou}
+                    </Badge>
                   )}
                 </span>
               );

@@ -16,8 +16,8 @@ import {
   QueryState,
   Select,
   useSearchParam,
+  useStatement,
 } from "../../../ui";
-import { useStatement } from "../useStatement";
 import { type Described, schemaChanges } from "./columns";
 import css from "./History.module.css";
 import { operationName, t } from "./messages";
@@ -35,7 +35,8 @@ export interface SnapshotViewProps {
   standing: "current" | "ancestor" | "aside";
 }
 
-const asOf = (table: Table, { id }: Snapshot) => `SELECT ${readable(table)} FROM ${table.sql} VERSION AS OF ${id}`;
+const asOf = (table: Table, { id }: Snapshot) =>
+  `SELECT ${readable(table)} FROM ${table.sql} VERSION AS OF ${id}`;
 
 export function SnapshotView({ table, line, standing }: SnapshotViewProps) {
   const [snapshot, ...ancestors] = line as [Snapshot, ...Snapshot[]];
@@ -54,7 +55,9 @@ export function SnapshotView({ table, line, standing }: SnapshotViewProps) {
       done: t.restored(when),
     });
   const mayRestore =
-    table.type === "table" && table.access.may("ALTER", "INSERT", "UPDATE", "DELETE") && standing !== "current";
+    table.type === "table" &&
+    table.access.may("ALTER", "INSERT", "UPDATE", "DELETE") &&
+    standing !== "current";
   return (
     <Card
       flush
@@ -67,7 +70,7 @@ export function SnapshotView({ table, line, standing }: SnapshotViewProps) {
             {t.query}
           </LinkButton>
           {mayRestore && (
-            <Button small icon={Undo2} busy={statement.isRunning()} onClick={restore}>
+            <Button small icon={Undo2} busy={Boolean(statement.running)} onClick={restore}>
               {verb}
             </Button>
           )}

@@ -1,7 +1,7 @@
 import { useNavigate } from "@tanstack/react-router";
 import { Copy, GitFork, KeyRound, Lock, RefreshCw, SquareTerminal, Trash2, Upload } from "lucide-react";
 import { type ComponentType, useMemo, useState } from "react";
-import { isKind, joinName, namespaceParam, useRow, useRows } from "../../../api";
+import { isKind, joinName, namespaceParam, onClause, useRow, useRows } from "../../../api";
 import { words } from "../../../i18n";
 import {
   Badge,
@@ -19,8 +19,10 @@ import {
   Tabs,
   toast,
   useParam,
+  serversWord,
+  useStatement,
 } from "../../../ui";
-import { TableAccess } from "../../access/ObjectAccess";
+import { ObjectAccess } from "../../access/ObjectAccess";
 import { RequestAccessDialog } from "../../access/RequestAccess";
 import { TableQuality } from "../../quality/TableQuality";
 import { useAccess, useCatalogOf } from "../data";
@@ -28,7 +30,6 @@ import { type Entry, nameOf } from "../entries";
 import { LabelsLine } from "../LabelsDialog";
 import { crumbsOf, ICONS, LayerBadge } from "../looks";
 import { t as common } from "../messages";
-import { useStatement } from "../useStatement";
 import { type Described, readDescription } from "./columns";
 import { DetailsTab } from "./DetailsTab";
 import { FilesTab } from "./FilesTab";
@@ -38,7 +39,7 @@ import { t } from "./messages";
 import { ProfileTab } from "./ProfileTab";
 import { SampleTab } from "./SampleTab";
 import { SchemaTab } from "./SchemaTab";
-import { type Inventory, readable, type Table } from "./table";
+import { type Inventory, readable, securableOf, type Table } from "./table";
 
 const INVENTORY = `SELECT description, stored_rows, data_files, size_bytes, changed_at, reads, writes, users, last_read_at
   FROM system.inventory WHERE namespace = $1 AND name = $2`;
@@ -63,9 +64,7 @@ const TABS: Record<keyof typeof t.tabs, Tab> = {
     Body: ({ table: { names, path } }) => <TableQuality namespace={names[0]} table={names[1]} path={path} />,
     has: ({ type, catalog }) => type !== "view" && !catalog,
   },
-  access: {
-    Body: ({ table: { names, path } }) => <TableAccess namespace={names[0]} table={names[1]} path={path} />,
-  },
+  access: { Body: ({ table }) => <ObjectAccess object={securableOf(table, table.catalog)} /> },
   details: { Body: DetailsTab },
 };
 
@@ -75,7 +74,8 @@ export function TablePage({ entry }: { entry: Entry }) {
   const catalog = useCatalogOf(path);
   const described = useRows<Described>(`DESCRIBE EXTENDED ${sql}`);
   const description = useMemo(() => described.data && readDescription(described.data), [described.data]);
-  const access = useAccess(sql);
+  const securable = securableOf(entry, catalog);
+  const access = useAccess(catalog === undefined ? null : onClause(securable));
   const inventory = useRow<Inventory>(catalog === null ? INVENTORY : null, names);
   const table: Table | undefined =
     description && catalog !== undefined && !described.error
@@ -149,17 +149,14 @@ export function TablePage({ entry }: { entry: Entry }) {
       }
       tabs={
         table && (
-          <Tabs tabs={tabs.map((own) => ({ label: t.tabs[own], active: own === tab, ...tableTarget(path, own) }))} />
+          <Tabs
+            tabs={tabs.map((own) => ({ label: t.tabs[own], active: own === tab, ...tableTarget(path, own) }))}
+          />
         )
       }
     >
       {isKind(described.error, "denied") ? locked : <QueryState query={described}>{body}</QueryState>}
-      {asking && (
-        <RequestAccessDialog
-          object={{ type: type === "view" ? "view" : "table", name: sql }}
-          onClose={() => setAsking(false)}
-        />
-      )}
+      {asking && <RequestAccessDialog object={securable} onClose={() => setAsking(false)} />}
     </Page>
   );
 }
@@ -179,13 +176,20 @@ function Actions({ table }: { table: Table }) {
         typed: nameOf(table),
       },
       done: common.dropped(dotted),
-      after: () => void navigate(namespaceTarget(path.slice(0, -1))),
+      onDone: () => void navigate(namespaceTarget(path.slice(0, -1))),
     });
-  const load = { to: "/load", search: { namespace: namespaceParam(path.slice(0, -1)), table: nameOf(table) } };
+  const load = {
+    to: "/load",
+    search: { namespace: namespaceParam(path.slice(0, -1)), table: nameOf(table) },
+  };
   return (
     <>
       {type === "materialized view" && access.may("ALTER") && (
-        <Button icon={RefreshCw} busy={statement.isRunning(refresh)} onClick={() => statement.run({ sql: refresh })}>
+        <Button
+          icon={RefreshCw}
+          busy={statement.running === refresh}
+          onClick={() => statement.run({ sql: refresh, done: serversWord })}
+        >
           {words.refresh}
         </Button>
       )}
@@ -213,7 +217,13 @@ function Actions({ table }: { table: Table }) {
             !catalog &&
             access.may("INSERT") && { label: t.loadInto, icon: Upload, onSelect: () => void navigate(load) },
           !catalog &&
-            access.may("DROP") && { label: common.drop, icon: Trash2, danger: true, divided: true, onSelect: drop },
+            access.may("DROP") && {
+              label: common.drop,
+              icon: Trash2,
+              danger: true,
+              divided: true,
+              onSelect: drop,
+            },
         ]}
       />
     </>

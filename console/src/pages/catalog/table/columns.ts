@@ -69,7 +69,11 @@ function fieldsOf(column: Described): Field[] {
 
   const top = field([column.col_name], column.col_name, 0);
   if (!column.data_type.includes("<")) top.type = column.data_type;
-  Object.assign(top, { nullable: column.nullable, comment: column.comment ?? "", partitioning: column.partitioning });
+  Object.assign(top, {
+    nullable: column.nullable,
+    comment: column.comment ?? "",
+    partitioning: column.partitioning,
+  });
   return fields;
 }
 

@@ -22,7 +22,8 @@ export const t = messages(
     locked: "You may not read this table",
     lockedWhy: "Ask its owner for access. You can read it as soon as they approve.",
     restricted: "Hidden by a policy",
-    restrictedWhy: "Some of this table's rows or columns are hidden from you, and its files would tell of them.",
+    restrictedWhy:
+      "Some of this table's rows or columns are hidden from you, and its files would tell of them.",
 
     columns: "Columns",
     column: "Column",
@@ -63,7 +64,8 @@ export const t = messages(
     noSnapshotsWhy: "Each write makes one, which you can then query, compare and roll back to.",
     current: "Current",
     aside: "Off the line",
-    asideWhy: "The current snapshot does not descend from it: it was rolled back, is on a branch, or lies before a gap",
+    asideWhy:
+      "The current snapshot does not descend from it: it was rolled back, is on a branch, or lies before a gap",
     filesBecame: (before: number, after: number) => `${n(before)} → ${plural(after, "file")}`,
     showOlder: "Show older",
     rollBack: "Roll back to this",
@@ -75,7 +77,8 @@ export const t = messages(
     changesSince: "Changes since",
     stepsBack: (steps: number): string => (steps === 1 ? "The one before" : `${n(steps)} before`),
     firstSnapshot: "This is the first snapshot. These are some of its rows.",
-    parentExpired: "The snapshot before it has expired, so there is none to compare with. These are some of its rows.",
+    parentExpired:
+      "The snapshot before it has expired, so there is none to compare with. These are some of its rows.",
     unchanged: "No change",
     compareTitle: "Compare the rows",
     compareCost: "This reads the files that differ between the two snapshots, which can take a while.",
@@ -112,7 +115,8 @@ export const t = messages(
     roundQuestion: "Run this maintenance now?",
     roundWhat: (actions: string[]) =>
       `${actions.join(", ")}. What the table's own rules have expired cannot be brought back.`,
-    maintenanceDone: (runs: number): string => (runs ? `Finished ${plural(runs, "action")}` : "Nothing was due"),
+    maintenanceDone: (runs: number): string =>
+      runs ? `Finished ${plural(runs, "action")}` : "Nothing was due",
     smallFiles: "Small files",
     outOf: (some: number, all: number) => `${n(some)} of ${n(all)}`,
     manifests: "Manifests",
@@ -164,13 +168,6 @@ export const t = messages(
       abort_uploads: "Abort stale uploads",
       delete_files: "Delete expired files",
     },
-    runStates: {
-      running: "Running",
-      succeeded: "Succeeded",
-      failed: "Failed",
-      interrupted: "Interrupted",
-      fruitless: "No effect",
-    },
 
     about: "About",
     format: "Format",
@@ -187,7 +184,6 @@ export const t = messages(
     properties: "Properties",
     value: "Value",
     refreshing: "Refreshing",
-    viewStates: { fresh: "Fresh", stale: "Stale", failed: "Failed", empty: "Never filled", unknown: "Unknown" },
     error: "Error",
     behind: "Behind by",
     lastRefresh: "Last refresh",
@@ -321,7 +317,8 @@ export const t = messages(
       analyze: { title: "更新统计信息", what: "统计各列不同值的个数，用于确定连接顺序。", verb: "分析" },
       vacuum: { title: "释放空间", what: "让旧快照过期，并删除不再需要的文件。", verb: "清理" },
     },
-    compacted: (before, after) => (before ? `已将 ${n(before)} 个文件重写为 ${n(after)} 个` : "没有需要合并的文件"),
+    compacted: (before, after) =>
+      before ? `已将 ${n(before)} 个文件重写为 ${n(after)} 个` : "没有需要合并的文件",
     finished: "已完成",
     vacuumQuestion: (table) => `清理 ${table}？`,
     vacuumWhat: "超过保留期（默认五天）的快照将无法再查询或回滚。当前数据不受影响。",
@@ -342,7 +339,6 @@ export const t = messages(
       abort_uploads: "中止遗留的上传",
       delete_files: "删除过期文件",
     },
-    runStates: { running: "运行中", succeeded: "成功", failed: "失败", interrupted: "已中断", fruitless: "无效果" },
 
     about: "基本信息",
     format: "格式",
@@ -359,7 +355,6 @@ export const t = messages(
     properties: "属性",
     value: "值",
     refreshing: "刷新",
-    viewStates: { fresh: "最新", stale: "待刷新", failed: "失败", empty: "尚未填充", unknown: "未知" },
     error: "错误",
     behind: "延迟",
     lastRefresh: "上次刷新",

@@ -1,5 +1,5 @@
-import { quoteName, quoteText, joinName } from "../../../api/names";
-import type { Access, Catalog } from "../data";
+import { joinName, quoteName, quoteText, type Securable } from "../../../api";
+import { type Access, type Catalog, isDatabase } from "../data";
 import type { Entry } from "../entries";
 import type { Description } from "./columns";
 
@@ -25,6 +25,12 @@ export interface Table extends Entry, Description {
   catalog: Catalog | null;
   access: Access;
   inventory: Inventory | null | undefined;
+}
+
+/** What is granted to read it. In a catalog of Iceberg's or Hive's, that is the whole catalog. */
+export function securableOf({ type, path }: Entry, catalog?: Catalog | null): Securable {
+  if (catalog && !isDatabase(catalog)) return { type: "catalog", name: quoteName(catalog.name) };
+  return { type: type === "view" ? "view" : "table", name: joinName(path) };
 }
 
 /** A call of a maintenance procedure, in the table's own catalog. `more` is SQL. */

@@ -1,8 +1,28 @@
 import { useInfiniteQuery } from "@tanstack/react-query";
 import { Link, useNavigate } from "@tanstack/react-router";
-import { Download, File as FileIcon, Folder, FolderPlus, KeyRound, Lock, SquareTerminal, Trash2, Upload } from "lucide-react";
+import {
+  Download,
+  File as FileIcon,
+  Folder,
+  FolderPlus,
+  KeyRound,
+  Lock,
+  SquareTerminal,
+  Trash2,
+  Upload,
+} from "lucide-react";
 import { Fragment, useState } from "react";
-import { download, isKind, joinName, quoteText, request, requestJson, upload, useAction, useRow } from "../../../api";
+import {
+  download,
+  isKind,
+  joinName,
+  quoteText,
+  request,
+  requestJson,
+  upload,
+  useAction,
+  useRow,
+} from "../../../api";
 import { formatBytes, words } from "../../../i18n";
 import {
   Badge,
@@ -28,6 +48,7 @@ import {
   Skeleton,
   Time,
   useSearchParam,
+  useStatement,
 } from "../../../ui";
 import { RequestAccessDialog } from "../../access/RequestAccess";
 import { ChooseFiles, DropArea } from "../../load/file/DropArea";
@@ -35,7 +56,6 @@ import css from "../catalog.module.css";
 import { useAccess } from "../data";
 import { crumbsOf, ICONS, volumeTarget } from "../looks";
 import { t as common } from "../messages";
-import { useStatement } from "../useStatement";
 import { type Item, type Listing, readerOf, readPage } from "./folders";
 import { t } from "./messages";
 
@@ -47,7 +67,9 @@ function routesOf(volume: string) {
   return {
     file: (path: string) => `${root}/${path.split("/").map(encodeURIComponent).join("/")}`,
     list: (prefix: string, after = "", limit = 1000, signal?: AbortSignal) =>
-      requestJson<Listing>(`${root}?${new URLSearchParams({ prefix, after, limit: String(limit) })}`, { signal }),
+      requestJson<Listing>(`${root}?${new URLSearchParams({ prefix, after, limit: String(limit) })}`, {
+        signal,
+      }),
   };
 }
 
@@ -63,7 +85,8 @@ export function VolumePage({ path }: { path: string[] }) {
   const pages = useInfiniteQuery({
     queryKey: ["volume", name, prefix],
     initialPageParam: "",
-    queryFn: async ({ pageParam, signal }) => readPage(prefix, await routes.list(prefix, pageParam, 1000, signal)),
+    queryFn: async ({ pageParam, signal }) =>
+      readPage(prefix, await routes.list(prefix, pageParam, 1000, signal)),
     getNextPageParam: ({ after }) => after,
   });
   const listed = pages.data?.pages.flatMap(({ items }) => items) ?? [];
@@ -75,7 +98,8 @@ export function VolumePage({ path }: { path: string[] }) {
       const total = files.reduce((sum, { size }) => sum + size, 0) || 1;
       let sent = 0;
       for (const file of files) {
-        const onProgress = (part: number) => setProgress({ name: file.name, share: (sent + part * file.size) / total });
+        const onProgress = (part: number) =>
+          setProgress({ name: file.name, share: (sent + part * file.size) / total });
         onProgress(0);
         await upload(routes.file(prefix + file.name), file, { method: "PUT", onProgress });
         sent += file.size;
@@ -101,7 +125,7 @@ export function VolumePage({ path }: { path: string[] }) {
     async (item: Item) => {
       const erase = (path: string) => request(routes.file(path), { method: "DELETE" });
       if (item.file) return void (await erase(item.path));
-      for (let after: string | null = ""; after !== null; ) {
+      for (let after: string | null = ""; after !== null;) {
         const page: Listing = await routes.list(item.path, after);
         for (const file of page.files) await erase(file.path);
         after = page.next ?? null;
@@ -119,18 +143,27 @@ export function VolumePage({ path }: { path: string[] }) {
   const drop = () =>
     statement.run({
       sql: `DROP VOLUME ${name}`,
-      ask: { title: common.dropQuestion(dotted), message: t.dropWhat, action: common.drop, typed: path.at(-1) },
+      ask: {
+        title: common.dropQuestion(dotted),
+        message: t.dropWhat,
+        action: common.drop,
+        typed: path.at(-1),
+      },
       done: common.dropped(dotted),
-      after: () => void navigate(namespaceTarget(path.slice(0, -1))),
+      onDone: () => void navigate(namespaceTarget(path.slice(0, -1))),
     });
 
   const [dialog, setDialog] = useState<"folder" | "request" | null>(null);
   const [mayWrite, address] = [access.may("WRITE VOLUME"), (inside: string) => `volume://${name}/${inside}`];
   const trail = (
-    <Inline gap={1} role="group" aria-label={t.folder} style={{ marginLeft: "auto" }}>
+    <Inline gap={1} role="group" aria-label={t.folder}>
       {[dotted, ...levels].map((level, depth) => (
         <Fragment key={depth}>
-          {depth < levels.length ? <Link {...volumeTarget(path, levels.slice(0, depth).join("/"))}>{level}</Link> : level}
+          {depth < levels.length ? (
+            <Link {...volumeTarget(path, levels.slice(0, depth).join("/"))}>{level}</Link>
+          ) : (
+            level
+          )}
           <Muted>/</Muted>
         </Fragment>
       ))}
@@ -158,11 +191,15 @@ export function VolumePage({ path }: { path: string[] }) {
             </>
           )}
           {access.may("DROP") && (
-            <Menu label={words.more} items={[{ label: t.drop, icon: Trash2, danger: true, onSelect: drop }]} />
+            <Menu
+              label={words.more}
+              items={[{ label: t.drop, icon: Trash2, danger: true, onSelect: drop }]}
+            />
           )}
         </>
       }
     >
+      {pages.data && trail}
       {send.isPending && progress && (
         <Callout title={t.uploading(progress.name)}>
           <Meter label={t.uploading(progress.name)} value={progress.share} />
@@ -189,8 +226,7 @@ export function VolumePage({ path }: { path: string[] }) {
             label={t.files}
             rows={items}
             rowKey={(item) => item.path}
-            filter={items.length > 0}
-            toolbar={trail}
+            filter={items.length > 10}
             empty={
               <Empty icon={Folder} title={t.empty}>
                 {mayWrite && (prefix ? t.emptyFolderWhy : t.emptyWhy)}
@@ -214,7 +250,11 @@ export function VolumePage({ path }: { path: string[] }) {
                     </Link>
                   ),
               },
-              { header: words.type, width: 180, cell: ({ file }) => <Muted>{file?.content_type ?? t.folder}</Muted> },
+              {
+                header: words.type,
+                width: 180,
+                cell: ({ file }) => <Muted>{file?.content_type ?? t.folder}</Muted>,
+              },
               {
                 header: common.size,
                 width: 90,
@@ -243,7 +283,9 @@ export function VolumePage({ path }: { path: string[] }) {
                           variant="ghost"
                           icon={SquareTerminal}
                           label={t.query(item.name)}
-                          {...editorTarget(`SELECT * FROM ${reader}(${quoteText(address(item.path))}) LIMIT 100`)}
+                          {...editorTarget(
+                            `SELECT * FROM ${reader}(${quoteText(address(item.path))}) LIMIT 100`,
+                          )}
                         />
                       )}
                       {item.file && (
@@ -300,7 +342,14 @@ function FolderDialog({ onName, onClose }: { onName: (name: string) => void; onC
     onClose();
   };
   return (
-    <FormDialog size="small" title={t.newFolder} submitLabel={words.create} disabled={isBad} onSubmit={submit} onClose={onClose}>
+    <FormDialog
+      size="small"
+      title={t.newFolder}
+      submitLabel={words.create}
+      disabled={isBad}
+      onSubmit={submit}
+      onClose={onClose}
+    >
       <Field label={words.name} hint={t.folderHint} error={isBad && t.badFolder}>
         <Input required autoFocus value={name} onValue={setName} />
       </Field>

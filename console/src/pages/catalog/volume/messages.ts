@@ -10,7 +10,8 @@ export const t = messages(
     uploading: (name: string) => `Uploading ${name}`,
     uploaded: (count: number) => `Uploaded ${plural(count, "file")}`,
     replace: "Replace",
-    replaceQuestion: (names: string[]) => `Replace ${names.length > 1 ? `${names.length} files` : names.join()}?`,
+    replaceQuestion: (names: string[]) =>
+      `Replace ${names.length > 1 ? `${names.length} files` : names.join()}?`,
     noUndo: "A volume keeps no history, so the file that is there cannot be brought back.",
     newFolder: "New folder",
     folderHint: "A folder lasts for as long as it holds a file.",

@@ -38,7 +38,15 @@ import css from "./file.module.css";
 import { FormatOptions } from "./FormatOptions";
 import type { LoadedProps } from "./Loaded";
 import { t } from "./messages";
-import { faultOf, loadParameters, mapColumns, pathOf, readParameters, type Settings, tableNameFor } from "./plan";
+import {
+  faultOf,
+  loadParameters,
+  mapColumns,
+  pathOf,
+  readParameters,
+  type Settings,
+  tableNameFor,
+} from "./plan";
 import { canPreview, formOf, usePreview } from "./preview";
 
 export const DRAFT = "load.file";
@@ -56,7 +64,11 @@ export interface AdjustProps {
 }
 
 function useSettings(files: readonly File[]) {
-  const [[namespace], [table], contents] = [useSearchParam("namespace"), useSearchParam("table"), useContents().data];
+  const [[namespace], [table], contents] = [
+    useSearchParam("namespace"),
+    useSearchParam("table"),
+    useContents().data,
+  ];
   const [last, setLast] = useDraft("load.namespace", "");
   const [draft, setDraft, discard] = useDraft<Draft | null>(DRAFT, null);
   const names = files.map(({ name }) => name).join(", ");
@@ -105,7 +117,11 @@ export function Adjust({ files, onFiles, onLoaded }: AdjustProps) {
     existing?.columns.map(({ col_name, data_type }) => ({ name: col_name, type: data_type })),
   );
   // With no type chosen this is the same request.
-  const typed = usePreview(files, readParameters(settings, format, columns), !guessed.isBusy && !guessed.error);
+  const typed = usePreview(
+    files,
+    readParameters(settings, format, columns),
+    !guessed.isBusy && !guessed.error,
+  );
 
   const [sent, setSent] = useState(0);
   const stop = useRef<AbortController>(null);
@@ -129,7 +145,11 @@ export function Adjust({ files, onFiles, onLoaded }: AdjustProps) {
     },
   );
   const start = async (settings: Settings) => {
-    const question = { title: t.overwriteQuestion(path.join(".")), message: t.overwriteWhat, action: t.overwrite };
+    const question = {
+      title: t.overwriteQuestion(path.join(".")),
+      message: t.overwriteWhat,
+      action: t.overwrite,
+    };
     if (!existing || settings.mode !== "overwrite" || (await confirm(question))) load.mutate(settings);
   };
   const fault = faultOf(columns);
@@ -160,7 +180,12 @@ export function Adjust({ files, onFiles, onLoaded }: AdjustProps) {
                 <IconButton small icon={X} label={t.chooseOther} onClick={leave} />
               </span>
             </Inline>
-            <FormatOptions format={format} settings={settings} change={change} isNeeded={Boolean(guessed.error)} />
+            <FormatOptions
+              format={format}
+              settings={settings}
+              change={change}
+              isNeeded={Boolean(guessed.error)}
+            />
           </Stack>
         </Card>
         {!canPreview(files) ? (

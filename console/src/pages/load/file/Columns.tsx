@@ -114,7 +114,9 @@ export function Columns({ columns, guessed, typed, isNew, settings, change }: Co
                     aria-label={t.typeOf(column.source.name)}
                     disabled={column.omitted}
                     value={column.type}
-                    onValue={(type) => adjust(column, { type: type === column.source.type ? undefined : type })}
+                    onValue={(type) =>
+                      adjust(column, { type: type === column.source.type ? undefined : type })
+                    }
                     options={[
                       ...new Set([
                         column.source.type,
@@ -130,8 +132,12 @@ export function Columns({ columns, guessed, typed, isNew, settings, change }: Co
               grow: true,
               cell: (column) => (
                 <>
-                  {!column.omitted && badIn(column) > 0 && <Badge tone="danger">{t.unfit(badIn(column))}</Badge>}{" "}
-                  {!column.omitted && !isNew && !column.isKnown && <Badge tone="warning">{t.notInTable}</Badge>}{" "}
+                  {!column.omitted && badIn(column) > 0 && (
+                    <Badge tone="danger">{t.unfit(badIn(column))}</Badge>
+                  )}{" "}
+                  {!column.omitted && !isNew && !column.isKnown && (
+                    <Badge tone="warning">{t.notInTable}</Badge>
+                  )}{" "}
                   <Muted>{examples.get(column.source.name)}</Muted>
                 </>
               ),

@@ -21,7 +21,9 @@ export interface DestinationProps extends SettingsProps {
 export function Destination({ columns, existing, settings, change }: DestinationProps) {
   const contents = useContents().data;
   const levels = splitName(settings.namespace.trim());
-  const namespaces = contents?.all.filter(({ type }) => type === "namespace").map(({ path }) => namespaceParam(path));
+  const namespaces = contents?.all
+    .filter(({ type }) => type === "namespace")
+    .map(({ path }) => namespaceParam(path));
   const tables = contents?.inside.get(pathKey(levels))?.filter(({ type }) => type === "table");
   const isNewNamespace = contents && !contents.byKey.has(entryKey({ type: "namespace", path: levels }));
   const flat = columns.filter(({ omitted, type }) => !omitted && !type.includes("<"));
@@ -29,7 +31,13 @@ export function Destination({ columns, existing, settings, change }: Destination
   const primary = existing?.facts.get("Primary key");
   const unknown = columns.filter(({ omitted, isKnown }) => !omitted && !isKnown).length;
 
-  const adder = (label: string, taken: string[], hint: string, add: (column: Mapped) => void, required = false) => (
+  const adder = (
+    label: string,
+    taken: string[],
+    hint: string,
+    add: (column: Mapped) => void,
+    required = false,
+  ) => (
     <Field label={label} hint={hint}>
       <Select
         value=""
@@ -73,7 +81,9 @@ export function Destination({ columns, existing, settings, change }: Destination
         partitioning.map(({ column }) => column),
         t.partitionHint,
         ({ source, type }) =>
-          change({ partitioning: [...partitioning, { column: source.name, transform: transformsFor(type)[0] ?? "" }] }),
+          change({
+            partitioning: [...partitioning, { column: source.name, transform: transformsFor(type)[0] ?? "" }],
+          }),
       )}
       {partitioning.map(({ column, transform }, place) => (
         <Inline key={column} className={css.chosen}>
@@ -124,7 +134,10 @@ export function Destination({ columns, existing, settings, change }: Destination
             <Select
               value={settings.mode}
               onValue={(mode) => change({ mode, key: [] })}
-              options={(["append", "upsert", "overwrite"] as const).map((value) => ({ value, label: t.modes[value] }))}
+              options={(["append", "upsert", "overwrite"] as const).map((value) => ({
+                value,
+                label: t.modes[value],
+              }))}
             />
           </Field>
           {settings.mode === "upsert" && !primary && keyFields}

@@ -24,15 +24,17 @@ export function FilePage() {
   return (
     <LoadFrame>
       {files.length > 0 ? (
-        <Adjust
-          key={identify(files)}
-          files={files}
-          onFiles={choose}
-          onLoaded={(loaded) => {
-            chosen.set([]);
-            setLoaded(loaded);
-          }}
-        />
+        <DropArea onFiles={choose}>
+          <Adjust
+            key={identify(files)}
+            files={files}
+            onFiles={choose}
+            onLoaded={(loaded) => {
+              chosen.set([]);
+              setLoaded(loaded);
+            }}
+          />
+        </DropArea>
       ) : (
         <>
           {loaded && <Loaded {...loaded} />}

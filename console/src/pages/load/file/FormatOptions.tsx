@@ -33,7 +33,12 @@ export interface SettingsProps {
   change: (some: Partial<Settings>) => void;
 }
 
-export function FormatOptions({ format, isNeeded, settings, change }: SettingsProps & { format: string; isNeeded: boolean }) {
+export function FormatOptions({
+  format,
+  isNeeded,
+  settings,
+  change,
+}: SettingsProps & { format: string; isNeeded: boolean }) {
   const { options } = settings;
   const given = (Object.keys(options) as Option[]).filter((name) => options[name] !== undefined);
   const names = new Set([...(OPTIONS[format] ?? []), ...given]);

@@ -4,12 +4,14 @@ export const t = messages(
   {
     drop: "Drop a file here",
     dropAnother: "Drop another file here",
-    formats: "CSV, JSON, Parquet, Excel, XML, Avro, ORC or a log, plain or compressed. Several files go into one table.",
+    formats:
+      "CSV, JSON, Parquet, Excel, XML, Avro, ORC or a log, plain or compressed. Several files go into one table.",
     choose: "Choose a file",
     nothingYet: "You see its columns and first rows before anything is loaded.",
     unfinished: (names: string) => `Choose ${names} again to go on with the changes that you made.`,
     chooseOther: "Put this file away",
-    fileNames: (names: string[]) => (names.length > 1 ? `${names[0]} and ${names.length - 1} more` : names.join()),
+    fileNames: (names: string[]) =>
+      names.length > 1 ? `${names[0]} and ${names.length - 1} more` : names.join(),
 
     howToRead: (set: number): string => (set ? `How to read it (${set} set)` : "How to read it"),
     format: "Format",
@@ -34,12 +36,14 @@ export const t = messages(
       pattern: "Regular expression",
     },
     noPreview: "Too large to preview",
-    noPreviewWhy: "A file of this kind would have to be sent whole. You can still load it, with the columns that it has.",
+    noPreviewWhy:
+      "A file of this kind would have to be sent whole. You can still load it, with the columns that it has.",
 
     view: "What to show",
     columns: "Columns",
     firstRows: "First rows",
-    columnsKept: (kept: number, all: number) => (kept < all ? `${n(kept)} of ${plural(all, "column")}` : plural(all, "column")),
+    columnsKept: (kept: number, all: number) =>
+      kept < all ? `${n(kept)} of ${plural(all, "column")}` : plural(all, "column"),
     typesGuessed: "A type that you leave alone widens if a later row needs it.",
     matchedByName: "They fill the table's columns of the same names.",
     noColumns: "The file has no columns",
@@ -87,7 +91,8 @@ export const t = messages(
       "bucket(32, …)": "32 buckets",
     },
     addColumns: "Add new columns to the table",
-    addColumnsHint: (count: number) => `It lacks ${plural(count, "column")}. Otherwise, rename or untick them.`,
+    addColumnsHint: (count: number) =>
+      `It lacks ${plural(count, "column")}. Otherwise, rename or untick them.`,
     quarantine: "Set bad rows aside",
     quarantineOn: (table: string) => `They go to ${table}, and the good rows are loaded.`,
     quarantineOff: "Otherwise one bad row fails the load, and nothing changes.",
@@ -97,26 +102,30 @@ export const t = messages(
     loadGoodRows: "Load, and set bad rows aside",
     overwrite: "Replace the rows",
     overwriteQuestion: (table: string) => `Replace every row of ${table}?`,
-    overwriteWhat: "The table will hold only this file's rows. Its history can bring the old ones back, until they expire.",
+    overwriteWhat:
+      "The table will hold only this file's rows. Its history can bring the old ones back, until they expire.",
     progress: "Upload",
     sending: (share: string, size: string) => `Sent ${share} of ${size}`,
     writing: "Writing the rows…",
     cancelled: "Cancelled. Nothing was loaded.",
-    cancelledLate: "Cancelled after the upload. All of the rows have landed, or none: look at the table before loading again.",
+    cancelledLate:
+      "Cancelled after the upload. All of the rows have landed, or none: look at the table before loading again.",
 
     loaded: (rows: number, table: string) => `Loaded ${plural(rows, "row")} into ${table}`,
-    oneCommit: "They landed in one commit.",
+    oneCommit: "The whole load is one commit, and shows in the table's history.",
     noGoodRows: "The file had no good row.",
     openTable: "Open the table",
     queryIt: "Query it",
     setAside: (count: number) => `${plural(count, "bad row")} set aside`,
     replayLater: "Once they are mended, REPLAY REJECTS FOR TABLE loads them.",
-    lastShown: (count: number) => `These are the last ${count}. Once they are mended, REPLAY REJECTS FOR TABLE loads them.`,
+    lastShown: (count: number) =>
+      `These are the last ${count}. Once they are mended, REPLAY REJECTS FOR TABLE loads them.`,
   },
   {
     drop: "将文件拖到这里",
     dropAnother: "将下一个文件拖到这里",
-    formats: "支持 CSV、JSON、Parquet、Excel、XML、Avro、ORC 和日志，可以是压缩文件。多个文件会导入同一张表。",
+    formats:
+      "支持 CSV、JSON、Parquet、Excel、XML、Avro、ORC 和日志，可以是压缩文件。多个文件会导入同一张表。",
     choose: "选择文件",
     nothingYet: "导入之前，你可以先查看它的列和前几行。",
     unfinished: (names) => `重新选择 ${names} 即可继续之前的调整。`,

@@ -61,12 +61,24 @@ export const isTyped = (format: string): boolean => ["parquet", "avro", "orc"].i
 
 export function tableNameFor(file: string): string {
   const stem = file.replace(/\.(gz|zst|bz2|zip)$/i, "").replace(/\.[^.]*$/, "");
-  return stem.toLowerCase().replace(/[^\p{L}\p{N}]+/gu, "_").replace(/^_|_$/g, "") || "upload";
+  return (
+    stem
+      .toLowerCase()
+      .replace(/[^\p{L}\p{N}]+/gu, "_")
+      .replace(/^_|_$/g, "") || "upload"
+  );
 }
 
-export const pathOf = ({ namespace, table }: Settings): string[] => [...splitName(namespace.trim()), table.trim()];
+export const pathOf = ({ namespace, table }: Settings): string[] => [
+  ...splitName(namespace.trim()),
+  table.trim(),
+];
 
-export function mapColumns(inferred: readonly Column[], settings: Settings, existing?: readonly Column[]): Mapped[] {
+export function mapColumns(
+  inferred: readonly Column[],
+  settings: Settings,
+  existing?: readonly Column[],
+): Mapped[] {
   const adjustments = new Map(settings.columns);
   return inferred.map((source) => {
     const { name = source.name, type = source.type, omitted = false } = adjustments.get(source.name) ?? {};
@@ -85,7 +97,9 @@ export function readParameters(settings: Settings, format: string, columns: read
   const fixed = columns.filter(
     ({ source, type, omitted, isKnown }) => !omitted && (isKnown || type !== source.type) && isFlat(type),
   );
-  const types = isTyped(format) ? "" : fixed.map(({ source, type }) => `${quoteName(source.name)} ${type}`).join(", ");
+  const types = isTyped(format)
+    ? ""
+    : fixed.map(({ source, type }) => `${quoteName(source.name)} ${type}`).join(", ");
   const options = Object.entries({ ...settings.options, types }).filter(([, value]) => value);
   return [
     ...(settings.format ? [["format", settings.format] as Pair] : []),
@@ -96,7 +110,8 @@ export function readParameters(settings: Settings, format: string, columns: read
 /** The query that renames, converts and leaves out columns, if any needs it. */
 export function shapingQuery(format: string, columns: readonly Mapped[]): string | null {
   const isCast = ({ source, type, isKnown }: Mapped) => !isKnown && type !== source.type && isTyped(format);
-  if (!columns.some((column) => column.omitted || column.name !== column.source.name || isCast(column))) return null;
+  if (!columns.some((column) => column.omitted || column.name !== column.source.name || isCast(column)))
+    return null;
   const item = (column: Mapped) => {
     const [source, name] = [quoteName(column.source.name), quoteName(column.name)];
     if (isCast(column)) return `CAST(${source} AS ${column.type}) AS ${name}`;
@@ -107,9 +122,16 @@ export function shapingQuery(format: string, columns: readonly Mapped[]): string
   return `SELECT ${[...columns.filter(({ omitted }) => !omitted).map(item), rest].join(", ")} FROM source`;
 }
 
-export function loadParameters(settings: Settings, format: string, columns: readonly Mapped[], isNew: boolean): Pair[] {
+export function loadParameters(
+  settings: Settings,
+  format: string,
+  columns: readonly Mapped[],
+  isNew: boolean,
+): Pair[] {
   const nameOf = (source: string) =>
-    columns.filter((column) => column.source.name === source && !column.omitted).map(({ name }) => quoteName(name));
+    columns
+      .filter((column) => column.source.name === source && !column.omitted)
+      .map(({ name }) => quoteName(name));
   const query = shapingQuery(format, columns);
   // Without a query, the table's own types decide how text is read.
   const read = readParameters(settings, format, query ? columns : columns.filter(({ isKnown }) => !isKnown));

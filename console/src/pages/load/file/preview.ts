@@ -15,7 +15,14 @@ export interface Preview {
   format: string;
   columns: Column[];
   rows: (string | null)[][];
-  rejects: { source: string; line: number | null; column: string | null; reason: string; hint: string | null; raw: string }[];
+  rejects: {
+    source: string;
+    line: number | null;
+    column: string | null;
+    reason: string;
+    hint: string | null;
+    raw: string;
+  }[];
 }
 
 /** The start of a file of lines, and how many of those are sure to be whole. Any other file is given whole. */
@@ -55,11 +62,19 @@ export function usePreview(files: readonly File[], parameters: [string, string][
     staleTime: "static",
     async queryFn({ signal }): Promise<Preview> {
       const some = files.slice(0, MOST_FILES);
-      const samples = await Promise.all(some.map(async (file) => ({ name: file.name, ...(await sampleOf(file)) })));
-      const form = formOf(JSON.parse(settled) as [string, string][], samples.map(({ blob, name }) => [blob, name]));
+      const samples = await Promise.all(
+        some.map(async (file) => ({ name: file.name, ...(await sampleOf(file)) })),
+      );
+      const form = formOf(
+        JSON.parse(settled) as [string, string][],
+        samples.map(({ blob, name }) => [blob, name]),
+      );
       const preview = await upload<Preview>(`/api/v1/load?preview=${ROWS}`, form, { signal });
       const linesOf = (source: string) => samples.find(({ name }) => name === source)?.lines ?? Infinity;
-      return { ...preview, rejects: preview.rejects.filter(({ source, line }) => (line ?? 0) <= linesOf(source)) };
+      return {
+        ...preview,
+        rejects: preview.rejects.filter(({ source, line }) => (line ?? 0) <= linesOf(source)),
+      };
     },
   });
   return { data: query.data, error: query.error, isBusy: settled !== asked || query.isFetching };

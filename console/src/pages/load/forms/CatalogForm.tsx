@@ -28,7 +28,12 @@ const LOGIN: FieldSpec[] = [
   { name: "password", label: t.password, look: "secret", hint: t.storedEncrypted },
 ];
 
-const tls = (name: string, choices: string[]): FieldSpec => ({ name, label: "TLS", placeholder: t.ifOffered, choices });
+const tls = (name: string, choices: string[]): FieldSpec => ({
+  name,
+  label: "TLS",
+  placeholder: t.ifOffered,
+  choices,
+});
 
 const CONNECTIONS: Record<string, FieldSpec[]> = {
   postgres: [
@@ -93,7 +98,9 @@ function sectionsOf(kind: string): Section[] {
     {
       title: t.moreOptions,
       folded: true,
-      fields: [{ name: "more", own: true, label: t.options, look: "lines", hint: t.moreHint, placeholder: example }],
+      fields: [
+        { name: "more", own: true, label: t.options, look: "lines", hint: t.moreHint, placeholder: example },
+      ],
     },
   ];
 }

@@ -196,13 +196,25 @@ function Control({ field, value, onValue, error }: ControlProps) {
   if (look === "query") {
     return (
       <Stack gap={1} className={css.wide}>
-        <Editor label={label} language="sql" value={value} onChange={onValue} placeholder={placeholder} minLines={3} />
+        <Editor
+          label={label}
+          language="sql"
+          value={value}
+          onChange={onValue}
+          placeholder={placeholder}
+          minLines={3}
+        />
         <Muted small>{hint}</Muted>
       </Stack>
     );
   }
   return (
-    <Field label={label} hint={hint} error={error} className={wide || look === "lines" ? css.wide : undefined}>
+    <Field
+      label={label}
+      hint={hint}
+      error={error}
+      className={wide || look === "lines" ? css.wide : undefined}
+    >
       {choices ? (
         <Select {...common} options={choices} />
       ) : look === "lines" ? (

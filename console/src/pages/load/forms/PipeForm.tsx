@@ -52,7 +52,12 @@ const KAFKA_LOGIN: Section = {
       placeholder: t.byDefault,
       choices: ["plaintext", "ssl", "sasl_plaintext", "sasl_ssl"],
     },
-    { name: "sasl_mechanism", label: t.mechanism, placeholder: "PLAIN", choices: ["SCRAM-SHA-256", "SCRAM-SHA-512"] },
+    {
+      name: "sasl_mechanism",
+      label: t.mechanism,
+      placeholder: "PLAIN",
+      choices: ["SCRAM-SHA-256", "SCRAM-SHA-512"],
+    },
     { name: "username", label: t.user },
     { name: "password", label: t.password, look: "secret", hint: t.storedEncrypted },
     { name: "tls_ca", label: t.authority, look: "lines", hint: t.authorityHint },
@@ -60,14 +65,28 @@ const KAFKA_LOGIN: Section = {
 };
 
 const REGISTRY: FieldSpec[] = [
-  { name: "registry", label: t.registry, placeholder: "https://registry.example.com", required: true, wide: true },
+  {
+    name: "registry",
+    label: t.registry,
+    placeholder: "https://registry.example.com",
+    required: true,
+    wide: true,
+  },
   { name: "registry_username", label: t.registryUser },
   { name: "registry_password", label: t.registryPassword, look: "secret" },
 ];
 
-function sectionsOf(kind: Kind, values: Values, entries: readonly Entry[], catalogs: readonly Catalog[]): Section[] {
+function sectionsOf(
+  kind: Kind,
+  values: Values,
+  entries: readonly Entry[],
+  catalogs: readonly Catalog[],
+): Section[] {
   const some = (type: EntryType, typed: string) =>
-    matchNames(entries.filter((entry) => entry.type === type), typed)
+    matchNames(
+      entries.filter((entry) => entry.type === type),
+      typed,
+    )
       .slice(0, 50)
       .map(({ path }) => joinName(path));
   const named = (name: string, label: string, type: EntryType, hint?: string): FieldSpec => ({
@@ -144,11 +163,20 @@ function sectionsOf(kind: Kind, values: Values, entries: readonly Entry[], catal
       placeholder: t.newColumnsRefused,
       choices: [{ value: "true", label: t.newColumnsAdded }],
     },
-    { name: "on_error", label: t.badRows, placeholder: t.setAside, choices: [{ value: "fail", label: t.stop }] },
+    {
+      name: "on_error",
+      label: t.badRows,
+      placeholder: t.setAside,
+      choices: [{ value: "fail", label: t.stop }],
+    },
   ];
   const destinations: Partial<Record<Kind, FieldSpec[]>> = {
     catalog: [named("namespace", t.namespace, "namespace", t.namespaceHint)],
-    publish: [...TOPIC, format("json", ["debezium-json"]), { name: "key", label: t.key, hint: t.messageKeyHint }],
+    publish: [
+      ...TOPIC,
+      format("json", ["debezium-json"]),
+      { name: "key", label: t.key, hint: t.messageKeyHint },
+    ],
   };
   const sections: (Section | false)[] = [
     {

@@ -3,7 +3,8 @@ import { messages } from "../../../i18n";
 export const t = messages(
   {
     kind: "Kind",
-    lacks: (privilege: string) => `This takes the privilege ${privilege} on the lake, which an administrator can grant you.`,
+    lacks: (privilege: string) =>
+      `This takes the privilege ${privilege} on the lake, which an administrator can grant you.`,
     willRun: "What will run",
     secretsHidden: "Secrets are hidden here, and are not kept if you leave the page.",
     test: "Test the connection",
@@ -76,7 +77,8 @@ export const t = messages(
     earliest: "All that is there",
     latest: "Only what is new",
     path: "Folder or pattern",
-    pathHint: "On the server, in a bucket, or as volume://namespace.volume/folder/. Each file is loaded once.",
+    pathHint:
+      "On the server, in a bucket, or as volume://namespace.volume/folder/. Each file is loaded once.",
     brokers: "Brokers",
     topic: "Topic",
     kafkaLogin: "Sign-in and TLS",
@@ -133,7 +135,14 @@ export const t = messages(
     user: "用户名",
     password: "密码",
     storedEncrypted: "加密保存，之后不再显示。",
-    sources: { files: "文件", kafka: "Kafka", catalog: "数据库", table: "其他表", http: "HTTP", publish: "发布到 Kafka" },
+    sources: {
+      files: "文件",
+      kafka: "Kafka",
+      catalog: "数据库",
+      table: "其他表",
+      http: "HTTP",
+      publish: "发布到 Kafka",
+    },
     about: {
       files: "持续导入文件夹、存储桶或卷中的新文件",
       kafka: "主题中的消息或变更事件",

@@ -39,15 +39,21 @@ export function readOptions(text = ""): { options: Option[]; bad?: number } {
 /** The values without any that holds a secret, or is on its way to one. */
 export function forDraft(values: Values): Values {
   // In `postgres://ana:hunt`, what is no port is the start of a password.
-  const isOpen = (option: Option) => hidden(option)[1] === option[1] && !/:\/\/[^/:[]*:\d*[^\d/,?]/.test(option[1]);
+  const isOpen = (option: Option) =>
+    hidden(option)[1] === option[1] && !/:\/\/[^/:[]*:\d*[^\d/,?]/.test(option[1]);
   const { more = "", query = "", ...fields } = values;
-  const lines = more.split("\n").filter((line) => [optionOf(line)].every((option) => option && isOpen(option)));
+  const lines = more
+    .split("\n")
+    .filter((line) => [optionOf(line)].every((option) => option && isOpen(option)));
   return { ...Object.fromEntries(Object.entries(fields).filter(isOpen)), more: lines.join("\n"), query };
 }
 
 /** The options of these fields that have a value, and then the user's own lines. */
 export function optionsOf(fields: readonly string[], values: Values): Option[] {
-  const given = fields.map((name): Option => [name, (isSecret(name) ? values[name] : values[name]?.trim()) ?? ""]);
+  const given = fields.map((name): Option => [
+    name,
+    (isSecret(name) ? values[name] : values[name]?.trim()) ?? "",
+  ]);
   return [...given.filter(([, value]) => value), ...readOptions(values.more).options];
 }
 

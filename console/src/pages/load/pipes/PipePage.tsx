@@ -23,12 +23,23 @@ import {
   Tabs,
   Time,
   useParam,
+  serversWord,
+  useStatement,
 } from "../../../ui";
 import { type Access, useAccess } from "../../catalog/data";
-import { useStatement } from "../../catalog/useStatement";
 import { MOST_REJECTS, Rejects } from "../BadRows";
 import { t } from "./messages";
-import { alter, kindOf, lagOf, type Pipe, PipeDestination, PipeSource, PipeState, pipeTarget, REFRESH_MS } from "./pipe";
+import {
+  alter,
+  kindOf,
+  lagOf,
+  type Pipe,
+  PipeDestination,
+  PipeSource,
+  PipeState,
+  pipeTarget,
+  REFRESH_MS,
+} from "./pipe";
 
 export function PipePage() {
   const name = useParam("pipe");
@@ -59,7 +70,12 @@ export function PipePage() {
       <QueryState query={query} empty={missing}>
         {(pipe) =>
           showsRejects && pipe.rejects_table ? (
-            <PipeRejects key={pipe.rejects} pipe={pipe} table={pipe.rejects_table} mayReplay={access.may("ALTER")} />
+            <PipeRejects
+              key={pipe.rejects}
+              pipe={pipe}
+              table={pipe.rejects_table}
+              mayReplay={access.may("ALTER")}
+            />
           ) : (
             <Overview pipe={pipe} />
           )
@@ -76,14 +92,14 @@ function Actions({ pipe, access }: { pipe: Pipe; access: Access }) {
   const recover = (how: keyof typeof t.recoveries) => {
     const { verb, what } = t.recoveries[how];
     const ask = { title: t.question(verb, pipe.name), message: what, action: verb };
-    return { label: verb, onSelect: () => statement.run({ sql: alter(pipe, how), ask }) };
+    return { label: verb, onSelect: () => statement.run({ sql: alter(pipe, how), ask, done: serversWord }) };
   };
   const drop = () =>
     statement.run({
       sql: `DROP PIPE ${name}`,
       ask: { title: t.question(t.drop, pipe.name), message: t.dropWhat, action: t.drop },
       done: t.dropped(pipe.name),
-      after: () => void navigate({ to: "/pipes" }),
+      onDone: () => void navigate({ to: "/pipes" }),
     });
   const hasFailed = pipe.paused_by === "error" && kind !== "publish";
   return (
@@ -91,14 +107,18 @@ function Actions({ pipe, access }: { pipe: Pipe; access: Access }) {
       {access.may("ALTER") && (
         <>
           {kind !== "http" && pipe.paused_by !== "user" && (
-            <Button icon={FastForward} busy={statement.isRunning(run)} onClick={() => statement.run({ sql: run })}>
+            <Button
+              icon={FastForward}
+              busy={statement.running === run}
+              onClick={() => statement.run({ sql: run, done: serversWord })}
+            >
               {t.run}
             </Button>
           )}
           <Button
             variant={isPaused ? "primary" : "secondary"}
             icon={isPaused ? Play : Pause}
-            busy={statement.isRunning(toggle)}
+            busy={statement.running === toggle}
             onClick={() => statement.run({ sql: toggle, done: (isPaused ? t.resumed : t.paused)(pipe.name) })}
           >
             {isPaused ? t.resume : t.pause}
@@ -214,12 +234,19 @@ function Mirrored({ pipe }: { pipe: string }) {
             rows={tables}
             columns={[
               { header: t.from, value: ({ source }) => source },
-              { header: t.into, value: ({ target }) => target, cell: ({ target }) => <TableLink name={target} /> },
+              {
+                header: t.into,
+                value: ({ target }) => target,
+                cell: ({ target }) => <TableLink name={target} />,
+              },
               {
                 header: words.state,
                 value: ({ state }) => state,
                 cell: ({ state }) => (
-                  <Badge dot tone={state === "mirrored" ? "success" : state === "copying" ? "accent" : "warning"}>
+                  <Badge
+                    dot
+                    tone={state === "mirrored" ? "success" : state === "copying" ? "accent" : "warning"}
+                  >
                     {t.mirrorStates[state]}
                   </Badge>
                 ),
@@ -267,7 +294,11 @@ function LoadedFiles({ pipe, commits }: { pipe: string; commits: number }) {
         rows={files.data}
         columns={[
           { header: t.file, grow: true, cell: ({ file }) => file },
-          files.data.some(({ error }) => error) && { header: t.error, grow: true, cell: ({ error }) => error },
+          files.data.some(({ error }) => error) && {
+            header: t.error,
+            grow: true,
+            cell: ({ error }) => error,
+          },
           { header: t.size, align: "right", cell: ({ size }) => formatBytes(size) },
           { header: t.rows, align: "right", cell: ({ rows }) => formatNumber(rows) },
           { header: t.rejects, align: "right", cell: ({ rejects }) => formatNumber(rejects) },
@@ -280,7 +311,8 @@ function LoadedFiles({ pipe, commits }: { pipe: string; commits: number }) {
 
 function PipeRejects({ pipe, table, mayReplay }: { pipe: Pipe; table: string; mayReplay: boolean }) {
   const statement = useStatement();
-  const replay = () => statement.run({ sql: `REPLAY REJECTS FOR PIPE ${quoteName(pipe.name)}` });
+  const replay = () =>
+    statement.run({ sql: `REPLAY REJECTS FOR PIPE ${quoteName(pipe.name)}`, done: serversWord });
   const empty = <Empty icon={CircleCheck} tone="success" title={t.noRejects} />;
   if (pipe.rejects === 0) return empty;
   return (
@@ -290,7 +322,7 @@ function PipeRejects({ pipe, table, mayReplay }: { pipe: Pipe; table: string; ma
       description={t.rejectsAre(MOST_REJECTS)}
       actions={
         mayReplay && (
-          <Button icon={RotateCcw} busy={statement.isRunning()} onClick={replay}>
+          <Button icon={RotateCcw} busy={Boolean(statement.running)} onClick={replay}>
             {t.replay}
           </Button>
         )

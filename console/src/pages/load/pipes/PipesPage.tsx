@@ -1,17 +1,25 @@
 import { Link } from "@tanstack/react-router";
-import { Pause, Play, Plus, Workflow } from "lucide-react";
+import { Pause, Play, Plus, Waves } from "lucide-react";
 import { useRows } from "../../../api";
 import { formatNumber, words } from "../../../i18n";
-import { DataTable, Empty, IconButton, LinkButton, Page, QueryState, Time } from "../../../ui";
-import { useStatement } from "../../catalog/useStatement";
+import { DataTable, Empty, IconButton, LinkButton, Page, QueryState, Time, useStatement } from "../../../ui";
 import { t } from "./messages";
-import { alter, lagOf, type Pipe, PipeDestination, PipeSource, PipeState, pipeTarget, REFRESH_MS } from "./pipe";
+import {
+  alter,
+  lagOf,
+  type Pipe,
+  PipeDestination,
+  PipeSource,
+  PipeState,
+  pipeTarget,
+  REFRESH_MS,
+} from "./pipe";
 
 export function PipesPage() {
   const pipes = useRows<Pipe>("SELECT * FROM system.pipes", [], { refetchInterval: REFRESH_MS });
   const statement = useStatement();
   const empty = (
-    <Empty icon={Workflow} title={t.none}>
+    <Empty icon={Waves} title={t.none}>
       {t.noneWhy}
     </Empty>
   );
@@ -23,7 +31,7 @@ export function PipesPage() {
         small
         icon={isPaused ? Play : Pause}
         label={`${isPaused ? t.resume : t.pause} ${pipe.name}`}
-        busy={statement.isRunning(sql)}
+        busy={statement.running === sql}
         onClick={() => statement.run({ sql, done: (isPaused ? t.resumed : t.paused)(pipe.name) })}
       />
     );
@@ -51,11 +59,29 @@ export function PipesPage() {
                 value: ({ name }) => name,
                 cell: ({ name }) => <Link {...pipeTarget(name)}>{name}</Link>,
               },
-              { header: words.state, value: ({ state }) => t.states[state], cell: (pipe) => <PipeState pipe={pipe} /> },
-              { header: t.from, grow: true, value: ({ source }) => source, cell: (pipe) => <PipeSource pipe={pipe} /> },
-              { header: t.into, value: ({ target }) => target, cell: (pipe) => <PipeDestination pipe={pipe} /> },
+              {
+                header: words.state,
+                value: ({ state }) => t.states[state],
+                cell: (pipe) => <PipeState pipe={pipe} />,
+              },
+              {
+                header: t.from,
+                grow: true,
+                value: ({ source }) => source,
+                cell: (pipe) => <PipeSource pipe={pipe} />,
+              },
+              {
+                header: t.into,
+                value: ({ target }) => target,
+                cell: (pipe) => <PipeDestination pipe={pipe} />,
+              },
               { header: t.lag, align: "right", value: ({ lag }) => lag, cell: lagOf },
-              { header: t.rows, align: "right", value: ({ rows }) => rows, cell: ({ rows }) => formatNumber(rows) },
+              {
+                header: t.rows,
+                align: "right",
+                value: ({ rows }) => rows,
+                cell: ({ rows }) => formatNumber(rows),
+              },
               {
                 header: t.rejects,
                 align: "right",

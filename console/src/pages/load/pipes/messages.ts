@@ -5,7 +5,8 @@ export const t = messages(
     pipes: "Pipes",
     newPipe: "New pipe",
     none: "No pipes yet",
-    noneWhy: "A pipe keeps a table fed from files, Kafka, a database or HTTP, and lands each record exactly once.",
+    noneWhy:
+      "A pipe keeps a table fed from files, Kafka, a database or HTTP, and lands each record exactly once.",
     missing: (name: string) => `No pipe ${name}`,
     missingWhy: "It has been dropped, or you have no privilege on it.",
     kinds: { files: "Files", kafka: "Kafka", http: "HTTP" },
@@ -45,7 +46,8 @@ export const t = messages(
     size: "Size",
     loadedAt: "Loaded",
     noRejects: "No bad rows are waiting",
-    rejectsAre: (most: number) => `The latest ${most} at most. Mend the table, the pipe or the rows, and then replay them.`,
+    rejectsAre: (most: number) =>
+      `The latest ${most} at most. Mend the table, the pipe or the rows, and then replay them.`,
     replay: "Replay",
     run: "Catch up now",
     pause: "Pause",

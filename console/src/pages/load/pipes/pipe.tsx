@@ -30,9 +30,15 @@ export interface Pipe {
   retained_log_bytes: number | null;
 }
 
-export const pipeTarget = (pipe: string, tab?: string): Target => ({ to: "/pipes/$pipe/{-$tab}", params: { pipe, tab } });
+export const pipeTarget = (pipe: string, tab?: string): Target => ({
+  to: "/pipes/$pipe/{-$tab}",
+  params: { pipe, tab },
+});
 
-export function kindOf({ source, target }: Pipe): "files" | "kafka" | "http" | "table" | "catalog" | "publish" {
+export function kindOf({
+  source,
+  target,
+}: Pipe): "files" | "kafka" | "http" | "table" | "catalog" | "publish" {
   if (source === "files" || source === "kafka" || source === "http") return source;
   if (source.startsWith("catalog ")) return "catalog";
   return target === "kafka" ? "publish" : "table";
