@@ -79,7 +79,13 @@ test("unsaved SQL outlives an expired sign-in, a lost connection and a reload", 
   await editor.press("ControlOrMeta+Enter");
   await expect(page.getByRole("gridcell", { name: "still here" })).toBeVisible();
 
-  await page.reload();
+  await lake.stop();
+  await page.getByRole("link", { name: "Cluster" }).click();
+  await expect(banner).toBeVisible();
+  await lake.start();
+  await expect(page.getByRole("heading", { name: "Cluster" })).toBeVisible();
+
+  await page.goto("/sql");
   await expect(editor).toHaveText("SELECT 'still here' AS answer");
 });
 

@@ -5,11 +5,9 @@ import { createStore } from "./store";
 export const online = createStore(true);
 
 const PROBE_EVERY_MS = 2000;
-let probing = false;
+let probing: Promise<boolean> | null = null;
 
-async function probe(): Promise<void> {
-  if (probing) return;
-  probing = true;
+async function probe(): Promise<boolean> {
   const answers = () =>
     fetch("/health", { cache: "no-store" }).then(
       (response) => response.ok,
@@ -19,14 +17,21 @@ async function probe(): Promise<void> {
     online.set(false);
     await new Promise((resolve) => setTimeout(resolve, PROBE_EVERY_MS));
   }
+  const wasAway = !online.get();
+  probing = null;
   online.set(true);
-  probing = false;
+  return wasAway;
+}
+
+/** Waits until the server answers, and tells whether it was away. */
+export function awaitServer(): Promise<boolean> {
+  return (probing ??= probe());
 }
 
 /** The error for a transfer that broke. Unless its signal broke it, the server is watched until it is back. */
 export function brokenTransfer(signal?: AbortSignal | null): Error {
   if (signal?.aborted) return new DOMException("The request was cancelled", "AbortError");
-  void probe();
+  void awaitServer();
   return ApiError.offline();
 }
 

@@ -1,9 +1,9 @@
 /** The console's only way to the server: the public HTTP API, as the signed-in user. */
-export { online } from "./connection";
+export { awaitServer, online } from "./connection";
 export * from "./documents";
 export * from "./drafts";
 export * from "./error";
-export { type Credential, expired, type Login, login, resumeLogin, signIn, signOut, useLogin } from "./login";
+export { type Credential, expired, type Login, login, resumeLogin, shareLogin, signIn, signOut, useLogin } from "./login";
 export * from "./live";
 export * from "./names";
 export * from "./queries";

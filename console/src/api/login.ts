@@ -41,6 +41,15 @@ export async function resumeLogin(): Promise<void> {
   adopt(await ask());
 }
 
+function adoptIfOwn(current: Login | null): void {
+  if (current && current.user === login.get()?.user) adopt(current);
+}
+
+/** The same, if it is this page's user who has signed in again in another tab. */
+export async function shareLogin(): Promise<void> {
+  adoptIfOwn(await ask());
+}
+
 export async function signIn(credential: Credential): Promise<void> {
   const headers = { "Content-Type": "application/json" };
   adopt(await ask({ method: "POST", headers, body: JSON.stringify(credential) }));
@@ -58,10 +67,8 @@ export async function signOut(): Promise<void> {
 export async function renewed(csrf: string): Promise<boolean> {
   const current = await ask();
   if (current?.csrf === csrf) return false;
-  if (current && current.user === login.get()?.user) {
-    adopt(current);
-    return true;
-  }
+  adoptIfOwn(current);
+  if (login.get()?.csrf !== csrf) return true;
   expired.set(true);
   return new Promise((resolve) => {
     const stop = expired.subscribe(() => {

@@ -1,4 +1,5 @@
 import { Compass, TriangleAlert } from "lucide-react";
+import { useEffect } from "react";
 import { Button, Empty, errorMessage, LinkButton, Page, Skeleton } from "../ui";
 import css from "./Frame.module.css";
 import { t } from "./messages";
@@ -9,6 +10,11 @@ export function Loading() {
       <Skeleton lines={6} />
     </div>
   );
+}
+
+export function Reloading() {
+  useEffect(() => location.reload(), []);
+  return <Loading />;
 }
 
 export function NotFound() {

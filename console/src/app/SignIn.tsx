@@ -1,6 +1,6 @@
 import { useMutation } from "@tanstack/react-query";
 import { useEffect, useState } from "react";
-import { signIn, useLogin } from "../api";
+import { shareLogin, signIn, useLogin } from "../api";
 import { Button, Dialog, ErrorNote, Field, Input, Segmented } from "../ui";
 import { OTHER_LANGUAGE } from "./commands";
 import { Logo } from "./Logo";
@@ -117,6 +117,11 @@ export function SignInPage({ failure }: { failure?: unknown }) {
 
 /** Lies over the page, whose state and waiting requests are kept. */
 export function ExpiredDialog() {
+  useEffect(() => {
+    const look = () => void shareLogin().catch(() => undefined);
+    addEventListener("focus", look);
+    return () => removeEventListener("focus", look);
+  }, []);
   return (
     <Dialog size="small" title={t.signIn.expired} description={t.signIn.expiredHint}>
       <SignInForm knownUser={useLogin().user} />

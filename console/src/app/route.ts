@@ -6,6 +6,8 @@ import {
   redirect,
 } from "@tanstack/react-router";
 import type { FunctionComponent } from "react";
+import { awaitServer } from "../api";
+import { Reloading } from "./Fallbacks";
 import { Frame } from "./Frame";
 
 export const rootRoute = createRootRoute({ component: Frame });
@@ -19,7 +21,15 @@ export function page<Name extends string>(
   load: () => Promise<Record<NoInfer<Name>, FunctionComponent>>,
   name: Name,
 ): AnyRoute {
-  const component = lazyRouteComponent(async () => ({ default: (await load())[name] }));
+  const component = lazyRouteComponent(async (): Promise<{ default: FunctionComponent }> => {
+    try {
+      return { default: (await load())[name] };
+    } catch (error) {
+      // A browser does not ask again for a module that it failed to fetch.
+      if (await awaitServer()) return { default: Reloading };
+      throw error;
+    }
+  });
   return createRoute({ getParentRoute: () => rootRoute, path, component });
 }
 
