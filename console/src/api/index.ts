@@ -3,7 +3,17 @@ export { awaitServer, online } from "./connection";
 export * from "./documents";
 export * from "./drafts";
 export * from "./error";
-export { type Credential, expired, type Login, login, resumeLogin, shareLogin, signIn, signOut, useLogin } from "./login";
+export {
+  type Credential,
+  expired,
+  type Login,
+  login,
+  resumeLogin,
+  shareLogin,
+  signIn,
+  signOut,
+  useLogin,
+} from "./login";
 export * from "./live";
 export * from "./names";
 export * from "./queries";

@@ -1,9 +1,9 @@
 import {
   CalendarClock,
   ChartColumn,
+  Database,
   Eye,
   FileCode,
-  Folder,
   FolderOpen,
   type LucideIcon,
   Table2,
@@ -48,7 +48,7 @@ const SAVED = `SELECT kind, name, owner FROM system.documents
 WHERE kind IN ('query', 'report', 'studio') AND ${HOLDS} ${CLOSEST} LIMIT 5`;
 
 const ICONS: Record<string, LucideIcon> = {
-  namespace: Folder,
+  namespace: Database,
   view: Eye,
   volume: FolderOpen,
   query: FileCode,
