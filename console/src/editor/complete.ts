@@ -46,7 +46,8 @@ function tablePlaces(tokens: Token[]): boolean[] {
   const inFrom = [false];
   const places = [false];
   for (const [at, token] of tokens.entries()) {
-    const word = tokens[at - 1]?.text === "." ? "" : wordOf(token);
+    const isPart = tokens[at - 1]?.text === "." && tokens[at - 1]?.to === token.from;
+    const word = isPart ? "" : wordOf(token);
     if (token.text === "(") inFrom.push(false);
     else if (token.text === ")" && inFrom.length > 1) inFrom.pop();
     else if (word === "FROM" || CLAUSES.has(word)) inFrom[inFrom.length - 1] = word === "FROM";
