@@ -11,6 +11,7 @@ from pathlib import Path
 from bench import (
     commits,
     compact,
+    console,
     count,
     deletes,
     external,
@@ -51,6 +52,7 @@ BENCHMARKS = {
     "count": count.run,
     "commits": commits.run,
     "server": server.run,
+    "console": console.run,
     "upsert": upsert.run,
     "refresh": refresh.run,
     "jobs": jobs.run,
