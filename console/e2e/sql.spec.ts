@@ -42,6 +42,9 @@ test("queries are written, run, charted, explained and exported", async ({ page,
   await screenshots(page, "sql-empty");
 
   await test.step("completion, and the statement at the cursor", async () => {
+    await write(page, "FROM system.quer");
+    await page.keyboard.type("i");
+    await expect(page.getByRole("option", { name: /^queries/ })).toBeVisible();
     await write(page, "SELECT 1;\nSELECT  FROM ord");
     await page.keyboard.type("e");
     await page.getByRole("option", { name: /^orders/ }).click();

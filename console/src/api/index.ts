@@ -20,6 +20,7 @@ export * from "./queries";
 export * from "./request";
 export { type Result, type ResultColumn, rowsOf, type Summary } from "./result";
 export * from "./rights";
+export * from "./session";
 export * from "./sql";
 export * from "./store";
 export * from "./suggestions";

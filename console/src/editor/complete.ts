@@ -12,7 +12,8 @@ export interface LakeName {
 export interface Vocabulary {
   /** The current namespace. */
   namespace: readonly string[];
-  names(): Promise<readonly LakeName[]>;
+  /** The lake's own, or with `system` the system tables. */
+  names(system?: boolean): Promise<readonly LakeName[]>;
   functions(): Promise<readonly string[]>;
   /** None, if there is no such table. */
   columns(path: readonly string[]): Promise<readonly { name: string; type: string }[]>;
@@ -38,6 +39,7 @@ const MOST_TABLES = 12;
 const fold = (name: string) => name.toLowerCase();
 const same = (a: readonly string[], b: readonly string[]) =>
   a.length === b.length && a.every((part, at) => fold(part) === fold(b[at] ?? ""));
+export const isSystem = (namespace = "") => /^(system|information_schema)$/i.test(namespace);
 const isName = (token?: Token): token is Token => token?.kind === "word" || token?.kind === "name";
 const wordOf = (token?: Token) => (token?.kind === "word" ? token.text.toUpperCase() : "");
 
@@ -135,7 +137,7 @@ export async function suggest(
   const before = wordOf(tokens[at - 1]);
   const answer = (options: Suggestion[]) => (options.length > 0 ? { from, to, options } : null);
   if (places[at] || before === "USE") {
-    const names = (await vocabulary.names()).filter(({ isNamespace }) => isNamespace || before !== "USE");
+    const names = (await vocabulary.names(isSystem(qualifier[0]))).filter(({ isNamespace }) => isNamespace || before !== "USE");
     if (qualifier.length > 0) {
       const inside = names.filter(({ path }) => same(path.slice(0, -1), qualifier));
       return answer(matching(inside, ownName, typed).map((name) => nameSuggestion(name, true)));

@@ -1,6 +1,6 @@
 /** The lake's names, for completion and for browsing. One list has all tables; columns are read table by table. */
-import { fetchRows, joinName, queryClient, splitName, useRows } from "../api";
-import type { LakeName, Vocabulary } from "./complete";
+import { fetchRows, joinName, openSession, queryClient, requestJson, splitName, useRows } from "../api";
+import { isSystem, type LakeName, type Vocabulary } from "./complete";
 
 export interface Named extends LakeName {
   type: string;
@@ -34,7 +34,7 @@ export function columnsQuery(path: readonly string[]) {
 }
 
 /** Completion never waits for what it has an older copy of, and does without what it cannot read. */
-function known<Row>(query: { queryKey: unknown[]; queryFn: () => Promise<Row[]> }): Promise<Row[]> {
+function known<Row>(query: { queryKey: unknown[]; queryFn: () => Promise<Row[]>; staleTime?: number }): Promise<Row[]> {
   return queryClient
     .ensureQueryData({ staleTime: STALE_MS, gcTime: 30 * STALE_MS, revalidateIfStale: true, ...query })
     .catch(() => []);
@@ -44,12 +44,21 @@ function known<Row>(query: { queryKey: unknown[]; queryFn: () => Promise<Row[]> 
 const rowsOf = <Row>(sql: string) =>
   known({ queryKey: ["sql", sql, [], "rows", undefined, undefined], queryFn: () => fetchRows<Row>(sql) });
 
+/** Only a session's completions list these. */
+async function systemNames(): Promise<LakeName[]> {
+  const session = await openSession();
+  if (!session) throw new Error("no session is free");
+  const words = await requestJson<string[]>(`/api/v1/sessions/${session.id}/completions`).finally(session.close);
+  const paths = words.map(splitName).filter((path) => path.length === 2 && isSystem(path[0]));
+  return paths.map((path) => ({ path, isNamespace: false }));
+}
+
 export function lakeVocabulary(namespace = "default", given?: readonly string[]): Vocabulary {
   const names = () => rowsOf<Named>(NAMES);
   return {
     namespace: splitName(namespace),
     given,
-    names,
+    names: (system) => (system ? known({ queryKey: ["system names"], queryFn: systemNames, staleTime: Infinity }) : names()),
     functions: async () => (await rowsOf<{ function: string }>("SHOW FUNCTIONS")).map((row) => row.function),
     async columns(path) {
       // Asking about every name that is half typed, or that is a query's own, would fill the audit log with errors.
@@ -60,7 +69,7 @@ export function lakeVocabulary(namespace = "default", given?: readonly string[])
           name.path.length === path.length &&
           name.path[0]?.toLowerCase() === path[0]?.toLowerCase(),
       );
-      const isElsewhere = path.length > 2 || /^(system|information_schema)$/i.test(path[0] ?? "");
+      const isElsewhere = path.length > 2 || isSystem(path[0]);
       return isListed || isElsewhere ? known(columnsQuery(path)) : [];
     },
   };

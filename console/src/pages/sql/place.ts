@@ -1,10 +1,11 @@
 import { ApiError } from "../../api/error";
-import { offsetOf } from "../../editor/tokens";
+import { splitName } from "../../api/names";
+import { offsetOf, tokenize, unquoted } from "../../editor/tokens";
 import type { Run, Step } from "./runs";
 
 /**
  * Where in the editor a step's fault lies. The server's place counts if its excerpt is of this text, and not, say,
- * of a view's. Otherwise it is the statement's start.
+ * of a view's. Otherwise it is the name that was not found, or the statement's start.
  */
 export function placeOf(
   { source }: Pick<Run, "source">,
@@ -23,11 +24,11 @@ export function placeOf(
   ) {
     return { line, column, offset };
   }
-  const before = source.slice(0, statement.from).split("\n");
-  return {
-    line: before.length,
-    column: [...(before.at(-1) ?? "")].length + 1,
-    offset: statement.from,
-    isVague: true,
-  };
+  const missing = splitName(/^there is no \w+ (.+)$/.exec(error?.message ?? "")?.[1] ?? "").at(-1)?.toLowerCase();
+  const named = tokenize(statement.text).filter((token) => /word|name/.test(token.kind) && unquoted(token).toLowerCase() === missing);
+  // A table's name can also stand before its columns, but then a dot follows it.
+  const token = named.find(({ to }) => statement.text[to] !== ".") ?? named[0];
+  const at = statement.from + (token?.from ?? 0);
+  const before = source.slice(0, at).split("\n");
+  return { line: before.length, column: [...(before.at(-1) ?? "")].length + 1, offset: at, isVague: !token };
 }

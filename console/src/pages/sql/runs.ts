@@ -5,26 +5,21 @@ import {
   createStore,
   isAbort,
   isKind,
+  isSessionGone,
+  MOST_SESSIONS,
+  openSession,
   refresh,
   request,
   type Result,
   runSql,
+  type Session,
 } from "../../api";
 import { isQuery, type Statement } from "../../editor/tokens";
 import { MOST_ROWS } from "../../grid/limits";
 import { remember } from "./history";
 import { t } from "./messages";
 import { bind, type Bound } from "./parameters";
-import {
-  held,
-  hold,
-  isSessionGone,
-  lose,
-  MOST_SESSIONS,
-  openSession,
-  release,
-  type Session,
-} from "./sessions";
+import { held, hold, lose, release } from "./sessions";
 import { changeTab, type Tab } from "./tabs";
 
 export type Mode = "run" | "explain" | "analyze";
@@ -154,7 +149,7 @@ export async function startRun(
 
   async function execute(statement: Statement, { sql, params }: Bound): Promise<Result> {
     const reads = mode !== "run" || onlyReads(statement);
-    if (!reads) session ??= await openSession();
+    if (!reads) session ??= await openSession(lose);
     if (!reads && !session && needsSession(statement)) {
       throw new ApiError({
         kind: "limit",

@@ -1,8 +1,10 @@
 import { expect, test } from "vitest";
+import { ApiError } from "../../api/error";
 import { splitStatements } from "../../editor/tokens";
 import { isDestructive } from "./destructive";
 import { formatSql } from "./format";
 import { bind, type Parameter, paramOf, parametersOf } from "./parameters";
+import { placeOf } from "./place";
 import { gistOf, type Operator, outline, propertiesOf } from "./plan";
 import { withoutSecrets } from "./secrets";
 
@@ -56,6 +58,18 @@ test("a statement that drops, or changes all rows, is asked about", () => {
   const script = `drop table t; TRUNCATE TABLE t; DELETE FROM t -- WHERE a
     ; UPDATE t SET a = (SELECT 1 WHERE true); DELETE FROM t WHERE a; SELECT 'DROP'`;
   expect(splitStatements(script).map(isDestructive)).toEqual([true, true, true, true, false, false]);
+});
+
+test("a fault is marked at its place in the text, and never at its place in a view", () => {
+  const source = "SELECT 1;\nSELECT nope.a FROM shop.nope";
+  const statement = splitStatements(source)[1];
+  const marked = (error: object) => {
+    const step = { statement, bound: bind(statement.text, []), error: new ApiError({ kind: "not_found", message: "", ...error }) };
+    return source.slice(placeOf({ source }, step).offset);
+  };
+  expect(marked({ line: 2, column: 13, excerpt: "  line 2, column 13: SELECT nope.a FROM shop.nope\n ^" })).toBe("a FROM shop.nope");
+  expect(marked({ line: 2, column: 13, excerpt: "  line 2, column 13: FROM t WHERE b\n ^" })).toBe(statement.text);
+  expect(marked({ message: "there is no table shop.nope" })).toBe("nope");
 });
 
 test("formatting changes blanks or nothing", () => {
