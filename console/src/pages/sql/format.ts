@@ -4,6 +4,7 @@ import { tokenize } from "../../editor/tokens";
 /** Spark's SQL, with vatn's quotes, casts and parameters. */
 const dialect: DialectOptions = {
   ...spark,
+  formatOptions: { ...spark.formatOptions, alwaysDenseOperators: ["::"] },
   tokenizerOptions: {
     ...spark.tokenizerOptions,
     reservedClauses: [...spark.tokenizerOptions.reservedClauses, "QUALIFY"],
