@@ -216,7 +216,7 @@ test("saved charts make a report, which another user reads and cannot be made to
   await button(page, "Save").click();
   await expect(page.getByRole("link", { name: "Edit" })).toBeVisible();
   const { tiles } = JSON.parse(String(await lake.value("SELECT body FROM system.documents WHERE kind = 'report'")));
-  expect(tiles).toMatchObject([{ title: "Rows", width: 5 }, { title: "By city" }, { title: "Trap" }, { kind: "text" }]);
+  expect(tiles).toMatchObject([{ title: "Rows", width: 2 }, { title: "By city" }, { title: "Trap" }, { kind: "text" }]);
 
   const ana = await pageOf("ana");
   const rowsFrom = async (least: number) => String(await lake.value("SELECT count(*) FROM shop.orders WHERE amount >= $1", [least]));

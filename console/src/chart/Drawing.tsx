@@ -160,6 +160,7 @@ export function Drawing(props: DrawingProps) {
   const across = {
     ...AXIS,
     type: "number" as const,
+    niceTicks: "snap125" as const,
     allowDecimals: points.some(({ values }) =>
       values.some((value) => value !== null && !Number.isInteger(value)),
     ),

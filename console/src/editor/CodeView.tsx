@@ -1,4 +1,4 @@
-import { acceptCompletion, closeBrackets, closeBracketsKeymap } from "@codemirror/autocomplete";
+import { acceptCompletion, closeBrackets, closeBracketsKeymap, closeCompletion } from "@codemirror/autocomplete";
 import { defaultKeymap, history, historyField, historyKeymap, indentWithTab } from "@codemirror/commands";
 import { bracketMatching, indentOnInput, indentUnit } from "@codemirror/language";
 import { type Diagnostic, setDiagnostics } from "@codemirror/lint";
@@ -69,7 +69,11 @@ const typeOverSelection = EditorView.domEventHandlers({
 
 function createView(parent: HTMLElement, props: () => EditorProps): EditorView {
   const { value, fill, memory, onRun } = props();
-  const run = (all: boolean) => () => (props().onRun?.(all), props().onRun !== undefined);
+  const run = (all: boolean) => (view: EditorView) => {
+    closeCompletion(view);
+    props().onRun?.(all);
+    return props().onRun !== undefined;
+  };
   const extensions = [
     EditorView.cspNonce.of(document.querySelector<HTMLElement>("meta[property=csp-nonce]")?.nonce ?? ""),
     EditorState.phrases.of(phrases),

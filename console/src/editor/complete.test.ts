@@ -40,7 +40,7 @@ test("among 10,000 tables only a few are handed on, and any one can be reached",
 });
 
 test("nothing is offered in text, comments, numbers, parameters or a new alias", async () => {
-  for (const marked of ["SELECT 'su|'", "SELECT 1 -- su|", "SELECT 1.|", "SELECT :su|", "SELECT 1 AS su|", "SELECT |"]) {
+  for (const marked of ["SELECT 'su|'", "SELECT 1 -- su|", "SELECT 1.|", "SELECT :su|", "SELECT 1 AS su|", "FROM orders o|", "SELECT |"]) {
     expect(await offered(marked), marked).toEqual([]);
   }
   expect(await offered("SELECT | FROM hr.people", true)).toContain("name");

@@ -151,6 +151,9 @@ export async function suggest(
       ...far.map((name) => nameSuggestion(name, false)),
     ]);
   }
+  // After a name comes a keyword or a new alias, and a short alias must not be taken for the start of anything.
+  const followsName = qualifier.length === 0 && isName(tokens[at - 1]) && !KEYWORDS.includes(before);
+  if (followsName && typed.length < 3 && !isAsked) return null;
   if (before === "AS" && !isAsked && wordOf(tokens[0]) !== "CREATE") return null;
 
   const tables = mentionedTables(tokens, places).filter(

@@ -1,7 +1,7 @@
-import { autocompletion, type CompletionSource } from "@codemirror/autocomplete";
+import { autocompletion, closeCompletion, type CompletionSource, selectedCompletion } from "@codemirror/autocomplete";
 import { SQLDialect } from "@codemirror/lang-sql";
-import type { Extension } from "@codemirror/state";
-import { Decoration, EditorView } from "@codemirror/view";
+import { type Extension, Prec } from "@codemirror/state";
+import { Decoration, EditorView, keymap } from "@codemirror/view";
 import { suggest, type Vocabulary } from "./complete";
 import { KEYWORDS, RARE_KEYWORDS } from "./keywords";
 import { splitStatements, statementAt } from "./tokens";
@@ -22,6 +22,23 @@ const dialect = SQLDialect.define({
   specialVar: "?",
 });
 
+/** After a word that is already whole, Enter starts a line as it would with no list open. */
+const enterAfterWholeWord = Prec.highest(
+  keymap.of([
+    {
+      key: "Enter",
+      run(view) {
+        const { state } = view;
+        const word = state.wordAt(state.selection.main.head);
+        const typed = word && state.sliceDoc(word.from, word.to).toLowerCase();
+        const chosen = selectedCompletion(state);
+        if (typeof chosen?.apply === "string" && chosen.apply.toLowerCase() === typed) closeCompletion(view);
+        return false;
+      },
+    },
+  ]),
+);
+
 /** Without a vocabulary, nothing is completed. */
 export function sqlLanguage(vocabulary: () => Vocabulary | undefined): Extension {
   const source: CompletionSource = async ({ state, pos, explicit }) => {
@@ -33,7 +50,7 @@ export function sqlLanguage(vocabulary: () => Vocabulary | undefined): Extension
     // Behind an opening quote, the options are already those that match.
     return { ...found, options, filter: !isQuoted };
   };
-  return [dialect.language, autocompletion({ override: [source] })];
+  return [dialect.language, enterAfterWholeWord, autocompletion({ override: [source] })];
 }
 
 export async function scriptLanguage(name: "python" | "javascript"): Promise<Extension> {

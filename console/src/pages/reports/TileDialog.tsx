@@ -8,7 +8,7 @@ import { Button, Field, FormDialog, Inline, Input, Segmented, Spacer, Textarea }
 import { NamespaceSelect } from "../sql/NamespaceSelect";
 import type { Parameter } from "../sql/parameters";
 import { t } from "./messages";
-import type { Tile } from "./report";
+import { fitted, type Tile } from "./report";
 import css from "./Reports.module.css";
 import { TileBody } from "./TileBody";
 import { useTileQuery } from "./tileQuery";
@@ -45,7 +45,7 @@ export function TileDialog({ tile, isNew, parameters, onChange, onApply, onClose
       title={isNew ? t.newTile : t.editTile}
       submitLabel={t.apply}
       disabled={(isText ? tile.text : tile.sql).trim() === ""}
-      onSubmit={() => onApply({ ...tile, chart })}
+      onSubmit={() => onApply(isNew ? fitted({ ...tile, chart }) : { ...tile, chart })}
       onClose={onClose}
     >
       {isText ? (

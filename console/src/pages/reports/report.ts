@@ -81,12 +81,14 @@ const nextId = ({ tiles }: Report) => String(Math.max(-1, ...tiles.map(({ id }) 
 export function newTile(report: Report, title = "", query?: Query): Tile {
   const { sql, namespace, chart } = query ?? readQuery({});
   const kind = !query ? "text" : chart ? "chart" : "table";
-  const [width, height] = !query
-    ? [COLUMNS, 1]
-    : chart?.kind === "number"
-      ? [Math.min(COLUMNS, 3 * chart.y.length || 3), 2]
-      : [6, 5];
-  return { id: nextId(report), kind, title, text: "", sql, namespace, chart, width, height };
+  return fitted({ id: nextId(report), kind, title, text: "", sql, namespace, chart, width: 0, height: 0 });
+}
+
+/** With the size that its kind starts at. */
+export function fitted(tile: Tile): Tile {
+  if (tile.kind === "text") return { ...tile, width: COLUMNS, height: 1 };
+  const numbers = tile.kind === "chart" && tile.chart?.kind === "number" ? tile.chart.y.length || 1 : 0;
+  return numbers > 0 ? { ...tile, width: Math.min(COLUMNS, 3 * numbers), height: 2 } : { ...tile, width: 6, height: 5 };
 }
 
 /** Adds or replaces a tile. The report's own definitions of parameters win over those that come with it. */

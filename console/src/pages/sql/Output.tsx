@@ -13,6 +13,7 @@ import { isKind, type Result, streamSql } from "../../api";
 import { Chart, suggestChart } from "../../chart";
 import { ChartOptions } from "../../chart/ChartOptions";
 import { missingColumns } from "../../chart/spec";
+import { splitStatements } from "../../editor/tokens";
 import { ExportMenu, ResultGrid } from "../../grid";
 import { formatDuration } from "../../i18n";
 import {
@@ -213,10 +214,11 @@ export function Output({ tab, run, view, onView, onExplain, onGoTo }: OutputProp
   const spec = useChart(tab, rows, view === "chart");
   const warnings = [...new Set(steps.flatMap((one) => one.result?.summary.warnings ?? []))];
 
-  // What is shown is what is saved, though the user has changed nothing in it.
+  // A suggestion is saved with a new query, and takes the place of a chart that the tab's one query has outgrown.
+  const adopts = tab.chart ? run?.source === tab.sql && splitStatements(tab.sql).length === 1 : !tab.saved;
   useEffect(() => {
-    if (spec && !tab.chart && !tab.saved) changeTab(tab.id, { chart: spec });
-  }, [spec, tab.chart, tab.saved, tab.id]);
+    if (spec && spec !== tab.chart && adopts) changeTab(tab.id, { chart: spec });
+  }, [spec, tab.chart, tab.id, adopts]);
 
   function body() {
     if (!run || !step) return <Start view={view} onExplain={onExplain} />;
