@@ -10,7 +10,8 @@ const SHOP = `CREATE NAMESPACE shop;
 const editor = (page: Page) => page.getByRole("textbox", { name: "SQL editor" });
 const output = (page: Page) => page.getByRole("region", { name: "Output" });
 const button = (within: Page | Locator, name: string) => within.getByRole("button", { name, exact: true });
-const cells = (within: Page | Locator, row: number) => within.locator(`[role=row][aria-rowindex="${row + 1}"] [role=gridcell]`);
+const cells = (within: Page | Locator, row: number) =>
+  within.locator(`[role=row][aria-rowindex="${row + 1}"] [role=gridcell]`);
 
 async function write(page: Page, sql: string) {
   await editor(page).press("Control+a");
@@ -75,19 +76,31 @@ test("queries are written, run, charted, explained and exported", async ({ page,
   });
 
   await test.step("the grid is exact, and exports hold no formula", async () => {
-    await run(page, `SELECT * FROM VALUES (-12345678901234567890.10, 9007199254740993, '=1+1', named_struct('a', array(1, NULL))),
-  (2, -1, 'NULL', NULL), (NULL, 0, '', NULL) AS t (d, n, \`@text\`, nested)`);
-    await expect(cells(page, 1)).toHaveText(["-12345678901234567890.10", "9007199254740993", "=1+1", '{"a":[1,null]}']);
+    await run(
+      page,
+      `SELECT * FROM VALUES (-12345678901234567890.10, 9007199254740993, '=1+1', named_struct('a', array(1, NULL))),
+  (2, -1, 'NULL', NULL), (NULL, 0, '', NULL) AS t (d, n, \`@text\`, nested)`,
+    );
+    await expect(cells(page, 1)).toHaveText([
+      "-12345678901234567890.10",
+      "9007199254740993",
+      "=1+1",
+      '{"a":[1,null]}',
+    ]);
     await expect(cells(page, 2).nth(2).locator("span")).toHaveCount(0);
     await expect(cells(page, 3).first().locator("span")).toHaveText("NULL");
     expect(await exported(page, "CSV")).toBe(
       `d,n,'@text,nested\r\n-12345678901234567890.10,9007199254740993,'=1+1,"{""a"":[1,null]}"\r\n2.00,-1,NULL,\r\n,0,"",\r\n`,
     );
-    expect(await exported(page, "JSON")).toContain('{"d":-12345678901234567890.10,"n":9007199254740993,"@text":"=1+1"');
+    expect(await exported(page, "JSON")).toContain(
+      '{"d":-12345678901234567890.10,"n":9007199254740993,"@text":"=1+1"',
+    );
     await page.getByRole("columnheader", { name: /^n BIGINT/ }).click();
     await cells(page, 2).nth(1).click();
     for (const key of ["Shift+ArrowDown", "Shift+ArrowRight", "Control+c"]) await page.keyboard.press(key);
-    await expect.poll(() => page.evaluate(() => navigator.clipboard.readText())).toBe("0\t\n9007199254740993\t'=1+1");
+    await expect
+      .poll(() => page.evaluate(() => navigator.clipboard.readText()))
+      .toBe("0\t\n9007199254740993\t'=1+1");
     await screenshots(page, "sql-grid");
     await expectAccessible(page);
     for (const key of ["End", "Enter"]) await page.keyboard.press(key);
@@ -107,7 +120,8 @@ test("queries are written, run, charted, explained and exported", async ({ page,
 
   await test.step("a query and a change are cancelled", async () => {
     for (const start of ["SELECT", "CREATE TABLE never AS SELECT"]) {
-      const running = "SELECT count(*) FROM system.queries WHERE state = 'running' AND sql LIKE '%' || 'range(1000%'";
+      const running =
+        "SELECT count(*) FROM system.queries WHERE state = 'running' AND sql LIKE '%' || 'range(1000%'";
       const others = `${running} AND sql NOT LIKE '%system.queries%'`;
       await write(page, `${start} sum(id % 7) AS n FROM range(1000000000000000)`);
       await button(page, "Run").click();
@@ -119,14 +133,26 @@ test("queries are written, run, charted, explained and exported", async ({ page,
   });
 
   await test.step("a chart and a plan", async () => {
-    await run(page, "SELECT day, city, sum(amount) AS revenue\nFROM shop.orders JOIN range(500) r USING (id)\nGROUP BY day, city\nORDER BY day");
+    await run(
+      page,
+      "SELECT day, city, sum(amount) AS revenue\nFROM shop.orders JOIN range(500) r USING (id)\nGROUP BY day, city\nORDER BY day",
+    );
     await page.getByRole("radio", { name: "Chart" }).check();
     await expect(page.locator(".recharts-line")).toHaveCount(3);
     await screenshots(page, "sql-chart");
     await expectAccessible(page);
+    await button(page, "Add to report").click();
+    await page.getByRole("dialog").getByLabel("Name").fill("Sales");
+    await page.keyboard.press("Enter");
+    await expect(page.getByText("Added to Sales")).toBeVisible();
+    expect(await lake.value("SELECT body FROM system.documents WHERE name = 'Sales'")).toContain(
+      '"series":"city"',
+    );
     await choose(page, "Explain", "Run, and show the plan with timings");
     await expect(output(page)).toContainText("42 rows ·");
-    await expect(output(page).locator(".react-flow__node", { hasText: "shop.orders" })).toContainText(/\d+ rows/);
+    await expect(output(page).locator(".react-flow__node", { hasText: "shop.orders" })).toContainText(
+      /\d+ rows/,
+    );
     await screenshots(page, "sql-plan");
     await expectAccessible(page);
   });
@@ -143,7 +169,10 @@ test("queries are written, run, charted, explained and exported", async ({ page,
   });
 });
 
-test("a tab keeps its namespace, settings and transaction, and says when it has lost them", async ({ page, lake }) => {
+test("a tab keeps its namespace, settings and transaction, and says when it has lost them", async ({
+  page,
+  lake,
+}) => {
   await lake.sql("CREATE NAMESPACE shop; CREATE TABLE shop.t (a INT)");
   const count = () => lake.value("SELECT count(*) FROM shop.t");
   await page.goto(`/sql?${new URLSearchParams({ sql: "INSERT INTO shop.t VALUES (0)" })}`);
@@ -173,10 +202,17 @@ test("a tab keeps its namespace, settings and transaction, and says when it has 
   await expect.poll(count).toBe(0);
 });
 
-test("saved charts make a report, which another user reads and cannot be made to write by", async ({ page, lake, pageOf }) => {
+test("saved charts make a report, which another user reads and cannot be made to write by", async ({
+  page,
+  lake,
+  pageOf,
+}) => {
   await lake.sql(`${SHOP}; CREATE USER ana; GRANT SELECT, DELETE ON shop.orders TO ana`);
   await page.goto("/sql?side=saved");
-  await write(page, "SELECT city, count(*) AS orders FROM shop.orders WHERE amount >= :least GROUP BY city ORDER BY city");
+  await write(
+    page,
+    "SELECT city, count(*) AS orders FROM shop.orders WHERE amount >= :least GROUP BY city ORDER BY city",
+  );
   await choose(page, "Type of least", "Number");
   await page.getByLabel("least", { exact: true }).fill("10");
   await page.keyboard.press("Enter");
@@ -195,12 +231,17 @@ test("saved charts make a report, which another user reads and cannot be made to
   await button(page, "Create").click();
   await choose(page.locator("header"), "Add", "A saved query…");
   await page.getByRole("dialog").getByText("By city").click();
-  for (const [title, sql] of [["Rows", "SELECT count(*) AS n FROM shop.orders WHERE amount >= :least"], ["Trap", "DELETE FROM shop.orders"]]) {
+  for (const [title, sql] of [
+    ["Rows", "SELECT count(*) AS n FROM shop.orders WHERE amount >= :least"],
+    ["Trap", "DELETE FROM shop.orders"],
+  ]) {
     await choose(page, "Add", "A new query…");
     await page.getByLabel("Title").fill(title);
     await page.getByRole("textbox", { name: "Query" }).fill(sql);
     await button(page, "Preview").click();
-    await expect(page.getByRole("dialog")).toContainText(title === "Rows" ? "Combine rows by" : "may only read");
+    await expect(page.getByRole("dialog")).toContainText(
+      title === "Rows" ? "Combine rows by" : "may only read",
+    );
     if (title === "Rows") await screenshots(page, "report-tile");
     await button(page, "Apply").click();
   }
@@ -215,11 +256,19 @@ test("saved charts make a report, which another user reads and cannot be made to
   await expectAccessible(page);
   await button(page, "Save").click();
   await expect(page.getByRole("link", { name: "Edit" })).toBeVisible();
-  const { tiles } = JSON.parse(String(await lake.value("SELECT body FROM system.documents WHERE kind = 'report'")));
-  expect(tiles).toMatchObject([{ title: "Rows", width: 2 }, { title: "By city" }, { title: "Trap" }, { kind: "text" }]);
+  const { tiles } = JSON.parse(
+    String(await lake.value("SELECT body FROM system.documents WHERE kind = 'report'")),
+  );
+  expect(tiles).toMatchObject([
+    { title: "Rows", width: 2 },
+    { title: "By city" },
+    { title: "Trap" },
+    { kind: "text" },
+  ]);
 
   const ana = await pageOf("ana");
-  const rowsFrom = async (least: number) => String(await lake.value("SELECT count(*) FROM shop.orders WHERE amount >= $1", [least]));
+  const rowsFrom = async (least: number) =>
+    String(await lake.value("SELECT count(*) FROM shop.orders WHERE amount >= $1", [least]));
   await ana.goto(page.url());
   await expect(tile(ana, "Rows").locator("dd")).toHaveText(await rowsFrom(10));
   await expect(tile(ana, "Trap")).toContainText("may only read");

@@ -137,7 +137,9 @@ export async function suggest(
   const before = wordOf(tokens[at - 1]);
   const answer = (options: Suggestion[]) => (options.length > 0 ? { from, to, options } : null);
   if (places[at] || before === "USE") {
-    const names = (await vocabulary.names(isSystem(qualifier[0]))).filter(({ isNamespace }) => isNamespace || before !== "USE");
+    const names = (await vocabulary.names(isSystem(qualifier[0]))).filter(
+      ({ isNamespace }) => isNamespace || before !== "USE",
+    );
     if (qualifier.length > 0) {
       const inside = names.filter(({ path }) => same(path.slice(0, -1), qualifier));
       return answer(matching(inside, ownName, typed).map((name) => nameSuggestion(name, true)));

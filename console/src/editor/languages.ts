@@ -1,4 +1,9 @@
-import { autocompletion, closeCompletion, type CompletionSource, selectedCompletion } from "@codemirror/autocomplete";
+import {
+  autocompletion,
+  closeCompletion,
+  type CompletionSource,
+  selectedCompletion,
+} from "@codemirror/autocomplete";
 import { SQLDialect } from "@codemirror/lang-sql";
 import { type Extension, Prec } from "@codemirror/state";
 import { Decoration, EditorView, keymap } from "@codemirror/view";

@@ -4,7 +4,15 @@ import { offsetOf, splitStatements, statementAt } from "./tokens";
 const texts = (sql: string) => splitStatements(sql).map(({ text }) => text);
 
 test("a semicolon within text, a name, a comment or a program ends nothing", () => {
-  for (const inner of ["'a;''b'", String.raw`'a\';'`, "`a;``b`", '"a;b"', "/* a /* ; */ ; */ 1", "-- ;\n 1", "$$ ; $$"]) {
+  for (const inner of [
+    "'a;''b'",
+    String.raw`'a\';'`,
+    "`a;``b`",
+    '"a;b"',
+    "/* a /* ; */ ; */ 1",
+    "-- ;\n 1",
+    "$$ ; $$",
+  ]) {
     expect(texts(`SELECT ${inner}; SELECT 2;;`)).toEqual([`SELECT ${inner}`, "SELECT 2"]);
   }
   expect(texts(String.raw`SELECT r'\'; SELECT 2`)).toHaveLength(2);

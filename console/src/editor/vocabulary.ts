@@ -34,7 +34,11 @@ export function columnsQuery(path: readonly string[]) {
 }
 
 /** Completion never waits for what it has an older copy of, and does without what it cannot read. */
-function known<Row>(query: { queryKey: unknown[]; queryFn: () => Promise<Row[]>; staleTime?: number }): Promise<Row[]> {
+function known<Row>(query: {
+  queryKey: unknown[];
+  queryFn: () => Promise<Row[]>;
+  staleTime?: number;
+}): Promise<Row[]> {
   return queryClient
     .ensureQueryData({ staleTime: STALE_MS, gcTime: 30 * STALE_MS, revalidateIfStale: true, ...query })
     .catch(() => []);
@@ -48,7 +52,9 @@ const rowsOf = <Row>(sql: string) =>
 async function systemNames(): Promise<LakeName[]> {
   const session = await openSession();
   if (!session) throw new Error("no session is free");
-  const words = await requestJson<string[]>(`/api/v1/sessions/${session.id}/completions`).finally(session.close);
+  const words = await requestJson<string[]>(`/api/v1/sessions/${session.id}/completions`).finally(
+    session.close,
+  );
   const paths = words.map(splitName).filter((path) => path.length === 2 && isSystem(path[0]));
   return paths.map((path) => ({ path, isNamespace: false }));
 }
@@ -58,7 +64,8 @@ export function lakeVocabulary(namespace = "default", given?: readonly string[])
   return {
     namespace: splitName(namespace),
     given,
-    names: (system) => (system ? known({ queryKey: ["system names"], queryFn: systemNames, staleTime: Infinity }) : names()),
+    names: (system) =>
+      system ? known({ queryKey: ["system names"], queryFn: systemNames, staleTime: Infinity }) : names(),
     functions: async () => (await rowsOf<{ function: string }>("SHOW FUNCTIONS")).map((row) => row.function),
     async columns(path) {
       // Asking about every name that is half typed, or that is a query's own, would fill the audit log with errors.

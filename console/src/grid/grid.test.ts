@@ -4,7 +4,20 @@ import { exportRows, field, tabSeparated } from "./export";
 import { indentJson } from "./indent";
 
 test("no field starts a formula, and negative numbers stay numbers", () => {
-  for (const text of ["=1+1", "+1", "-1+1", "@SUM(A1)", " =1", "\t1", "\r=1", "\u200b=1", "＝1", "-Infinity", "-", "-1\n"]) {
+  for (const text of [
+    "=1+1",
+    "+1",
+    "-1+1",
+    "@SUM(A1)",
+    " =1",
+    "\t1",
+    "\r=1",
+    "\u200b=1",
+    "＝1",
+    "-Infinity",
+    "-",
+    "-1\n",
+  ]) {
     expect(field(text).replace(/^"/, ""), text).toMatch(/^'/);
   }
   for (const text of ["-1", "-12.50", "-1e-7", "-1.5e+21", "1-1", "a=b"]) expect(field(text)).toBe(text);
@@ -17,7 +30,8 @@ test("CSV guards its header too, and tells NULL from empty text", async () => {
 });
 
 test("CSV starts with a byte-order mark only if Excel needs one", async () => {
-  const first = async (text: string) => new Uint8Array(await (await exportRows([gridOfRows(["a"], [[text]])], "csv")).arrayBuffer())[0];
+  const first = async (text: string) =>
+    new Uint8Array(await (await exportRows([gridOfRows(["a"], [[text]])], "csv")).arrayBuffer())[0];
   expect([await first("plain"), await first("北京")]).toEqual(["a".charCodeAt(0), 0xef]);
 });
 
@@ -37,6 +51,8 @@ test("sorting is stable, with NaN as the greatest number and NULL last", () => {
 });
 
 test("JSON is laid out with all its digits", () => {
-  expect(indentJson('{"a, b":[12345678901234567890.10],"c":{}}')).toBe('{\n  "a, b": [\n    12345678901234567890.10\n  ],\n  "c": {}\n}');
+  expect(indentJson('{"a, b":[12345678901234567890.10],"c":{}}')).toBe(
+    '{\n  "a, b": [\n    12345678901234567890.10\n  ],\n  "c": {}\n}',
+  );
   expect(indentJson("{not json}")).toBeUndefined();
 });

@@ -1,8 +1,8 @@
-import { Link } from "@tanstack/react-router";
+import { useNavigate } from "@tanstack/react-router";
 import { useState } from "react";
 import { DOCUMENTS, fetchDocument, saveDocument, useAction, useDocuments, useLogin } from "../../api";
 import { words } from "../../i18n";
-import { Field, FormDialog, Input, Select, toast } from "../../ui";
+import { Button, Field, FormDialog, Input, Select, toast } from "../../ui";
 import type { Query } from "../sql/query";
 import { t } from "./messages";
 import { newTile, readReport, REPORT_KIND, reportBody, reportTarget, withTile } from "./report";
@@ -18,6 +18,7 @@ export function AddToReport({
   onClose: () => void;
 }) {
   const { user } = useLogin();
+  const navigate = useNavigate();
   const own = useDocuments(REPORT_KIND).data?.filter(({ is_own }) => is_own) ?? [];
   const [title, setTitle] = useState(given.title);
   const [picked, setPicked] = useState<string>();
@@ -35,7 +36,14 @@ export function AddToReport({
         shared: known?.shared ?? false,
         version: known?.version ?? 0,
       });
-      toast.success(t.added(name), <Link {...reportTarget({ owner: user, name })}>{t.openReport}</Link>);
+      // A toast is outside the router, so it cannot hold a link.
+      const open = () => void navigate(reportTarget({ owner: user, name }));
+      toast.success(
+        t.added(name),
+        <Button small onClick={open}>
+          {t.openReport}
+        </Button>,
+      );
     },
     { inlineError: true, outdates: DOCUMENTS, onSuccess: onClose },
   );

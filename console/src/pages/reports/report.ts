@@ -88,7 +88,9 @@ export function newTile(report: Report, title = "", query?: Query): Tile {
 export function fitted(tile: Tile): Tile {
   if (tile.kind === "text") return { ...tile, width: COLUMNS, height: 1 };
   const numbers = tile.kind === "chart" && tile.chart?.kind === "number" ? tile.chart.y.length || 1 : 0;
-  return numbers > 0 ? { ...tile, width: Math.min(COLUMNS, 3 * numbers), height: 2 } : { ...tile, width: 6, height: 5 };
+  return numbers > 0
+    ? { ...tile, width: Math.min(COLUMNS, 3 * numbers), height: 2 }
+    : { ...tile, width: 6, height: 5 };
 }
 
 /** Adds or replaces a tile. The report's own definitions of parameters win over those that come with it. */

@@ -24,8 +24,12 @@ export function placeOf(
   ) {
     return { line, column, offset };
   }
-  const missing = splitName(/^there is no \w+ (.+)$/.exec(error?.message ?? "")?.[1] ?? "").at(-1)?.toLowerCase();
-  const named = tokenize(statement.text).filter((token) => /word|name/.test(token.kind) && unquoted(token).toLowerCase() === missing);
+  const missing = splitName(/^there is no \w+ (.+)$/.exec(error?.message ?? "")?.[1] ?? "")
+    .at(-1)
+    ?.toLowerCase();
+  const named = tokenize(statement.text).filter(
+    (token) => /word|name/.test(token.kind) && unquoted(token).toLowerCase() === missing,
+  );
   // A table's name can also stand before its columns, but then a dot follows it.
   const token = named.find(({ to }) => statement.text[to] !== ".") ?? named[0];
   const at = statement.from + (token?.from ?? 0);

@@ -44,4 +44,3 @@ export function lose(session: Session): void {
 window.addEventListener("beforeunload", (event) => {
   if (Object.values(held.get()).some((own) => own?.session && own.inTransaction)) event.preventDefault();
 });
-

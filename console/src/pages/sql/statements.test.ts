@@ -17,7 +17,8 @@ test("a parameter's value never enters the text, and the text keeps its columns"
 });
 
 test("only a colon that stands apart makes a parameter", () => {
-  const sql = "SELECT a::INT, ':x', `:y`, b[1:n], CAST(c AS STRUCT<d:INT>) /* :z */; CREATE JOB j AS SELECT :window_start";
+  const sql =
+    "SELECT a::INT, ':x', `:y`, b[1:n], CAST(c AS STRUCT<d:INT>) /* :z */; CREATE JOB j AS SELECT :window_start";
   expect(parametersOf(sql, [])).toEqual([]);
 });
 
@@ -64,11 +65,19 @@ test("a fault is marked at its place in the text, and never at its place in a vi
   const source = "SELECT 1;\nSELECT nope.a FROM shop.nope";
   const statement = splitStatements(source)[1];
   const marked = (error: object) => {
-    const step = { statement, bound: bind(statement.text, []), error: new ApiError({ kind: "not_found", message: "", ...error }) };
+    const step = {
+      statement,
+      bound: bind(statement.text, []),
+      error: new ApiError({ kind: "not_found", message: "", ...error }),
+    };
     return source.slice(placeOf({ source }, step).offset);
   };
-  expect(marked({ line: 2, column: 13, excerpt: "  line 2, column 13: SELECT nope.a FROM shop.nope\n ^" })).toBe("a FROM shop.nope");
-  expect(marked({ line: 2, column: 13, excerpt: "  line 2, column 13: FROM t WHERE b\n ^" })).toBe(statement.text);
+  expect(
+    marked({ line: 2, column: 13, excerpt: "  line 2, column 13: SELECT nope.a FROM shop.nope\n ^" }),
+  ).toBe("a FROM shop.nope");
+  expect(marked({ line: 2, column: 13, excerpt: "  line 2, column 13: FROM t WHERE b\n ^" })).toBe(
+    statement.text,
+  );
   expect(marked({ message: "there is no table shop.nope" })).toBe("nope");
 });
 
@@ -78,15 +87,39 @@ test("formatting changes blanks or nothing", () => {
   expect(formatSql("select 'open")).toBeUndefined();
 });
 
-const operator = (name: string, inputs: number[], detail = "", time_ms = 1): Operator => ({ name, detail, inputs, time_ms, rows: 1, metrics: {} });
+const operator = (name: string, inputs: number[], detail = "", time_ms = 1): Operator => ({
+  name,
+  detail,
+  inputs,
+  time_ms,
+  rows: 1,
+  metrics: {},
+});
 
 test("an operator's detail falls into properties", () => {
-  const scan = operator("DataSourceExec", [], "file_groups={1 group: [[a, day=1/b]]}, projection=[a, b], source=demo.rides, filter=a@0 > 1");
-  expect(propertiesOf(scan).slice(1)).toEqual([["projection", "a, b"], ["source", "demo.rides"], ["filter", "a > 1"]]);
+  const scan = operator(
+    "DataSourceExec",
+    [],
+    "file_groups={1 group: [[a, day=1/b]]}, projection=[a, b], source=demo.rides, filter=a@0 > 1",
+  );
+  expect(propertiesOf(scan).slice(1)).toEqual([
+    ["projection", "a, b"],
+    ["source", "demo.rides"],
+    ["filter", "a > 1"],
+  ]);
   expect(gistOf(scan)).toBe("demo.rides");
 });
 
 test("exchanges are passed over unless they take time, and a shared plan is drawn once", () => {
-  const operators = [operator("JoinExec", [1, 2], "", 100), operator("RepartitionExec", [3]), operator("RepartitionExec", [3], "", 50), operator("DataSourceExec", [])];
-  expect([...outline({ operators, rows: 1, notes: "" }, false)]).toEqual([[0, [3, 2]], [3, []], [2, [3]]]);
+  const operators = [
+    operator("JoinExec", [1, 2], "", 100),
+    operator("RepartitionExec", [3]),
+    operator("RepartitionExec", [3], "", 50),
+    operator("DataSourceExec", []),
+  ];
+  expect([...outline({ operators, rows: 1, notes: "" }, false)]).toEqual([
+    [0, [3, 2]],
+    [3, []],
+    [2, [3]],
+  ]);
 });
