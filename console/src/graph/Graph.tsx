@@ -140,12 +140,16 @@ function routed(edge: GraphEdge, layout: Layout, direction: Direction): RouteEdg
   const half = ARROW / 2 + (edge.width ?? 1) / 2;
   const [dx, dy] = [out.y * half, out.x * half];
   // Between neighbouring layers, one bend looks better than two.
-  const through = route.through.length === 1 && edge.label == null ? [] : route.through;
+  const isShort = route.through.length === 1;
+  // The layout knows only the boxes' middles. A label follows the ends that lie elsewhere.
+  const rise = (start.y - from.y - from.height / 2 + tip.y - to.y - to.height / 2) / 2;
+  const middle = { ...route.middle, y: route.middle.y + (isShort && direction === "right" ? rise : 0) };
+  const through = !isShort ? route.through : edge.label == null ? [] : [middle];
   return {
     edge: { ...edge, labelWidth: labelWidthOf(edge) },
     path: curve([start, ...through, end], direction),
     arrow: `M${tip.x},${tip.y}L${end.x + dx},${end.y + dy}L${end.x - dx},${end.y - dy}Z`,
-    middle: route.middle,
+    middle,
   };
 }
 

@@ -29,7 +29,7 @@ export function layOut(
   nodes: readonly (Size & { id: string })[],
   edges: readonly { source: string; target: string; labelWidth?: number }[],
   direction: Direction = "right",
-  gap = direction === "right" ? 64 : 40,
+  gap = direction === "right" ? 52 : 40,
 ): Layout {
   // dagre keeps ids as the keys of plain objects, where a name such as __proto__ would be lost.
   const keys = new Map(nodes.map(({ id }, place) => [id, `n${place}`]));

@@ -36,7 +36,10 @@ function placed(error: unknown, probed: string, step: Step): unknown {
   const start = step.kind === "sql" ? probed.lastIndexOf(`\n${step.settings.sql.trimEnd()}`) : -1;
   const before = probed.slice(0, start + 1).split("\n").length - 1;
   const line = start >= 0 && error.line !== null && error.line > before ? error.line - before : null;
-  const { kind, message, causes, hint, column } = error;
+  const { kind, hint, column } = error;
+  // That code becomes a function is nothing that its author needs to be told.
+  const isCode = (step.kind === "python" || step.kind === "javascript") && error.causes.length > 0;
+  const [message = "", ...causes] = isCode ? error.causes : [error.message, ...error.causes];
   return new ApiError({ kind, message, causes, hint, line, column });
 }
 
