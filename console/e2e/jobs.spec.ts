@@ -88,7 +88,7 @@ test("a materialized view is refreshed and scheduled, and an alert tells a new c
   await button(page, "Refresh now").click();
   await expect.poll(() => lake.value("SELECT n FROM total")).toBe(1);
   await button(page, "When to refresh").click();
-  await dialog(page).getByText("On a schedule").click();
+  await dialog(page).getByRole("radio", { name: "On a schedule" }).check();
   await submit(page, "Save");
   await expect(dialog(page)).toContainText("Daily at 02:00");
 

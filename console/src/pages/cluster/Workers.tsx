@@ -38,10 +38,10 @@ interface Worker {
   reason: string | null;
 }
 
-export function useServer() {
+function useServer() {
   return useQuery({
     queryKey: ["metrics"],
-    queryFn: async ({ signal }) => parseMetrics(await (await request("/metrics", { signal })).text()),
+    queryFn: async ({ signal }) => parseMetrics(await (await request("/api/v1/metrics", { signal })).text()),
     refetchInterval: 10_000,
   });
 }

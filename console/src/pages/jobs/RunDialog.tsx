@@ -1,5 +1,5 @@
 import { useMemo } from "react";
-import { type Result, rowsOf, useResult, marked } from "../../api";
+import { type Result, rowsOf, useResult } from "../../api";
 import { formatNumber, words } from "../../i18n";
 import {
   Callout,
@@ -101,7 +101,7 @@ export function RunDialog({ onClose, ...request }: RunRequest & { onClose: () =>
   const { which } = form.values;
   const sql = runSql(job?.name ?? null, form.values, window);
   const asked = useDebounced(sql?.plan ?? null, 250);
-  const plan = useResult(asked && marked(asked), [], { staleTime: 0 });
+  const plan = useResult(asked, [], { staleTime: 0 });
   const lines = useMemo(() => plan.data && summarize(rowsOf<Planned>(plan.data)), [plan.data]);
   const isCurrent = asked === sql?.plan && !plan.error;
   const count =

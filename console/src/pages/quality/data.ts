@@ -52,7 +52,7 @@ export function useChecks() {
 /** Of one table, or with "" of all. */
 export function useScores(days: number, table = "") {
   return useRows<DayScores>(
-    "SELECT * FROM system.quality_report WHERE day > date_sub(current_date(), CAST($1 AS INT)) AND $2 IN ('', table_name) ORDER BY day",
+    "SELECT * FROM system.quality_report WHERE day > current_date() - CAST($1 AS INT) AND $2 IN ('', table_name) ORDER BY day",
     [days, table],
     { keepPrevious: true },
   );
