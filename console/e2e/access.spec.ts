@@ -5,7 +5,10 @@ const TABLE = "shop.`<img src=x onerror=alert(1)> it's`";
 const SHOP = `CREATE DATABASE shop; CREATE TABLE ${TABLE} (city INT, phone STRING);
   INSERT INTO ${TABLE} VALUES (1, '13812345678'), (2, '13900000000')`;
 
-test("an administrator makes a role, a user and a token, and finds what was done in the audit log", async ({ page, lake }) => {
+test("an administrator makes a role, a user and a token, and finds what was done in the audit log", async ({
+  page,
+  lake,
+}) => {
   await lake.sql(SHOP);
   await page.goto("/access/roles");
   await button(page, "New role").click();
@@ -26,7 +29,9 @@ test("an administrator makes a role, a user and a token, and finds what was done
   await submit(page, "Create");
   const token = await dialog(page).getByLabel("Token", { exact: true }).inputValue();
   await submit(page, "I have copied it");
-  expect(await page.evaluate(() => JSON.stringify(localStorage) + document.body.textContent)).not.toMatch(/horse|vatn_/);
+  expect(await page.evaluate(() => JSON.stringify(localStorage) + document.body.textContent)).not.toMatch(
+    /horse|vatn_/,
+  );
   expect(await lake.sql(`SELECT max(city) AS city FROM ${TABLE}`, [], token)).toEqual([{ city: 2 }]);
 
   await button(row(page, "Grants", "SELECT (city)"), "Revoke").click();
@@ -52,7 +57,10 @@ test("an administrator makes a role, a user and a token, and finds what was done
   await expectAccessible(page);
 });
 
-test("a user asks for access, and the owner, who is no administrator, approves and narrows it", async ({ lake, pageOf }) => {
+test("a user asks for access, and the owner, who is no administrator, approves and narrows it", async ({
+  lake,
+  pageOf,
+}) => {
   await lake.sql(`${SHOP}; CREATE USER ana; CREATE USER olga; ALTER DATABASE shop OWNER TO olga`);
   const [ana, olga, token] = [await pageOf("ana"), await pageOf("olga"), await lake.tokenFor("ana")];
   const seen = () => lake.sql(`SELECT * FROM ${TABLE} ORDER BY city`, [], token);
@@ -100,5 +108,7 @@ test("a user asks for access, and the owner, who is no administrator, approves a
   await expect(button(dialog(ana), "Save")).toBeDisabled();
   await fill(ana, { "Repeat it": "correct horse" });
   await submit(ana, "Save");
-  await expect(await ana.request.post("/api/v1/login", { data: { user: "ana", password: "correct horse" } })).toBeOK();
+  await expect(
+    await ana.request.post("/api/v1/login", { data: { user: "ana", password: "correct horse" } }),
+  ).toBeOK();
 });

@@ -10,7 +10,9 @@ test("an administrator cancels another's query, and maintains a table", async ({
   await expect(page.getByText(/^vatn \d/)).toBeVisible();
   await expectAccessible(page);
 
-  const endless = lake.sql("SET threads = 1; SELECT max(id % 7) FROM range(1000000000000000)", [], token).catch(String);
+  const endless = lake
+    .sql("SET threads = 1; SELECT max(id % 7) FROM range(1000000000000000)", [], token)
+    .catch(String);
   await page.getByRole("link", { name: "Queries" }).click();
   await button(row(page, "Running now", "max(id % 7)"), "Cancel query").click();
   await submit(page, "Cancel query");
@@ -34,7 +36,9 @@ test("an administrator cancels another's query, and maintains a table", async ({
 });
 
 test.describe(() => {
-  test.use({ serveFlags: ["--cluster-listen", "127.0.0.1:0", "--autoscale", "processes", "--worker-flag=--slots=1"] });
+  test.use({
+    serveFlags: ["--cluster-listen", "127.0.0.1:0", "--autoscale", "processes", "--worker-flag=--slots=1"],
+  });
 
   test("a new scaling rule brings a worker, with a cache of its own", async ({ page }) => {
     await page.goto("/cluster/scaling");

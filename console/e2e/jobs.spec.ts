@@ -16,10 +16,16 @@ const LAYERS = `
   CREATE JOB verify AFTER \`${ODD}\` AS
     SELECT assert_true(amount > 0, 'nothing was sold') FROM days WHERE day = CAST(:window_start AS DATE)`;
 
-test("a backfill outlives its tab, and a failed and a stale window are made good", async ({ page, lake, context }) => {
+test("a backfill outlives its tab, and a failed and a stale window are made good", async ({
+  page,
+  lake,
+  context,
+}) => {
   await lake.sql(LAYERS);
   const states = async () =>
-    (await lake.sql("SELECT state FROM system.job_runs WHERE job = 'verify' ORDER BY run_id")).map((run) => run.state);
+    (await lake.sql("SELECT state FROM system.job_runs WHERE job = 'verify' ORDER BY run_id")).map(
+      (run) => run.state,
+    );
 
   const asking = await context.newPage();
   await asking.goto("/jobs");
@@ -28,7 +34,11 @@ test("a backfill outlives its tab, and a failed and a stale window are made good
   await button(asking, "Backfill").click();
   await fill(asking, { "First day": "2025-01-08", "Last day": "2025-01-06" });
   await expect(dialog(asking).getByRole("alert")).toContainText("is empty");
-  await fill(asking, { "First day": "2025-01-06", "Last day": "2025-01-08", "With what is downstream": true });
+  await fill(asking, {
+    "First day": "2025-01-06",
+    "Last day": "2025-01-08",
+    "With what is downstream": true,
+  });
   await expect(row(asking, "Plan", "verify")).toContainText(/Jan 6\s–\s8, 2025/);
   await expectAccessible(asking);
   await submit(asking, "Start 6 runs");
@@ -81,8 +91,13 @@ test("one who may only run a job cancels their own run, and sees no log", async 
   expect(await lake.value("SELECT state FROM system.job_runs")).toBe("cancelled");
 });
 
-test("a materialized view is refreshed and scheduled, and an alert tells a new channel", async ({ page, lake }) => {
-  await lake.sql("CREATE TABLE t (n INT); CREATE MATERIALIZED VIEW total AS SELECT count(*) AS n FROM t; INSERT INTO t VALUES (1)");
+test("a materialized view is refreshed and scheduled, and an alert tells a new channel", async ({
+  page,
+  lake,
+}) => {
+  await lake.sql(
+    "CREATE TABLE t (n INT); CREATE MATERIALIZED VIEW total AS SELECT count(*) AS n FROM t; INSERT INTO t VALUES (1)",
+  );
   await page.goto("/jobs?view=views");
   await row(page, "Materialized views", "Stale").click();
   await button(page, "Refresh now").click();
@@ -98,7 +113,10 @@ test("a materialized view is refreshed and scheduled, and an alert tells a new c
   try {
     await page.goto("/jobs?view=alerts");
     await button(page, "New channel").click();
-    await fill(page, { Name: "chat", URL: `http://127.0.0.1:${(hook.address() as AddressInfo).port}/secret` });
+    await fill(page, {
+      Name: "chat",
+      URL: `http://127.0.0.1:${(hook.address() as AddressInfo).port}/secret`,
+    });
     await expect(dialog(page).locator("pre")).not.toContainText("secret");
     await submit(page, "Create");
     await expect(row(page, "Channels", "chat")).toBeVisible();

@@ -3,8 +3,14 @@ import { button, dialog, fill, row, submit } from "./harness/forms";
 
 const TABLE = "default.`<img src=x onerror=alert(1)> it's a.b`";
 
-test("a new check quarantines rows, which are then fixed and released, or discarded", async ({ page, lake, pageOf }) => {
-  await lake.sql(`CREATE TABLE ${TABLE} (id INT, \`the fare\` INT); INSERT INTO ${TABLE} VALUES (1, 10), (2, NULL)`);
+test("a new check quarantines rows, which are then fixed and released, or discarded", async ({
+  page,
+  lake,
+  pageOf,
+}) => {
+  await lake.sql(
+    `CREATE TABLE ${TABLE} (id INT, \`the fare\` INT); INSERT INTO ${TABLE} VALUES (1, 10), (2, NULL)`,
+  );
   await page.goto("/quality/checks");
   await button(page, "New check").click();
   await fill(page, { Table: TABLE, "the fare": true });

@@ -20,7 +20,10 @@ export function onClause({ type, name }: Securable): string {
   return `${type === "namespace" ? "DATABASE" : type.toUpperCase()} ${joinName(splitName(name))}`;
 }
 
-const keyOf = ({ type, name }: Securable) => JSON.stringify([type, splitName(name)]);
+/** The same for all spellings of an object. Tables and views share their names. */
+export function objectKey({ type, name }: Securable): string {
+  return JSON.stringify([type === "view" ? "table" : type, splitName(name.trim())]);
+}
 
 /** Tells whether the user has an owner's rights on an object. */
 export function useOwned(): (object: Securable) => boolean {
@@ -29,8 +32,8 @@ export function useOwned(): (object: Securable) => boolean {
     admin ? null : "SELECT object_type AS type, object_name AS name FROM system.objects WHERE is_owned",
   );
   return useMemo(() => {
-    const owned = new Set(data?.map(keyOf));
-    return (object) => admin || owned.has(keyOf(object));
+    const owned = new Set(data?.map(objectKey));
+    return (object) => admin || owned.has(objectKey(object));
   }, [admin, data]);
 }
 

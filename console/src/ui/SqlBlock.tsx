@@ -52,3 +52,15 @@ export function SqlBlock({ sql, editable = true, maxHeight = 320 }: SqlBlockProp
     </div>
   );
 }
+
+/** A line for a shell, to read and copy. */
+export function CommandBlock({ command }: { command: string }) {
+  return (
+    <div className={css.block}>
+      <pre>{command}</pre>
+      <div className={css.tools}>
+        <CopyButton text={command} />
+      </div>
+    </div>
+  );
+}

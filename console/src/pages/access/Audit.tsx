@@ -45,7 +45,7 @@ const UNFILTERED: AuditFilters = {
   console: "",
   before: "",
 };
-const DOORS = ["http", "postgres", "flight", "iceberg", "hive", "cli", "cluster", "maintenance"];
+const DOORS = ["http", "postgres", "flight", "iceberg", "hive", "cli", "job", "cluster", "maintenance"];
 
 const optionsOf = (labels: Record<string, string>) =>
   Object.entries(labels).map(([value, label]) => ({ value, label }));
@@ -195,7 +195,9 @@ export function Audit() {
                   row.sql ? (
                     <code>{row.sql}</code>
                   ) : (
-                    [t.kinds[row.kind] ?? row.kind, row.operation].filter(Boolean).join(" · ")
+                    [t.kinds[row.kind] ?? row.kind, row.kind !== "sign-in" && row.operation]
+                      .filter(Boolean)
+                      .join(" · ")
                   ),
               },
               { header: t.objects, grow: true, width: "20%", cell: (row) => row.objects?.join(", ") || null },

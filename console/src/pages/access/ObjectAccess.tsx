@@ -2,7 +2,7 @@ import { Hand, Plus, ScanSearch, UserRoundPen } from "lucide-react";
 import { useState } from "react";
 import {
   joinName,
-  nameParts,
+  objectKey,
   onClause,
   quoteName,
   type Securable,
@@ -52,8 +52,7 @@ export function ObjectAccess({ object }: { object: Securable }) {
   const pending = (useRequests().data ?? []).filter(
     (request) =>
       request.state === "pending" &&
-      request.object_type === object.type &&
-      joinName(splitName(request.object_name)) === name,
+      objectKey({ type: request.object_type, name: request.object_name }) === objectKey(object),
   );
   const ownersActions = (
     <>
@@ -99,21 +98,4 @@ export function ObjectAccess({ object }: { object: Securable }) {
       {dialog === "request" && <RequestAccessDialog object={object} onClose={close} />}
     </Stack>
   );
-}
-
-export interface TableAccessProps {
-  namespace: string;
-  table: string;
-  /** All parts of its name, for a namespace with a dot in one of its levels. */
-  path?: readonly string[];
-  type?: "table" | "view";
-}
-
-export function TableAccess({
-  namespace,
-  table,
-  path = nameParts(namespace, table),
-  type = "table",
-}: TableAccessProps) {
-  return <ObjectAccess object={{ type, name: joinName(path) }} />;
 }

@@ -174,7 +174,7 @@ export function PrincipalDrawer({ kind, principal, onClose }: Props) {
   const clearance = (
     <Inline>
       <LevelBadge level={principal.clearance} />
-      {!principal.is_administrator && (
+      {!principal.is_administrator && !isBuiltIn && (
         <Button small variant="ghost" onClick={() => setDialog("clearance")}>
           {t.changeClearance}
         </Button>

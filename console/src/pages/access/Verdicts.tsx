@@ -29,6 +29,7 @@ function Subject({ subject }: Verdict) {
 
 function Access({ access }: Verdict) {
   const extent = t.extents[access];
+  if (access === "denied") return <Badge dot>{t.notAllowed}</Badge>;
   if (!extent) return <StateBadge state={access} />;
   return (
     <Badge dot tone={access === "all" ? "success" : access === "none" ? "danger" : "warning"}>
@@ -54,7 +55,7 @@ export function Verdicts({ object, user }: { object: Securable; user?: string })
           rows={rows.filter(isTelling(rows))}
           columns={[
             { header: t.subject, cell: (row) => <Subject {...row} /> },
-            { header: t.title, cell: (row) => <Access {...row} /> },
+            { header: t.verdict, cell: (row) => <Access {...row} /> },
             { header: t.why, grow: true, wrap: true, cell: (row) => <Muted>{row.reason}</Muted> },
           ]}
         />

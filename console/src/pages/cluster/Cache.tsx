@@ -44,7 +44,7 @@ function WarmDialog({ onClose }: { onClose: () => void }) {
       description={t.warmHint}
       submitLabel={t.warmIt}
       sql={table ? `CACHE TABLE ${joinName(splitName(table))}${condition && ` WHERE ${condition}`}` : null}
-      done={t.warmed}
+      done={({ summary }) => summary.message ?? t.warmed}
       form={form}
       onClose={onClose}
     >

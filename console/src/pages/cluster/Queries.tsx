@@ -146,7 +146,7 @@ export function Queries() {
     },
     { header: t.statement, grow: true, value: (row) => row.sql, cell: (row) => <code>{row.sql}</code> },
     admin && { header: t.user, width: 130, value: (row) => row.user },
-    { header: t.door, width: 90, value: (row) => row.door },
+    { header: t.door, width: 116, value: (row) => row.door },
     {
       header: t.started,
       width: 132,

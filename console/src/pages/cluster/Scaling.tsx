@@ -6,6 +6,7 @@ import {
   Badge,
   Button,
   Card,
+  CommandBlock,
   DataTable,
   Empty,
   Field,
@@ -14,7 +15,6 @@ import {
   Input,
   QueryState,
   Select,
-  SqlBlock,
   StatementDialog,
   Time,
   useForm,
@@ -134,7 +134,7 @@ function Events() {
       compact
       icon={History}
       title={t.noEvents}
-      action={<SqlBlock editable={false} sql="vatn serve --cluster-listen 7070 --autoscale processes" />}
+      action={<CommandBlock command="vatn serve --cluster-listen 7070 --autoscale processes" />}
     >
       {t.noEventsHint}
     </Empty>

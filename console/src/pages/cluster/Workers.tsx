@@ -6,6 +6,7 @@ import { formatBytes, formatDuration, formatNumber, formatPercent, NONE, words }
 import {
   Badge,
   Card,
+  CommandBlock,
   DataTable,
   Grid,
   Inline,
@@ -100,13 +101,13 @@ function AddWorker({ takesWorkers, isAlone }: { takesWorkers: boolean; isAlone: 
   const { admin } = useLogin();
   const title = isAlone ? t.noWorkers : t.addWorker;
   if (!admin) return isAlone && <Card title={t.noVisibleWorkers} description={t.noVisibleWorkersHint} />;
-  const join = `VATN_TOKEN=vatn_… vatn worker --join ${location.hostname}:7070 --listen 0.0.0.0:7071`;
+  const join = "VATN_TOKEN=vatn_… vatn worker --join SERVER:7070 --listen 0.0.0.0:7071";
   return (
     <Card title={title} description={isAlone && t.noWorkersHint}>
       <ol style={{ display: "grid", gap: "var(--space-4)", margin: 0, paddingLeft: 20 }}>
         {!takesWorkers && (
           <Step text={t.stepListen}>
-            <SqlBlock editable={false} sql="vatn serve --cluster-listen 0.0.0.0:7070" />
+            <CommandBlock command="vatn serve --cluster-listen 0.0.0.0:7070" />
           </Step>
         )}
         <Step text={t.stepUser}>
@@ -115,7 +116,7 @@ function AddWorker({ takesWorkers, isAlone }: { takesWorkers: boolean; isAlone: 
           />
         </Step>
         <Step text={t.stepJoin}>
-          <SqlBlock editable={false} sql={join} />
+          <CommandBlock command={join} />
         </Step>
       </ol>
     </Card>

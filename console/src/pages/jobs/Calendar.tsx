@@ -142,10 +142,10 @@ export function Calendar({ job, onBackfill }: { job?: Job; onBackfill?: (day: st
   const day = isDay(askedDay) ? askedDay : latest;
   const month = isDay(`${askedMonth}-01`) ? askedMonth : day.slice(0, 7);
   const earlier = counts.data?.findLast((count) => count.day < `${month}-01`)?.day;
-  const isEmpty = !counts.data?.some((count) => count.day.startsWith(month));
+  const isFar = earlier !== undefined && earlier < `${addMonths(month, -1)}-01`;
   const actions = (
     <>
-      {isEmpty && earlier && (
+      {isFar && (
         <Button small variant="ghost" onClick={() => show({ month: earlier.slice(0, 7), day: earlier })}>
           {t.goTo(formatMonth(earlier.slice(0, 7)))}
         </Button>

@@ -1,7 +1,7 @@
 import { useNavigate } from "@tanstack/react-router";
 import { CalendarRange, Hand, Pause, Play, SearchX, Workflow } from "lucide-react";
 import { useState } from "react";
-import { useMay, useOwned, useRow } from "../../api";
+import { quoteName, useMay, useOwned, useRow } from "../../api";
 import { formatRelative, words } from "../../i18n";
 import {
   Button,
@@ -13,6 +13,7 @@ import {
   Page,
   QueryState,
   Tabs,
+  toast,
   useParam,
   useSearchParam,
   useStatement,
@@ -37,6 +38,7 @@ import { JobState } from "./parts";
 import { RunDialog, type RunRequest } from "./RunDialog";
 import { RunDrawer } from "./RunDrawer";
 import { Stale } from "./Stale";
+import { replacementSql } from "./statements";
 
 const CRUMBS = [{ label: t.title, to: "/jobs" }];
 const TABS = {
@@ -82,12 +84,10 @@ function OpenJob({ job, jobs }: { job: Job; jobs: Job[] }) {
   const open = job.running_runs + job.queued_runs + job.waiting_runs + job.held_runs;
   const mayRun = may("EXECUTE");
 
-  const edit = () =>
-    navigate(
-      editorTarget(
-        job.definition?.replace(/^CREATE\s+JOB(\s+IF\s+NOT\s+EXISTS)?/i, "CREATE OR REPLACE JOB") ?? "",
-      ),
-    );
+  const edit = () => {
+    if (job.definition?.includes("***")) toast.warning(t.starsWarning);
+    return navigate(editorTarget(replacementSql(job)));
+  };
   const drop = () =>
     run({ ...dropping("JOB", name, t.dropJobHint), onDone: () => void navigate({ to: "/jobs" }) });
   const more = [
@@ -120,6 +120,11 @@ function OpenJob({ job, jobs }: { job: Job; jobs: Job[] }) {
       {more.some(Boolean) && <Menu label={words.more} items={more} />}
     </>
   );
+  const resumeGroup = pausedGroup && owns({ type: "job group", name: quoteName(pausedGroup) }) && (
+    <Button small onClick={() => run(pausing("JOB GROUP", pausedGroup, false))}>
+      {t.resumeGroup}
+    </Button>
+  );
   const tabs = Object.entries(TABS).map(([other, label]) => ({
     ...jobTarget(name, { tab: other === "runs" ? undefined : other }),
     label,
@@ -138,7 +143,11 @@ function OpenJob({ job, jobs }: { job: Job; jobs: Job[] }) {
       {tab === "runs" && (
         <>
           <Notices job={job} />
-          {pausedGroup && <Callout tone="neutral">{t.pausedByGroup(pausedGroup)}</Callout>}
+          {pausedGroup && (
+            <Callout tone="neutral" action={resumeGroup}>
+              {t.pausedByGroup(pausedGroup)}
+            </Callout>
+          )}
           <JobOverview job={job} />
         </>
       )}

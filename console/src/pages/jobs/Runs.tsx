@@ -52,7 +52,7 @@ export function RunTable({ runs, ofOne, ...table }: RunTableProps) {
         !ofOne && { header: t.job, value: (run) => run.job, cell: (run) => <JobLink name={run.job} /> },
         runs.some((run) => run.period) && {
           header: t.window,
-          width: 200,
+          width: runs.some(({ period }) => period === "hour" || period === "span") ? 216 : 150,
           value: (run) => run.window_start,
           cell: (run) => formatWindow(run, run),
         },
@@ -73,14 +73,14 @@ export function RunTable({ runs, ofOne, ...table }: RunTableProps) {
         },
         {
           header: t.took,
-          width: 96,
+          width: 84,
           align: "right",
           value: durationOf,
           cell: (run) => formatDuration(durationOf(run)),
         },
         {
           header: t.rows,
-          width: 96,
+          width: 84,
           align: "right",
           value: (run) => run.rows,
           cell: (run) => formatNumber(run.rows),

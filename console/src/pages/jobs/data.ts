@@ -29,6 +29,8 @@ export interface Job {
   retries: number;
   timeout_ms: number;
   catch_up: boolean;
+  /** As SQL spells it. */
+  namespace: string;
   owner: string;
   comment: string | null;
   definition: string | null;

@@ -1,5 +1,6 @@
 /** The SQL of the forms of jobs and alerts. Each function gives null while its form lacks something. */
 import { quoteName, quoteText } from "../../api";
+import type { Job } from "./data";
 import { addDays, isDay, type Windowed } from "./windows";
 
 export interface RunForm {
@@ -43,6 +44,15 @@ export function runSql(
   if (form.force) words.push("FORCE");
   const text = words.join(" ");
   return { run: form.which === "stale" ? text : `${text} NOWAIT`, plan: `${text} DRY RUN` };
+}
+
+/** A job's definition as SQL that replaces it. Its names and its schedule mean what they do in its own namespace and zone. */
+export function replacementSql(job: Pick<Job, "definition" | "namespace" | "time_zone">): string {
+  const create = (job.definition ?? "").replace(
+    /^CREATE\s+JOB(\s+IF\s+NOT\s+EXISTS)?/i,
+    "CREATE OR REPLACE JOB",
+  );
+  return `USE ${job.namespace};\nSET TIME ZONE ${quoteText(job.time_zone)};\n\n${create}`;
 }
 
 export interface AlertForm {

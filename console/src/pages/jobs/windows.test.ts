@@ -2,7 +2,10 @@ import { expect, test } from "vitest";
 import { addMonths, dayIn, daysAround, describeCron, formatWindow, isDay, type Period } from "./windows";
 
 const shown = (start: string, end: string, period: Period, time_zone: string) =>
-  formatWindow({ window_start: Date.parse(start), window_end: Date.parse(end) }, { period, time_zone }).replace(/\s/g, " ");
+  formatWindow(
+    { window_start: Date.parse(start), window_end: Date.parse(end) },
+    { period, time_zone },
+  ).replace(/\s/g, " ");
 
 test("a window is shown in its job's zone, and a whole period without its end", () => {
   expect(shown("2025-01-05T16:00Z", "2025-01-06T16:00Z", "day", "Asia/Shanghai")).toBe("Jan 6, 2025");

@@ -1,6 +1,6 @@
 import { useNavigate } from "@tanstack/react-router";
 import { Play, Trash2 } from "lucide-react";
-import { joinName, quoteName, rowsOf, useMay, useRows } from "../../api";
+import { joinName, quoteName, quoteText, rowsOf, useMay, useRows } from "../../api";
 import { Chart } from "../../chart";
 import { formatDateTime, words } from "../../i18n";
 import {
@@ -106,6 +106,8 @@ function OpenCheck({ check, onClose }: { check: Check; onClose: () => void }) {
   const table = joinName(pathOf(check));
   const named = `${quoteName(check.check_name)} ON ${table}`;
   const [may, statements] = [useMay({ type: "table", name: table }), useStatement()];
+  // A check keeps the zone of the session that made it.
+  const zone = check.time_zone === "UTC" ? "" : `SET TIME ZONE ${quoteText(check.time_zone)};\n`;
   const runNow = running(`RUN CHECK ${named}`);
   const mayRead = may("SELECT") && check.expectation !== null;
   const drop = () =>
@@ -150,7 +152,7 @@ function OpenCheck({ check, onClose }: { check: Check; onClose: () => void }) {
       />
       {check.expectation !== null && (
         <SqlBlock
-          sql={`CREATE OR REPLACE CHECK ${named}\nEXPECT ${check.expectation} AS ${check.dimension}\nON FAILURE ${check.on_failure}`}
+          sql={`${zone}CREATE OR REPLACE CHECK ${named}\nEXPECT ${check.expectation} AS ${check.dimension}\nON FAILURE ${check.on_failure}`}
         />
       )}
       {mayRead ? <Results check={check} /> : <Callout tone="neutral">{t.restricted}</Callout>}

@@ -99,7 +99,7 @@ export function Scores({ checks, table }: { checks: Check[]; table?: string }) {
               ))}
             </Grid>
             <Card
-              title={t.trend}
+              title={dates.length === 1 ? t.byDimension : t.trend}
               description={dates.length === 1 ? t.oneDay(formatDay(dates[0])) : t.trendHint}
               actions={period}
             >

@@ -12,6 +12,7 @@ export interface Check {
   expectation: string | null;
   dimension: string;
   on_failure: string;
+  time_zone: string;
   /** As SQL spells it. */
   quarantine_table: string | null;
   /** These are of its last result. */
