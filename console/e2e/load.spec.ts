@@ -58,6 +58,19 @@ test("a user who may create tables adjusts a file, loads it, and sees its bad ro
   expect(await lake.sql("SELECT id FROM shop.orders")).toEqual([{ id: 7 }]);
 });
 
+test("a renamed column of a Parquet file is not rounded to fit its table", async ({ page, lake }) => {
+  const file = join(lake.folder, "fares.parquet");
+  await lake.sql(`CREATE TABLE fares (fare DECIMAL(10,2));
+    COPY (SELECT * FROM (VALUES (1.500), (12.505), (NULL)) t(amount)) TO '${file}'`);
+  await page.goto("/load");
+  await page.locator("input[type=file]").setInputFiles(file);
+  await field(page, "Name of amount").fill("fare");
+  await page.getByRole("checkbox", { name: /^Set bad rows aside/ }).check();
+  await button(page, "Load into the table");
+  await expect(page.getByText("amount: 12.505 does not fit DECIMAL(10,2) exactly")).toBeVisible();
+  expect(await lake.sql("SELECT fare FROM fares ORDER BY fare")).toEqual([{ fare: null }, { fare: 1.5 }]);
+});
+
 test("a catalog is tested and attached, and its secrets are neither shown nor kept", async ({
   page,
   lake,

@@ -64,6 +64,12 @@ describe("a load", () => {
     );
   });
 
+  test("lets no such cast round a value", () => {
+    expect(sent({ columns: [["at", { type: "DATE" }]] }, "parquet")[1]).toContain(
+      "IF(CAST(CAST(`at` AS DATE) AS TIMESTAMP_NTZ) <=> `at`, CAST(`at` AS DATE), raise_error(",
+    );
+  });
+
   test("into a table that exists reads a renamed column as that table's type", () => {
     const existing = [{ name: "ID", type: "DECIMAL(10,2)" }];
     const partitioning = [{ column: "at", transform: "" }];

@@ -1,5 +1,5 @@
 /** From what the user has adjusted to the parameters of `/api/v1/load`. */
-import { joinName, quoteName, splitName } from "../../../api/names";
+import { joinName, quoteName, quoteText, splitName } from "../../../api/names";
 
 export interface Column {
   name: string;
@@ -89,6 +89,22 @@ export function mapColumns(
 
 type Pair = [string, string];
 
+/** A name in the option `types`, where a quote cannot be doubled. */
+const inList = (name: string) => (name.includes("`") ? `"${name}"` : quoteName(name));
+
+/** A cast that makes a bad row of a value which it would round or cut short, as reading text does. */
+function exactCast({ source, type }: Mapped): string {
+  const column = quoteName(source.name);
+  const cast = `CAST(${column} AS ${type})`;
+  const isFromText = source.type === "STRING" && type.startsWith("DECIMAL");
+  const mayLose =
+    /^(DECIMAL|DOUBLE|FLOAT|TIMESTAMP)/.test(source.type) && /^(DECIMAL|INT|BIGINT|DATE)/.test(type);
+  if (!isFromText && !mayLose) return cast;
+  const [back, own] = isFromText ? ["DOUBLE", `CAST(${column} AS DOUBLE)`] : [source.type, column];
+  const fault = `concat(${quoteText(`${source.name}: `)}, CAST(${column} AS STRING), ' does not fit ${type} exactly')`;
+  return `IF(CAST(${cast} AS ${back}) <=> ${own}, ${cast}, raise_error(${fault}))`;
+}
+
 /**
  * How to read the files. Text is parsed straight into a type that was chosen, so `007` stays `007` and nothing is
  * rounded. A guessed type is not sent, so that a later row can still widen it.
@@ -99,7 +115,7 @@ export function readParameters(settings: Settings, format: string, columns: read
   );
   const types = isTyped(format)
     ? ""
-    : fixed.map(({ source, type }) => `${quoteName(source.name)} ${type}`).join(", ");
+    : fixed.map(({ source, type }) => `${inList(source.name)} ${type}`).join(", ");
   const options = Object.entries({ ...settings.options, types }).filter(([, value]) => value);
   return [
     ...(settings.format ? [["format", settings.format] as Pair] : []),
@@ -109,13 +125,16 @@ export function readParameters(settings: Settings, format: string, columns: read
 
 /** The query that renames, converts and leaves out columns, if any needs it. */
 export function shapingQuery(format: string, columns: readonly Mapped[]): string | null {
-  const isCast = ({ source, type, isKnown }: Mapped) => !isKnown && type !== source.type && isTyped(format);
-  if (!columns.some((column) => column.omitted || column.name !== column.source.name || isCast(column)))
-    return null;
+  const isCast = ({ source, type }: Mapped) => isTyped(format) && type !== source.type && isFlat(type);
+  const isShaped = (column: Mapped) =>
+    column.omitted || column.name !== column.source.name || (isCast(column) && !column.isKnown);
+  if (!columns.some(isShaped)) return null;
   const item = (column: Mapped) => {
-    const [source, name] = [quoteName(column.source.name), quoteName(column.name)];
-    if (isCast(column)) return `CAST(${source} AS ${column.type}) AS ${name}`;
-    return source === name ? name : `${source} AS ${name}`;
+    const [value, name] = [
+      isCast(column) ? exactCast(column) : quoteName(column.source.name),
+      quoteName(column.name),
+    ];
+    return value === name ? name : `${value} AS ${name}`;
   };
   // A column that first appears beyond the preview is loaded as it is.
   const rest = `* EXCEPT (${columns.map(({ source }) => quoteName(source.name)).join(", ")})`;
