@@ -66,12 +66,7 @@ def run(options: Options) -> None:
     rows = max(100, round(ROWS * min(options.scale, 5)))
     folder = made(f"console-{options.scale:g}", lambda folder: _make(folder, namespaces, rows), FILL)
     last = namespaces * IN_NAMESPACE - 1
-    given = {
-        "namespace": f"team_{namespaces - 1}",
-        "table": f"table_{last}",
-        "column": f"note_{last}",
-        "rows": rows,
-    }
+    given = {"namespace": f"team_{namespaces - 1}", "last": last, "rows": rows}
     lake = Lake(folder / "lake")
     rounds = [_round(lake, given, options.scratch / "seconds.json") for _ in range(options.runs)]
     seconds = {step: median(one[step] for one in rounds) for step in rounds[0]}

@@ -15,7 +15,7 @@ import {
 import { useMemo, useState } from "react";
 import { Graph, GraphCard } from "../../graph";
 import { formatBytes, formatDuration, formatNumber, formatPercent } from "../../i18n";
-import { Checkbox, Facts, Meter, Muted, Stack } from "../../ui";
+import { Checkbox, Facts, Muted, Stack } from "../../ui";
 import { t } from "./messages";
 import { gistOf, type Operator, outline, type Plan, propertiesOf, type Role, roleOf } from "./plan";
 import css from "./Sql.module.css";
@@ -69,7 +69,7 @@ function Details({ operator }: { operator: Operator }) {
   );
 }
 
-/** Rows flow from left to right, from the scans to the result. */
+/** Rows flow upwards, from the scans to the result. */
 export function PlanView({ json }: { json: string }) {
   const plan = useMemo(() => JSON.parse(json) as Plan, [json]);
   const [showsAll, setShowsAll] = useState(false);
@@ -91,21 +91,21 @@ export function PlanView({ json }: { json: string }) {
           tone={tone}
           title={titleOf(operator)}
           subtitle={gistOf(operator)}
-        >
-          {total > 0 && (
+          aside={total > 0 && (
             <div className={css.cost}>
-              <span>{rows === null ? "" : t.rows(rows)}</span>
-              <span>{formatDuration(time_ms)}</span>
-              <Meter label={t.time} value={share} tone={tone} />
+              <b>{formatDuration(time_ms)}</b>
+              {rows !== null && t.rows(rows)}
             </div>
           )}
+        >
+          {total > 0 && <div className={css.share} data-tone={tone} style={{ width: `${share * 100}%` }} />}
         </GraphCard>
       );
       return {
         id: String(place),
         label: `${titleOf(operator)} ${gistOf(operator)}`,
-        width: 184,
-        height: total > 0 ? 88 : 52,
+        width: 290,
+        height: total > 0 ? 55 : 52,
         content,
       };
     });
@@ -128,7 +128,7 @@ export function PlanView({ json }: { json: string }) {
   return (
     <div className={css.beside}>
       <div className={css.rest}>
-        <Graph label={t.plan} {...graph} direction="right" selected={selected} onSelect={setSelected} />
+        <Graph label={t.plan} {...graph} direction="up" focus={selected ?? String(slowest[0] ?? "")} selected={selected} onSelect={setSelected} />
       </div>
       <aside aria-label={t.operator} tabIndex={0} className={css.wide}>
         <Stack gap={3}>
