@@ -78,7 +78,8 @@ function notesOf({ spec, data }: ChartProps, { points, total, isGrouped }: Shape
   const how = t.aggregates[spec.aggregate ?? "sum"];
   const grouped = spec.kind === "number" ? t.groupedAll(how) : t.grouped(how, spec.x ?? "");
   const cut = spec.kind === "scatter" ? t.sampled : t.first;
-  return [data && isGrouped && grouped, total > points.length && cut(points.length, total)]
+  const axes = spec.kind === "scatter" && t.against(spec.y.join(", "), spec.x ?? "");
+  return [data && axes, data && isGrouped && grouped, total > points.length && cut(points.length, total)]
     .filter(Boolean)
     .join(" · ");
 }

@@ -13,7 +13,7 @@ import {
   XAxis,
   YAxis,
 } from "recharts";
-import { formatPercent, locale } from "../i18n";
+import { formatDate, formatDay, locale } from "../i18n";
 import type { Look } from "./Chart";
 import css from "./Chart.module.css";
 import type { Point, Shaped } from "./shape";
@@ -29,9 +29,11 @@ export interface DrawingProps {
 }
 
 const AXIS = { tickLine: false, axisLine: false, tick: { fill: "var(--text-muted)", fontSize: 11 } };
-const MARGIN = { top: 8, right: 16, bottom: 0, left: 0 };
+const MARGIN = { top: 8, right: 20, bottom: 0, left: 0 };
 const MOST_TICKS = 24;
 const LABEL_CHARACTERS = 20;
+const DAY_MS = 86_400_000;
+const percent = new Intl.NumberFormat(locale, { style: "percent", minimumFractionDigits: 1 });
 const STILL = { isAnimationActive: false };
 const compact = new Intl.NumberFormat(locale, { notation: "compact", maximumSignificantDigits: 4 });
 
@@ -40,15 +42,12 @@ const shortened = (text: string) =>
 
 /** As much of a time's text as tells the points apart. */
 function timeLabel(text: string, points: Point[]): string {
-  const [, day, minute, second] = /^(\d{4}-\d\d-\d\d)[T ](\d\d:\d\d)(:\d\d)/.exec(text) ?? [];
+  const [, day, minute, second] = /^(\d{4}-\d\d-\d\d)(?:[T ](\d\d:\d\d)(:\d\d))?/.exec(text) ?? [];
   const span = (points.at(-1)?.at ?? 0) - (points[0]?.at ?? 0);
   if (!day) return text;
+  if (!minute || span >= 7 * DAY_MS) return (span < 300 * DAY_MS ? formatDay : formatDate)(day);
   if (span < 600_000) return `${minute}${second}`;
-  return span < 86_400_000
-    ? `${minute}`
-    : span < 7 * 86_400_000 && points.length > 8
-      ? `${day.slice(5)} ${minute}`
-      : day;
+  return span < DAY_MS ? minute : `${formatDay(day)} ${minute}`;
 }
 
 function Tip({ title, lines }: { title: string; lines: { name: string; color: string; value: string }[] }) {
@@ -118,7 +117,7 @@ function Slices({ label, shaped: { points }, look }: DrawingProps) {
           <li key={place}>
             <span className={css.swatch} style={{ background: fill }} />
             <span>{name}</span>
-            <b>{formatPercent(value / whole + 0.0005)}</b>
+            <b>{percent.format(value / whole)}</b>
           </li>
         ))}
       </ul>
@@ -155,6 +154,7 @@ export function Drawing(props: DrawingProps) {
     domain: isBanded ? undefined : kind === "scatter" && !ticks ? ["auto", "auto"] : ["dataMin", "dataMax"],
     ticks,
     tickFormatter: labelAt,
+    interval: ticks ? ("preserveStartEnd" as const) : undefined,
     minTickGap: isHorizontal ? 2 : isBanded ? 10 : 28,
   };
   const across = {

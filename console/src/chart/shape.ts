@@ -37,6 +37,7 @@ export interface Shaped {
 export const REST = Symbol("rest");
 export const MOST_SERIES = 8;
 const MOST_POINTS = { bar: 200, line: 2000, area: 2000, scatter: 2000, pie: Infinity, number: 1 };
+const collator = new Intl.Collator("en", { numeric: true });
 const DATE = /^\d{4}-\d\d-\d\d([T ]\d\d:\d\d|$)/;
 
 export function sourceOfRows(rows: readonly object[]): Source {
@@ -102,7 +103,7 @@ class Total {
   }
 }
 
-/** The most frequent values, in the order in which they first come, and the place of each row's among them. */
+/** The most frequent values, by name so that each keeps its colour from run to run, and the place of each row's among them. */
 function splitBy(read: (row: number) => unknown, rowCount: number): [Series[], (row: number) => number] {
   const nameAt = (row: number) => (read(row) === null ? null : String(read(row)));
   const counts = new Map<string | null, number>();
@@ -117,7 +118,7 @@ function splitBy(read: (row: number) => unknown, rowCount: number): [Series[], (
       .slice(0, room)
       .map(([name]) => name),
   );
-  const kept = [...counts.keys()].filter((name) => common.has(name));
+  const kept = [...common].sort((a, b) => collator.compare(a ?? "", b ?? ""));
   const places = new Map(kept.map((name, place) => [name, place]));
   const series: Series[] = kept.map((name) => ({ name }));
   if (counts.size > kept.length) series.push({ name: "", isRest: true });

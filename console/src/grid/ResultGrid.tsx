@@ -29,6 +29,8 @@ import { t } from "./messages";
 export interface ResultGridProps {
   label: string;
   data: GridData;
+  /** For readers who have no use for them. */
+  hidesTypes?: boolean;
 }
 
 const SPARE_ROWS = 6;
@@ -78,7 +80,7 @@ function cellAt(target: EventTarget): Cell | undefined {
   return column === undefined ? undefined : { row: Number(row), column: Number(column) };
 }
 
-function Cells({ label, data }: ResultGridProps) {
+function Cells({ label, data, hidesTypes }: ResultGridProps) {
   const { columns, rowCount } = data;
   const id = useId();
   const [scroller, view] = useViewport();
@@ -255,7 +257,7 @@ function Cells({ label, data }: ResultGridProps) {
                   <span title={own.name}>{own.name}</span>
                   {direction && (direction === "ascending" ? <ArrowUp size={12} /> : <ArrowDown size={12} />)}
                 </span>
-                {own.type && <span className={css.type}>{own.type}</span>}
+                {own.type && !hidesTypes && <span className={css.type}>{own.type}</span>}
                 <span
                   className={css.resizer}
                   onClick={(event) => event.stopPropagation()}

@@ -72,6 +72,14 @@ function ReportView({ document }: { document: LakeDocument }) {
 
   const actions = (
     <>
+      <Button icon={RefreshCw} busy={isFetching} onClick={() => void refresh([TILES])}>
+        {words.refresh}
+      </Button>
+      {is_own && (
+        <LinkButton icon={Pencil} {...editing}>
+          {words.edit}
+        </LinkButton>
+      )}
       <Menu
         label={words.more}
         items={[
@@ -90,14 +98,6 @@ function ReportView({ document }: { document: LakeDocument }) {
           },
         ]}
       />
-      <Button icon={RefreshCw} busy={isFetching} onClick={() => void refresh([TILES])}>
-        {words.refresh}
-      </Button>
-      {is_own && (
-        <LinkButton icon={Pencil} {...editing}>
-          {words.edit}
-        </LinkButton>
-      )}
     </>
   );
   const description = [report.description, !is_own && sqlTexts.by(owner)].filter(Boolean).join(" · ");

@@ -41,7 +41,7 @@ export function TileBody({
               </div>
             ) : (
               <div className={css.rows}>
-                <ResultGrid label={label} data={result} />
+                <ResultGrid label={label} data={result} hidesTypes />
               </div>
             )}
             {result.truncated && (

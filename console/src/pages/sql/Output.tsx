@@ -6,6 +6,8 @@ import {
   Gauge,
   LayoutDashboard,
   ListTree,
+  Maximize2,
+  Minimize2,
   Table2,
 } from "lucide-react";
 import { lazy, Suspense, useEffect, useMemo, useState } from "react";
@@ -23,6 +25,7 @@ import {
   Empty,
   ErrorDetails,
   errorMessage,
+  IconButton,
   Inline,
   Kbd,
   MOD_KEY,
@@ -47,6 +50,8 @@ export interface OutputProps {
   run: Run | undefined;
   view: string;
   onView: (view: string) => void;
+  isLarge: boolean;
+  onLarge: (isLarge: boolean) => void;
   onExplain: (mode: Mode) => void;
   onGoTo: (offset: number) => void;
 }
@@ -199,7 +204,7 @@ function useChart(tab: Tab, result: Result | undefined, isWanted: boolean) {
   }, [chart, result, isWanted]);
 }
 
-export function Output({ tab, run, view, onView, onExplain, onGoTo }: OutputProps) {
+export function Output({ tab, run, view, onView, isLarge, onLarge, onExplain, onGoTo }: OutputProps) {
   const [picked, setPicked] = useState<{ run: number; step: number }>();
   const [isAdding, setAdding] = useState(false);
   const steps = run?.steps ?? [];
@@ -291,6 +296,7 @@ export function Output({ tab, run, view, onView, onExplain, onGoTo }: OutputProp
             )}
           </>
         )}
+        <IconButton small icon={isLarge ? Minimize2 : Maximize2} label={isLarge ? t.shrink : t.enlarge} onClick={() => onLarge(!isLarge)} />
       </div>
       {warnings.length > 0 && (
         <div className={css.notices} tabIndex={0}>

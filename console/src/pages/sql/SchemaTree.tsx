@@ -5,7 +5,7 @@ import {
   ArrowUpRight,
   ChevronRight,
   Eye,
-  Folder,
+  Database,
   Play,
   SearchX,
   Table2,
@@ -99,7 +99,7 @@ function Tree({
       key: `${line.key}/${name}`,
       level: 3,
       label: name,
-      aside: type.toLowerCase(),
+      aside: type,
       sql: quoteName(name),
     }));
     const note: Line = {
@@ -178,7 +178,7 @@ function Tree({
         {items.map(({ index, start }) => {
           const line = lines[index] as Line;
           const { key, level, label, aside, sql, isOpen, table } = line;
-          const Icon = level === 1 ? Folder : table?.type.endsWith("view") ? Eye : Table2;
+          const Icon = level === 1 ? Database : table?.type.endsWith("view") ? Eye : Table2;
           const actions = [
             { icon: TextCursorInput, tip: t.insertName, act: () => onInsert(sql ?? "") },
             { icon: Play, tip: t.preview, act: () => preview(line) },

@@ -49,20 +49,6 @@ export function Toolbar({ tab, hasSelection, onRun, onFormat }: ToolbarProps) {
   return (
     <>
       <NamespaceSelect value={tab.namespace} onValue={(namespace) => changeTab(tab.id, { namespace })} />
-      <Menu
-        label={words.more}
-        items={[
-          { label: t.format, icon: WandSparkles, disabled: isEmpty, onSelect: onFormat },
-          { label: t.saveAs, icon: SaveAll, disabled: isEmpty, onSelect: () => setDialog("save") },
-          saved
-            ? {
-                label: t.copyLink,
-                icon: Link2,
-                onSelect: () => void copyText(savedLink(saved)).then((ok) => ok && toast.info(words.copied)),
-              }
-            : { label: t.rename, icon: Pencil, onSelect: () => setDialog("rename") },
-        ]}
-      />
       <SaveButton tab={tab} />
       <Menu
         label={t.explain}
@@ -97,6 +83,20 @@ export function Toolbar({ tab, hasSelection, onRun, onFormat }: ToolbarProps) {
           {hasSelection ? t.runSelection : words.run}
         </Button>
       )}
+      <Menu
+        label={words.more}
+        items={[
+          { label: t.format, icon: WandSparkles, disabled: isEmpty, onSelect: onFormat },
+          { label: t.saveAs, icon: SaveAll, disabled: isEmpty, onSelect: () => setDialog("save") },
+          saved
+            ? {
+                label: t.copyLink,
+                icon: Link2,
+                onSelect: () => void copyText(savedLink(saved)).then((ok) => ok && toast.info(words.copied)),
+              }
+            : { label: t.rename, icon: Pencil, onSelect: () => setDialog("rename") },
+        ]}
+      />
       {dialog === "save" && <SaveDialog tab={tab} onClose={() => setDialog(undefined)} />}
       {dialog === "rename" && <RenameDialog tab={tab} onClose={() => setDialog(undefined)} />}
     </>

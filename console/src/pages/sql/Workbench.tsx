@@ -1,10 +1,11 @@
 import { useNavigate } from "@tanstack/react-router";
 import { useRef, useState } from "react";
+import { flushSync } from "react-dom";
 import { ApiError, useDraft, useStore } from "../../api";
 import { Editor, type EditorHandle, type Problem } from "../../editor";
 import { splitStatements, type Statement, statementAt } from "../../editor/tokens";
 import { words } from "../../i18n";
-import { confirm, errorMessage, Page, Split, toast, useSearchParam } from "../../ui";
+import { confirm, cx, errorMessage, Page, Split, toast, useSearchParam } from "../../ui";
 import { isDestructive } from "./destructive";
 import { t } from "./messages";
 import { Output } from "./Output";
@@ -12,7 +13,7 @@ import { ParameterBar } from "./ParameterBar";
 import { isValid, parametersOf } from "./parameters";
 import { placeOf } from "./place";
 import { keyOf, type Mode, type Run, runs, startRun } from "./runs";
-import { withoutSecrets } from "./secrets";
+import { hasStars, withoutSecrets } from "./secrets";
 import { SessionBar } from "./SessionBar";
 import { SidePanel } from "./SidePanel";
 import css from "./Sql.module.css";
@@ -40,6 +41,7 @@ export function Workbench({ tabs, tab }: { tabs: Tab[]; tab: Tab }) {
   const [[view, setView], [side]] = [useSearchParam("view", "results"), useSearchParam("side")];
   const [hasPanel, setHasPanel] = useDraft("sql.panel", innerWidth > 900);
   const [hasSelection, setHasSelection] = useState(false);
+  const [enlarged, setEnlarged] = useState<string>();
   const all = useStore(runs);
   const shownRun = all[keyOf(tab.id, view === "plan" ? "explain" : "run")];
   const parameters = parametersOf(tab.sql, tab.parameters);
@@ -67,6 +69,7 @@ export function Workbench({ tabs, tab }: { tabs: Tab[]; tab: Tab }) {
       .flatMap(({ text }) => parametersOf(text, current.parameters))
       .find((one) => !isValid(one));
     if (wrong) return toast.warning(t.badParameter(wrong.name));
+    if (statements.some(({ text }) => hasStars(text))) return toast.warning(t.hasStars);
     const feared = mode === "run" ? statements.filter(isDestructive) : [];
     const sql = withoutSecrets(feared.map(({ text }) => text).join(";\n"));
     if (
@@ -123,7 +126,7 @@ export function Workbench({ tabs, tab }: { tabs: Tab[]; tab: Tab }) {
             onTogglePanel={() => setHasPanel(!hasPanel)}
           />
           <SessionBar tab={tab} onEnd={() => setView(null)} />
-          <div className={css.rest}>
+          <div className={cx(css.rest, enlarged === tab.id && css.enlarged)}>
             <Split id="sql.editor" direction="column" initial={280} min={96}>
               <>
                 <Editor
@@ -163,8 +166,12 @@ export function Workbench({ tabs, tab }: { tabs: Tab[]; tab: Tab }) {
                 run={shownRun}
                 view={view}
                 onView={setView}
+ isLarge={enlarged === tab.id} onLarge={(isLarge) => setEnlarged(isLarge ? tab.id : undefined)}
                 onExplain={(mode) => void run(mode)}
-                onGoTo={(offset) => editor.current?.goTo(offset)}
+                onGoTo={(offset) => {
+flushSync(() => setEnlarged(undefined));
+editor.current?.goTo(offset);
+}}
               />
             </Split>
           </div>

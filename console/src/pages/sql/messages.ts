@@ -32,6 +32,7 @@ export const t = messages(
     askDestroy: (count: number) => (count === 1 ? "Run this statement?" : `Run these ${count} statements?`),
     destroys: "It drops an object, or changes all of a table's rows.",
     badParameter: (name: string) => `The value of :${name} does not fit its type`,
+    hasStars: "Stars stand where a password or key was. Type it again.",
 
     inTransaction: "Open transaction",
     inTransactionNote: "Nobody else sees this tab's changes until you commit them.",
@@ -114,6 +115,8 @@ export const t = messages(
     choicesHint: "One on each line",
 
     output: "Output",
+    enlarge: "Hide the editor",
+    shrink: "Show the editor",
     results: "Results",
     chart: "Chart",
     plan: "Plan",
@@ -137,8 +140,8 @@ export const t = messages(
 
     noPlan: "See how a query runs",
     noPlanNote: "The plan of the statement at the cursor is drawn here.",
-    allOperators: "Show exchanges",
-    allOperatorsTip: "The operators that only move rows between threads",
+    allOperators: "Show every operator",
+    allOperatorsTip: "Also the quick ones that only compute columns, or move rows between threads",
     planSummary: (rows: number, time: string) => `${plural(rows, "row")} · ${time} of work`,
     notTimed: "Not run, so it has no timings",
     slowest: "Slowest operators",
@@ -189,6 +192,7 @@ export const t = messages(
     askDestroy: (count) => (count === 1 ? "运行这条语句？" : `运行这 ${count} 条语句？`),
     destroys: "这会删除对象，或更改表中的所有行。",
     badParameter: (name) => `:${name} 的值与其类型不符`,
+    hasStars: "密码或密钥已被星号替换，请重新输入。",
 
     inTransaction: "事务进行中",
     inTransactionNote: "提交之前，其他人看不到此标签页所做的更改。",
@@ -270,6 +274,8 @@ export const t = messages(
     choicesHint: "每行一个",
 
     output: "输出",
+    enlarge: "隐藏编辑器",
+    shrink: "显示编辑器",
     results: "结果",
     chart: "图表",
     plan: "计划",
@@ -292,8 +298,8 @@ export const t = messages(
 
     noPlan: "查看查询如何执行",
     noPlanNote: "光标处语句的执行计划会绘制在这里。",
-    allOperators: "显示数据交换",
-    allOperatorsTip: "仅在线程之间传递数据的算子",
+    allOperators: "显示全部算子",
+    allOperatorsTip: "包括仅计算列或在线程间传递数据的轻量算子",
     planSummary: (rows, time) => `${formatNumber(rows)} 行 · 计算耗时 ${time}`,
     notTimed: "未实际运行，因此没有耗时",
     slowest: "最耗时的算子",

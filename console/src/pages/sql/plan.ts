@@ -63,7 +63,7 @@ export function propertiesOf({ detail }: Operator): [string, string][] {
 export function gistOf(operator: Operator): string {
   const properties = propertiesOf(operator);
   const telling = [
-    "source",
+    "source", "batch_generators",
     "on",
     "keys",
     "gby",
@@ -78,15 +78,15 @@ export function gistOf(operator: Operator): string {
   const found = telling
     .map((wanted) => properties.find(([key, value]) => key === wanted && value !== ""))
     .find(Boolean);
-  return (found ?? properties[0])?.[1] ?? "";
+  return found?.[1] ?? operator.detail;
 }
 
-/** The places of the operators to draw, each with those that it reads from. Mere exchanges of rows are passed over. */
+/** The places of the operators to draw, each with those that it reads from. Quick exchanges and projections are passed over. */
 export function outline({ operators }: Plan, showsAll: boolean): Map<number, number[]> {
   const total = operators.reduce((sum, { time_ms }) => sum + (time_ms ?? 0), 0);
   const through = (place: number): number => {
     const operator = operators[place];
-    const isSlight = operator && roleOf(operator) === "exchange" && (operator.time_ms ?? 0) <= total / 20;
+    const isSlight = operator && ["exchange", "project"].includes(roleOf(operator)) && (operator.time_ms ?? 0) <= total / 20;
     const [only, other] = operator?.inputs ?? [];
     return !showsAll && isSlight && only !== undefined && other === undefined ? through(only) : place;
   };

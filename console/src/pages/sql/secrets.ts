@@ -26,3 +26,9 @@ export function withoutSecrets(sql: string): string {
     }, script);
   }, sql);
 }
+
+/** Whether a statement has stars in a secret's place. Running it would make them the password. */
+export function hasStars(statement: string): boolean {
+  const filled = statement.replaceAll("'***'", "'filled'");
+  return withoutSecrets(filled).split("'filled'").length < filled.split("'filled'").length;
+}

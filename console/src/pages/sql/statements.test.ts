@@ -6,7 +6,7 @@ import { formatSql } from "./format";
 import { bind, type Parameter, paramOf, parametersOf } from "./parameters";
 import { placeOf } from "./place";
 import { gistOf, type Operator, outline, propertiesOf } from "./plan";
-import { withoutSecrets } from "./secrets";
+import { hasStars, withoutSecrets } from "./secrets";
 
 test("a parameter's value never enters the text, and the text keeps its columns", () => {
   const value = "'; DROP TABLE t; --";
@@ -53,6 +53,7 @@ test("secrets become stars, and ordinary text stays", () => {
   }
   const plain = "SELECT 'a' FROM t WHERE token = 'the'; CREATE TABLE u (password STRING COMMENT 'hashed')";
   expect(withoutSecrets(plain)).toBe(plain);
+  expect(["ALTER USER ana PASSWORD '***'", "ALTER USER ana PASSWORD 'new'", "SELECT '***'"].map(hasStars)).toEqual([true, false, false]);
 });
 
 test("a statement that drops, or changes all rows, is asked about", () => {
