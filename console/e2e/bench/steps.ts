@@ -15,7 +15,8 @@ function shown(page: Page, selector: string, text: string): Promise<number> {
       for (const type of ["keydown", "input", "click"]) {
         addEventListener(type, ({ timeStamp }) => (began = timeStamp), true);
       }
-      const isThere = () => [...document.querySelectorAll(selector)].some((one) => one.textContent?.includes(text));
+      const isThere = () =>
+        [...document.querySelectorAll(selector)].some((one) => one.textContent?.includes(text));
       do await new Promise(requestAnimationFrame);
       while (!isThere());
       await new Promise((resolve) => setTimeout(resolve));
@@ -27,8 +28,13 @@ function shown(page: Page, selector: string, text: string): Promise<number> {
 
 test("the console's steps are timed", async ({ page, context }) => {
   const seconds: Record<string, number> = {};
-  async function time(act: () => Promise<unknown>, outcomes: Record<string, [selector: string, text: string]>) {
-    const watching = Object.entries(outcomes).map(async ([step, outcome]) => (seconds[step] = await shown(page, ...outcome)));
+  async function time(
+    act: () => Promise<unknown>,
+    outcomes: Record<string, [selector: string, text: string]>,
+  ) {
+    const watching = Object.entries(outcomes).map(
+      async ([step, outcome]) => (seconds[step] = await shown(page, ...outcome)),
+    );
     await Promise.all([...watching, act()]);
     await expect(page.locator('[aria-busy="true"]')).toHaveCount(0, { timeout: 300_000 });
   }
@@ -37,8 +43,12 @@ test("the console's steps are timed", async ({ page, context }) => {
   await page.goto(`${url}/catalog`, { waitUntil: "commit" });
   seconds["catalog: first view"] = await shown(page, "tbody tr", "table_");
   const search = page.getByRole("searchbox", { name: /^Search names/ });
-  await time(() => search.fill(`table_${last}`), { "catalog: search by name": ["tbody tr:first-child", `table_${last}`] });
-  await time(() => search.fill(`note_${last - 1}`), { "catalog: search by column": ["tbody tr", `note_${last - 1}`] });
+  await time(() => search.fill(`table_${last}`), {
+    "catalog: search by name": ["tbody tr:first-child", `table_${last}`],
+  });
+  await time(() => search.fill(`note_${last - 1}`), {
+    "catalog: search by column": ["tbody tr", `note_${last - 1}`],
+  });
   await time(() => page.getByRole("link", { name: `${namespace}.table_${last - 1}` }).click(), {
     "catalog: open a table": ["tbody tr", "TIMESTAMP"],
   });
@@ -55,7 +65,11 @@ test("the console's steps are timed", async ({ page, context }) => {
     "result: first rows": [row(1), "trip-0"],
     "result: all rows": ['[role=status][aria-busy="false"]', `${rows.toLocaleString("en")} rows`],
   });
-  await time(() => page.getByRole("grid").press("Control+ArrowDown"), { "result: go to the last row": [row(rows), `trip-${rows - 1}`] });
-  await time(() => page.getByRole("columnheader", { name: /^city/ }).click(), { "result: sort by text": [`[role=grid]:has([aria-sort]) ${row(rows)}`, "Tromsø"] });
+  await time(() => page.getByRole("grid").press("Control+ArrowDown"), {
+    "result: go to the last row": [row(rows), `trip-${rows - 1}`],
+  });
+  await time(() => page.getByRole("columnheader", { name: /^city/ }).click(), {
+    "result: sort by text": [`[role=grid]:has([aria-sort]) ${row(rows)}`, "Tromsø"],
+  });
   writeFileSync(out, JSON.stringify(seconds));
 });

@@ -52,7 +52,7 @@ def fixtures_folder() -> Path | None:
 
 def isolate() -> None:
     """Hides the developer's own lake and cloud accounts from this process and its children."""
-    kept = {"VATN_BIN", "VATN_CACHE", "VATN_FIXTURES", "VATN_XTASK"}
+    kept = {"VATN_BIN", "VATN_CACHE", "VATN_CHROMIUM", "VATN_FIXTURES", "VATN_XTASK"}
     for name in list(os.environ):
         if name.startswith((*_CLOUD_PREFIXES, "VATN_")) and name not in kept:
             del os.environ[name]

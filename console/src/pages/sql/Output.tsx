@@ -296,7 +296,12 @@ export function Output({ tab, run, view, onView, isLarge, onLarge, onExplain, on
             )}
           </>
         )}
-        <IconButton small icon={isLarge ? Minimize2 : Maximize2} label={isLarge ? t.shrink : t.enlarge} onClick={() => onLarge(!isLarge)} />
+        <IconButton
+          small
+          icon={isLarge ? Minimize2 : Maximize2}
+          label={isLarge ? t.shrink : t.enlarge}
+          onClick={() => onLarge(!isLarge)}
+        />
       </div>
       {warnings.length > 0 && (
         <div className={css.notices} tabIndex={0}>

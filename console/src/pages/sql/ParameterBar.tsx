@@ -71,7 +71,9 @@ function ParameterInput({
   const options = type === "boolean" ? ["true", "false"] : choices;
   return (
     <div className={css.parameter}>
-      <label htmlFor={id}>{canDefine ? name : name.replaceAll("_", " ").replace(/^./, (first) => first.toUpperCase())}</label>
+      <label htmlFor={id}>
+        {canDefine ? name : name.replaceAll("_", " ").replace(/^./, (first) => first.toUpperCase())}
+      </label>
       {type === "choice" || type === "boolean" ? (
         <Select
           {...common}

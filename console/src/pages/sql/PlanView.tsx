@@ -60,11 +60,13 @@ function Details({ operator }: { operator: Operator }) {
           ]),
         ]}
       />
-      {propertiesOf(operator).map(([key, value], place) => (
-        <p key={place} className={css.property}>
-          <Muted>{key}</Muted> <code>{value}</code>
-        </p>
-      ))}
+      {propertiesOf(operator)
+        .sort(([a], [b]) => Number(a === "file_groups") - Number(b === "file_groups"))
+        .map(([key, value], place) => (
+          <p key={place} className={css.property}>
+            <Muted>{key}</Muted> <code>{value}</code>
+          </p>
+        ))}
     </>
   );
 }
@@ -91,12 +93,14 @@ export function PlanView({ json }: { json: string }) {
           tone={tone}
           title={titleOf(operator)}
           subtitle={gistOf(operator)}
-          aside={total > 0 && (
-            <div className={css.cost}>
-              <b>{formatDuration(time_ms)}</b>
-              {rows !== null && t.rows(rows)}
-            </div>
-          )}
+          aside={
+            total > 0 && (
+              <div className={css.cost}>
+                <b>{formatDuration(time_ms)}</b>
+                {rows !== null && t.rows(rows)}
+              </div>
+            )
+          }
         >
           {total > 0 && <div className={css.share} data-tone={tone} style={{ width: `${share * 100}%` }} />}
         </GraphCard>
@@ -128,7 +132,14 @@ export function PlanView({ json }: { json: string }) {
   return (
     <div className={css.beside}>
       <div className={css.rest}>
-        <Graph label={t.plan} {...graph} direction="up" focus={selected ?? String(slowest[0] ?? "")} selected={selected} onSelect={setSelected} />
+        <Graph
+          label={t.plan}
+          {...graph}
+          direction="up"
+          focus={selected ?? String(slowest[0] ?? "")}
+          selected={selected}
+          onSelect={setSelected}
+        />
       </div>
       <aside aria-label={t.operator} tabIndex={0} className={css.wide}>
         <Stack gap={3}>

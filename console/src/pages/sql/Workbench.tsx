@@ -166,12 +166,13 @@ export function Workbench({ tabs, tab }: { tabs: Tab[]; tab: Tab }) {
                 run={shownRun}
                 view={view}
                 onView={setView}
- isLarge={enlarged === tab.id} onLarge={(isLarge) => setEnlarged(isLarge ? tab.id : undefined)}
+                isLarge={enlarged === tab.id}
+                onLarge={(isLarge) => setEnlarged(isLarge ? tab.id : undefined)}
                 onExplain={(mode) => void run(mode)}
                 onGoTo={(offset) => {
-flushSync(() => setEnlarged(undefined));
-editor.current?.goTo(offset);
-}}
+                  flushSync(() => setEnlarged(undefined));
+                  editor.current?.goTo(offset);
+                }}
               />
             </Split>
           </div>

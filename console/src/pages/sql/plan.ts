@@ -63,7 +63,8 @@ export function propertiesOf({ detail }: Operator): [string, string][] {
 export function gistOf(operator: Operator): string {
   const properties = propertiesOf(operator);
   const telling = [
-    "source", "batch_generators",
+    "source",
+    "batch_generators",
     "on",
     "keys",
     "gby",
@@ -86,7 +87,8 @@ export function outline({ operators }: Plan, showsAll: boolean): Map<number, num
   const total = operators.reduce((sum, { time_ms }) => sum + (time_ms ?? 0), 0);
   const through = (place: number): number => {
     const operator = operators[place];
-    const isSlight = operator && ["exchange", "project"].includes(roleOf(operator)) && (operator.time_ms ?? 0) <= total / 20;
+    const isSlight =
+      operator && ["exchange", "project"].includes(roleOf(operator)) && (operator.time_ms ?? 0) <= total / 20;
     const [only, other] = operator?.inputs ?? [];
     return !showsAll && isSlight && only !== undefined && other === undefined ? through(only) : place;
   };

@@ -53,7 +53,9 @@ test("secrets become stars, and ordinary text stays", () => {
   }
   const plain = "SELECT 'a' FROM t WHERE token = 'the'; CREATE TABLE u (password STRING COMMENT 'hashed')";
   expect(withoutSecrets(plain)).toBe(plain);
-  expect(["ALTER USER ana PASSWORD '***'", "ALTER USER ana PASSWORD 'new'", "SELECT '***'"].map(hasStars)).toEqual([true, false, false]);
+  expect(
+    ["ALTER USER ana PASSWORD '***'", "ALTER USER ana PASSWORD 'new'", "SELECT '***'"].map(hasStars),
+  ).toEqual([true, false, false]);
 });
 
 test("a statement that drops, or changes all rows, is asked about", () => {
