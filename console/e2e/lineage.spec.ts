@@ -45,7 +45,7 @@ test("a table opens into columns, and each shows its impact and its sources", as
   await expect(listed(page, "Sources")).toContainText(["shop.totals", "shop.orders"]);
   await page.getByLabel("Steps upstream").selectOption("1");
   await expect(page.locator(".react-flow__node")).toHaveCount(2);
-  await expect(node(page, "totals")).toContainText("+1 before");
+  await expect(node(page, "totals")).toContainText("+1 in");
 });
 
 test("hundreds of dependants are listed, and drawn a few at a time", async ({ page, lake }) => {

@@ -80,6 +80,11 @@ test("a job is built by dragging, run, and opened again in another browser", asy
   await expect(other.getByText("The job was changed by SQL")).toBeVisible();
   await other.getByRole("radio", { name: "On a schedule" }).check();
   await screenshots(other, "studio-changed");
+  await other.getByLabel("Cron").fill("often");
+  await other.getByRole("button", { name: "Save job" }).click();
+  await other.getByRole("button", { name: "Replace" }).click();
+  await expect(other.getByRole("alert")).toContainText("often");
+  await other.getByLabel("Cron").fill("0 2 * * *");
   await other.getByRole("button", { name: "Save job" }).click();
   await expect(other.getByRole("dialog")).toContainText("SELECT 42");
   await other.getByRole("button", { name: "Replace" }).click();

@@ -150,11 +150,15 @@ def test_another_system_user_needs_no_privilege_unless_it_can_open_the_lake():
         assert lake.run("sql", "--user", "ana", "-c", job).returncode == 0
         lake.sql("RUN JOB apart")
         assert "ids 65534 []" in said(lake, "apart")
+        function = "CREATE TEMP FUNCTION f() RETURNS INT LANGUAGE PYTHON AS 'import os; return os.getuid()'"
+        call = ("sql", "--user", "ana", "-c", f"{function}; SELECT f()")
+        assert "65534" in lake.run(*call).stdout
 
         for path in (Path(folder), lake.folder, lake.folder / "catalog.db"):
             path.chmod(0o755)
         with pytest.raises(VatnError, match="python_user can open"):
             lake.sql("RUN JOB apart")
+        assert "python_user can open" in lake.run(*call).stderr
         with pytest.raises(VatnError, match="RUN PYTHON"):
             lake.with_variables(VATN_SCRIPTS_PYTHON_USER="root").sql("RUN JOB apart")
 

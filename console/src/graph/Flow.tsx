@@ -32,7 +32,7 @@ export function Flow<N extends Node, E extends Edge>({
   const flow = useReactFlow();
   const zoomIn = () => void flow.zoomIn({ duration: 120 });
   const zoomOut = () => void flow.zoomOut({ duration: 120 });
-  const fit = () => void flow.fitView({ padding: 0.1, maxZoom: 1, duration: 160 });
+  const fit = () => void flow.fitView({ padding: 32, maxZoom: 1, duration: 160 });
   const press = (event: KeyboardEvent<HTMLDivElement>) => {
     const zooms: Record<string, () => void> = { "+": zoomIn, "=": zoomIn, "-": zoomOut, "0": fit };
     if (!event.ctrlKey && !event.metaKey) zooms[event.key]?.();

@@ -244,6 +244,7 @@ function Drawing({
         nodesConnectable={false}
         edgesFocusable={false}
         elementsSelectable={false}
+        zIndexMode="manual"
         onNodeClick={(event, { id }) => isControl(event) || onSelect?.(id)}
         onNodeDoubleClick={(event, { id }) => isControl(event) || onOpen?.(id)}
         onPaneClick={() => onSelect?.(null)}

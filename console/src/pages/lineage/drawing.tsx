@@ -124,7 +124,7 @@ function overflowParts({ layer, way, count, from }: Overflow): [GraphNode, Graph
       : { source: id, target: idOf(name), targetOffset: HEAD / 2 };
   return [
     { id, label: `${t.more(count)}. ${t.showMore}`, width: WIDTH, height: HEAD, content },
-    from.map((name) => ({ ...edge(name), dashed: true })),
+    from.map((name) => ({ ...edge(name), dashed: true, dimmed: true })),
   ];
 }
 

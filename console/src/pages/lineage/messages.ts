@@ -33,8 +33,8 @@ export const t = messages(
     upstream: (depth: string) => `Upstream: ${depth}`,
     downstream: (depth: string) => `Downstream: ${depth}`,
     all: "all",
-    beyondUp: (count: number) => `+${count} before`,
-    beyondDown: (count: number) => `+${count} after`,
+    beyondUp: (count: number) => `+${count} in`,
+    beyondDown: (count: number) => `+${count} out`,
     showColumns: "Show columns",
     hideColumns: "Hide columns",
     columnsOf: (name: string) => `Columns of ${name}`,
@@ -53,7 +53,7 @@ export const t = messages(
     distance: (depth: number) => `${depth === 1 ? "Direct" : `${depth} steps away`}`,
     allColumns: "Its rows, and so all columns",
     usage: (owner: string, reads: number, users: number) =>
-      `Owned by ${owner} · ${plural(reads, "read")}${users ? ` by ${plural(users, "user")}` : ""}`,
+      `Owned by ${owner} · ${plural(reads, "read")}${users ? ` · ${plural(users, "user")}` : ""}`,
     partial: "More may depend on it than you can see. An administrator sees all.",
     noImpact: "Nothing depends on it",
     noImpactHint: "No table, view or declared consumer is made from it. Queries leave no lineage.",
@@ -120,7 +120,7 @@ export const t = messages(
     distance: (depth) => `${depth === 1 ? "直接" : `相隔 ${depth} 层`}`,
     allColumns: "影响行，因而影响所有列",
     usage: (owner, reads, users) =>
-      `所有者 ${owner} · ${users ? `${formatNumber(users)} 位用户` : ""}读取 ${formatNumber(reads)} 次`,
+      `所有者 ${owner} · 读取 ${formatNumber(reads)} 次${users ? ` · ${formatNumber(users)} 位用户` : ""}`,
     partial: "可能还有你无权查看的下游对象。管理员可以看到全部。",
     noImpact: "没有下游依赖",
     noImpactHint: "没有表、视图或已声明的使用方来自它。查询不会留下血缘。",

@@ -25,6 +25,7 @@ import {
   Muted,
   Page,
   QueryState,
+  Skeleton,
   StateBadge,
   TableLink,
   Time,
@@ -40,7 +41,7 @@ const targetOf = ({ name, owner, is_own }: LakeDocument) => canvasTarget(name, i
 
 function Canvases({ documents }: { documents: LakeDocument[] }) {
   const { admin } = useLogin();
-  const { data: jobs } = useRows<LiveJob>(JOBS, [], { refetchInterval: 15_000 });
+  const { data: jobs, isLoading } = useRows<LiveJob>(JOBS, [], { refetchInterval: 15_000 });
   const drop = useAction(
     async ({ name, owner, is_own }: LakeDocument) => {
       await dropDocument(CANVAS_KIND, name, is_own ? undefined : owner);
@@ -76,6 +77,7 @@ function Canvases({ documents }: { documents: LakeDocument[] }) {
     )
       drop.mutate(document);
   };
+  if (isLoading) return <Skeleton />;
   return (
     <DataTable
       label={t.canvases}

@@ -38,6 +38,8 @@ interface ActionsProps {
   editing: Editing;
   job?: LiveJob;
   standing?: Standing;
+  /** Told why a save has failed, and null when the next begins. */
+  onFailure: (error: Error | null) => void;
 }
 
 function RunDialog({
@@ -100,7 +102,7 @@ function RunDialog({
   );
 }
 
-export function Actions({ name, stored, editing, job, standing }: ActionsProps) {
+export function Actions({ name, stored, editing, job, standing, onFailure }: ActionsProps) {
   const navigate = useNavigate();
   const [, select] = useSearchParam("step");
   const [, showOutput] = useSearchParam("output", "preview");
@@ -110,6 +112,7 @@ export function Actions({ name, stored, editing, job, standing }: ActionsProps) 
 
   const save = useAction(
     async ({ name: wanted, withJob }: { name: string; withJob: boolean }) => {
+      onFailure(null);
       const [isInPlace, { canvas }] = [isOwn && wanted === name && !naming, editing];
       const version = await saveCanvas({
         name: wanted,
@@ -118,7 +121,7 @@ export function Actions({ name, stored, editing, job, standing }: ActionsProps) 
         withJob,
       }).catch((error) => {
         if (error instanceof StepProblem) select(error.step.id);
-        if (!naming) toast.error(error);
+        if (!naming) onFailure(error);
         throw error;
       });
       if (version === null) return;

@@ -12,7 +12,7 @@ import { DRAGGED } from "./Palette";
 import { statusOf, type StepNode, StepView } from "./StepNode";
 import type { Editing } from "./useCanvas";
 
-export const FIT = { padding: 0.12, maxZoom: 1 };
+export const FIT = { padding: 32, maxZoom: 1 };
 const NODE_TYPES = { step: StepView };
 const GRID: [number, number] = [8, 8];
 

@@ -1,6 +1,7 @@
 import { useIsMutating } from "@tanstack/react-query";
 import { useState } from "react";
-import { Button, Callout, Dialog, SqlBlock } from "../../../ui";
+import { words } from "../../../i18n";
+import { Button, Callout, Dialog, ErrorDetails, errorMessage, SqlBlock } from "../../../ui";
 import { t } from "../messages";
 import type { LiveJob, Standing } from "../standing";
 import css from "./canvas.module.css";
@@ -13,14 +14,30 @@ interface NoticesProps {
   standing?: Standing;
   editing: Editing;
   version: number;
+  /** Why the last save has failed. */
+  failure: Error | null;
+  onDismiss: () => void;
 }
 
 /** What has happened to the canvas or its job outside this page. */
-export function Notices({ foreign, job, standing, editing, version }: NoticesProps) {
+export function Notices({ foreign, job, standing, editing, version, failure, onDismiss }: NoticesProps) {
   const [showsJob, setShowsJob] = useState(false);
   const isSaving = useIsMutating() > 0;
   return (
     <div className={css.notices}>
+      {failure && (
+        <Callout
+          tone="danger"
+          title={errorMessage(failure)}
+          action={
+            <Button small onClick={onDismiss}>
+              {words.close}
+            </Button>
+          }
+        >
+          <ErrorDetails error={failure} />
+        </Callout>
+      )}
       {foreign && <Callout tone="neutral">{t.foreign(foreign)}</Callout>}
       {standing === "changed" && !isSaving && (
         <Callout

@@ -1,5 +1,5 @@
 import { useReactFlow } from "@xyflow/react";
-import { useMemo } from "react";
+import { useMemo, useState } from "react";
 import { type LakeDocument, useRow } from "../../../api";
 import { Badge, Page, Split, useSearchParam } from "../../../ui";
 import { Inspector } from "../forms/Inspector";
@@ -41,6 +41,7 @@ export function Workbench({ name, draftKey, stored, document }: WorkbenchProps) 
   const standing =
     document.published && job === undefined ? undefined : standingOf({ ...document, canvas }, job);
   const foreign = stored && !stored.is_own ? stored.owner : undefined;
+  const [failure, setFailure] = useState<Error | null>(null);
   const flow = useReactFlow();
 
   const add = (blueprint: Blueprint, at?: { x: number; y: number }) => {
@@ -66,10 +67,19 @@ export function Workbench({ name, draftKey, stored, document }: WorkbenchProps) 
         </>
       }
       actions={
-        <Actions name={name} stored={stored} editing={editing} job={job ?? undefined} standing={standing} />
+        <Actions
+          onFailure={setFailure}
+          name={name}
+          stored={stored}
+          editing={editing}
+          job={job ?? undefined}
+          standing={standing}
+        />
       }
     >
       <Notices
+        failure={failure}
+        onDismiss={() => setFailure(null)}
         foreign={foreign}
         job={job ?? undefined}
         standing={standing}
