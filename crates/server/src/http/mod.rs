@@ -44,11 +44,13 @@ use crate::{Door, Peer, Shared, iceberg, metrics};
 const JSON: &str = "application/json";
 
 /// These handlers start on the sockets' runtime, and send whatever may take long to the queries'.
-fn routes() -> [(&'static str, MethodRouter<Arc<Shared>>); 16] {
+fn routes() -> [(&'static str, MethodRouter<Arc<Shared>>); 17] {
     [
         ("/", get(front_page)),
         ("/health", get(async || ([(header::CONTENT_TYPE, JSON)], "{\"status\":\"ok\"}\n"))),
         ("/metrics", get(metrics_page)),
+        // A browser sends its cookie only under /api/v1.
+        ("/api/v1/metrics", get(metrics_page)),
         ("/api/v1/openapi.json", get(openapi::describe)),
         ("/api/v1/login", get(login::show).post(login::begin).delete(login::end)),
         ("/api/v1/endpoints/{name}", get(endpoints::call)),
