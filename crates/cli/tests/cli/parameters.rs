@@ -115,3 +115,12 @@ fn describing_tells_the_types_and_changes_nothing() {
         );
     });
 }
+
+#[test]
+fn the_arguments_of_a_function_that_is_defined_in_sql_are_not_the_statements_parameters() {
+    on_orders(async |session| {
+        let sql = "SELECT date_sub(day, 1) FROM t WHERE s = $1 AND id = $2";
+        assert_eq!(with(session, sql, &[text("a"), text("1")]).await, ["2024-12-31"]);
+        assert_eq!(with(session, sql, &[value("a"), text("1")]).await, ["2024-12-31"]);
+    });
+}

@@ -116,9 +116,12 @@ impl Binder<'_> {
         let body = parser(tokenize(text)?).parse_expr().map_err(|error| syntax_error(error, text))?;
         // Places in the definition mean nothing to the user.
         let located = std::mem::replace(&mut self.located, true);
+        // Its `$1` is its own first argument, and must not give a type to the statement's.
+        let parameters = std::mem::take(&mut self.parameters);
         let scope = Scope::default();
         let value =
             self.expr(&body, Env { definition: Some(Arguments { values, modifiers }), ..Env::new(&scope) });
+        self.parameters = parameters;
         self.located = located;
         value
     }
