@@ -4,11 +4,11 @@ use super::leftovers::Made;
 use super::tour::Step::{self, Hour, Receipt, Rotate, Unseen, UnseenAs, UnseenFailure};
 
 pub(super) const MADE: Made = Made {
-    tables: &["live_orders_quarantine"],
+    tables: &["live_orders_quarantine", "top_riders"],
     others: &[
         ("alert", "name, comment FROM system.alerts", &["demo_failed_jobs"]),
         ("alert channel", "name, comment FROM system.alert_channels", &["demo_chat"]),
-        ("job", "name, comment FROM system.jobs", &["demo_busy_days", "demo_refresh"]),
+        ("job", "name, comment FROM system.jobs", &["demo_busy_days", "demo_refresh", "demo_top_riders"]),
         ("scaling rule", "name, definition FROM system.scaling_rules", &["demo_backlog"]),
         ("user", "name, created_at FROM system.users", &["demo_analyst", "demo_engineer"]),
         ("role", "name, created_at FROM system.roles", &["demo_analysts", "demo_engineers"]),
@@ -17,7 +17,13 @@ pub(super) const MADE: Made = Made {
 };
 
 /// Each one's kind, name and body. They are shared, and one that exists is left as it is.
-pub(super) const DOCUMENTS: &[(&str, &str, &str)] = &[];
+pub(super) const DOCUMENTS: &[(&str, &str, &str)] = &[
+    ("query", "Driver earnings", include_str!("documents/query.driver_earnings.json")),
+    ("query", "Revenue by city", include_str!("documents/query.revenue_by_city.json")),
+    ("report", "Rides", include_str!("documents/report.rides.json")),
+    ("operator", "Top rows", include_str!("documents/operator.top_rows.json")),
+    ("studio", "demo_top_riders", include_str!("documents/studio.demo_top_riders.json")),
+];
 
 pub(super) const STAGE: &[Step] = &[
     // People, and what they may see.
@@ -79,6 +85,7 @@ pub(super) const STAGE: &[Step] = &[
     Hour(2),
     Unseen("CREATE VOLUME demo.landing COMMENT 'vatn.demo'"),
     Unseen("COPY FILES INTO 'volume://demo.landing/' FROM '{files}'"),
+    Unseen("COPY demo.drivers TO 'volume://demo.landing/exports/drivers.parquet'"),
     Unseen(
         "CREATE PIPE demo_web_log INTO demo.web_log FROM FILES
 WITH ('path' = 'volume://demo.landing/access.log', 'format' = 'log', 'preset' = 'nginx', 'comment' = 'vatn.demo')",
@@ -88,6 +95,10 @@ WITH ('path' = 'volume://demo.landing/access.log', 'format' = 'log', 'preset' = 
 WITH ('path' = 'volume://demo.landing/order_updates.jsonl', 'format' = 'json', 'follow' = 'true',
   'key' = 'order_id', 'comment' = 'vatn.demo')",
     ),
+    // The studio's job, exactly as its canvas gives it.
+    Unseen("CREATE TABLE demo.top_riders (rider_id STRING) TBLPROPERTIES ({mark})"),
+    Unseen(include_str!("documents/job.demo_top_riders.sql").trim_ascii_end()),
+    Unseen("RUN JOB demo_top_riders"),
     // More runs, one of which fails, and some changes after them.
     Unseen("RUN JOB demo_city_days FROM '2025-01-01' TO '2025-01-06' WITH UPSTREAM"),
     Unseen(

@@ -90,6 +90,23 @@ fn the_layers_follow_the_orders_and_the_endpoint_serves_the_mart(sandbox: &Sandb
 }
 
 #[test]
+fn the_served_demo_signs_its_link_in_and_the_next_demo_clears_what_it_added() {
+    let sandbox = Sandbox::new();
+    let mut server = Serving::demo(&sandbox);
+    let added =
+        "SELECT (SELECT count(*) FROM system.users) AS users, (SELECT count(*) FROM system.pipes) AS pipes,
+        (SELECT count(*) FROM system.tables WHERE name = 'top_riders') AS tables";
+    assert_eq!(server.csv(added), "users,pipes,tables\n3,2,1\n");
+    server.csv("DROP USER demo_engineer; CREATE USER demo_engineer");
+    server.stop("INT");
+
+    std::fs::rename(sandbox.path("served"), sandbox.path("lake")).unwrap();
+    sandbox.vatn(&["demo", "--serve"]).failed(&["the user demo_engineer"]);
+    sandbox.vatn(&["demo"]).succeeded();
+    assert_eq!(sandbox.rows(added), ["2,0,0"]);
+}
+
+#[test]
 fn the_demo_touches_nothing_if_one_of_its_names_is_a_users_table() {
     let sandbox = Sandbox::new();
     let create = "CREATE DATABASE Demo;

@@ -28,8 +28,16 @@ impl<'a> Serving<'a> {
         Self::start_with_only(sandbox, &[&FREE_PORTS, flags].concat())
     }
 
+    pub fn demo(sandbox: &'a Sandbox) -> Self {
+        Self::start_by(sandbox, &[&["demo", "--serve"], &FREE_PORTS[..]].concat())
+    }
+
     fn start_with_only(sandbox: &'a Sandbox, flags: &[&str]) -> Self {
-        let mut command = sandbox.command(&[&["--lake", "served", "serve"], flags].concat());
+        Self::start_by(sandbox, &[&["serve"], flags].concat())
+    }
+
+    fn start_by(sandbox: &'a Sandbox, arguments: &[&str]) -> Self {
+        let mut command = sandbox.command(&[&["--lake", "served"], arguments].concat());
         let child = command.stderr(File::create(sandbox.path("log")).unwrap()).spawn().unwrap();
         let mut serving = Self { sandbox, child, printed: BTreeMap::new(), token: String::new() };
         let mut lines = BufReader::new(serving.child.stdout.take().unwrap()).lines();
@@ -42,7 +50,8 @@ impl<'a> Serving<'a> {
                 .printed
                 .extend(line.split_once(' ').map(|(name, rest)| (name.into(), rest.trim().into())));
         }
-        serving.token = serving.printed.get("token").cloned().unwrap_or_default();
+        let in_link = serving.printed("console").and_then(|link| Some(link.split_once("#token=")?.1));
+        serving.token = serving.printed("token").or(in_link).unwrap_or_default().to_owned();
         serving
     }
 
