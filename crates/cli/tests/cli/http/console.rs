@@ -1,5 +1,6 @@
 //! What the console needs of the server: its files, and a sign-in by cookie.
 
+use reqwest::header::HeaderValue;
 use reqwest::{Method, RequestBuilder};
 use serde_json::{Value, json};
 use vatn_server::Console;
@@ -27,7 +28,8 @@ impl Browser {
     }
 
     fn bare(&self, api: &Api, method: Method, route: &str) -> RequestBuilder {
-        api.anonymous(method, route).header("cookie", format!("theme=mørk; {}; a=b", self.cookie))
+        let cookies = HeaderValue::from_bytes(format!("theme=mørk; {}; a=b", self.cookie).as_bytes());
+        api.anonymous(method, route).header("cookie", cookies.unwrap())
     }
 
     async fn sql(&self, api: &Api, sql: &str) -> Reply {
