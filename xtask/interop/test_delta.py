@@ -359,22 +359,22 @@ def test_spark_reads_a_table_that_vatn_has_merged_optimised_and_vacuumed(lake, t
         assert lake.query(select(kind)) == expected[kind]
         assert lake.query(select(f"delta_scan({text(tmp_path / f'{kind}_twin')})")) == expected[kind]
 
-    # The feed needs the files that VACUUM deletes.
-    feeds = [kind + twin for kind, own in SPARK_TABLES.items() if own for twin in ("", "_twin")]
-    told = spark_delta.run(tmp_path, *(changes(name) for name in feeds))
-    for name, rows in zip(feeds, told, strict=True):
-        assert rows == told[1], name
-        own = lake.query(CHANGES.format(f"delta_scan({text(tmp_path / name)}, starting_version => 1)"))
-        assert own == rows, name
-
     checks = []
     for kind in SPARK_TABLES:
+        # The feed needs the files that VACUUM deletes.
+        shutil.copytree(tmp_path / kind, tmp_path / f"{kind}_merged")
         _, deleted = lake.sql(f"OPTIMIZE {kind}", f"VACUUM {kind}")
         assert deleted
         assert lake.query(f"SELECT count(*), sum(deleted_count) FROM {kind}.files") == [(3, 0)]
         assert (tmp_path / kind / "_delta_log/00000000000000000004.checkpoint.parquet").exists()
         checks += [select(at(kind)), f"DELETE FROM {at(kind)} WHERE n = 7 AND id > 20"]
-    assert spark_delta.run(tmp_path, *checks)[::2] == list(expected.values())
+    feeds = [kind + copy for kind, own in SPARK_TABLES.items() if own for copy in ("_merged", "_twin")]
+    answers = spark_delta.run(tmp_path, *checks, *(changes(name) for name in feeds))
+    assert answers[: len(checks) : 2] == list(expected.values())
+    for name, rows in zip(feeds, answers[len(checks) :], strict=True):
+        assert rows == answers[-1], name
+        own = lake.query(CHANGES.format(f"delta_scan({text(tmp_path / name)}, starting_version => 1)"))
+        assert own == rows, name
     for kind in SPARK_TABLES:
         assert lake.query(select(kind)) == [row for row in expected[kind] if row[0] <= 20]
 

@@ -81,7 +81,7 @@ def unpacked(fixtures, tmp_path_factory):
 
 
 @pytest.mark.parametrize(
-    "source", foreign.tables("delta", "hudi", is_quick=lambda path: "/dv-" in path or "v6_trips" in path)
+    "source", foreign.tables("delta", "hudi", is_quick=lambda path: "/dv-" in path or "v8_nonp" in path)
 )
 def test_each_delta_and_hudi_fixture_keeps_its_rows(unpacked, lake, reader, source):
     if reader.name == "pyiceberg" and any(word in source["path"] for word in ["all-types", "columnmapping"]):
@@ -90,8 +90,10 @@ def test_each_delta_and_hudi_fixture_keeps_its_rows(unpacked, lake, reader, sour
     rows = lake.sql(f"CREATE TABLE t USING {source['format']} LOCATION {text(path)}", "SELECT * FROM t")[1]
     assert len(rows) == source["rows"]
     table, (reused, rewritten) = migrate(lake, path)
-    # Logs, deletion vectors, and lists whose elements have no id where all else has.
-    if not any(word in source["path"] for word in ["/mor/", "/dv-", "columnmapping"]):
+    # Logs, deletion vectors, lists whose elements have no id where all else has, and lists of two levels.
+    if any(word in source["path"] for word in ["/mor/", "/dv-", "columnmapping", "cow/v6", "cow/v8"]):
+        assert rewritten > 0 or "/mor/" in source["path"]
+    else:
         assert reused > 0
         assert rewritten == 0
     for one in (Vatn(lake), reader):

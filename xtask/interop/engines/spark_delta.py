@@ -36,13 +36,23 @@ def run(folder: Path, *statements: str) -> list[list[tuple[Any, ...]]]:
         timeout=PATIENCE_SECONDS,
         check=True,
     )
-    return [[tuple(row) for row in rows] for rows in json.loads(answer.read_text())]
+    results = json.loads(answer.read_text())
+    if failures := [result for result in results if isinstance(result, str)]:
+        raise RuntimeError("\n".join(failures))
+    return [[tuple(row) for row in rows] for rows in results]
+
+
+def _rows_or_error(session: SparkSession, statement: str) -> list[list[Any]] | str:
+    try:
+        return [list(row) for row in session.sql(statement).collect()]
+    except Exception as error:
+        return f"{statement}: {str(error)[:2000]}"
 
 
 def _main() -> None:
     settings, statements = json.load(sys.stdin)
     session = SparkSession.builder.config(map=settings).getOrCreate()
-    results = [[list(row) for row in session.sql(statement).collect()] for statement in statements]
+    results = [_rows_or_error(session, statement) for statement in statements]
     Path(sys.argv[1]).write_text(json.dumps(results, default=str))
     session.stop()
 

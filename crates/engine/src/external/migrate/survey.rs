@@ -28,6 +28,7 @@ pub(super) enum Unfit {
     Deletes,
     Format,
     Types,
+    Lists,
     Ids,
     Names,
     Columns,
@@ -41,6 +42,7 @@ impl Unfit {
             Self::Deletes => "with deleted rows",
             Self::Format => "with logs, or in a form that Iceberg does not read",
             Self::Types => "with a type that Iceberg does not read as its column's",
+            Self::Lists => "with a list in an old form that other Iceberg engines misread",
             Self::Ids => "whose field ids are not the table's",
             Self::Names => "in which a name means another column than in other files",
             Self::Columns => "without a column that Iceberg needs",
@@ -58,15 +60,29 @@ enum Seen {
     Missing,
 }
 
-/// Whether a field is repeated with no list or map around it, as Protocol Buffers' writers leave them.
-fn has_bare_list(group: &ParquetType) -> bool {
-    let wrappers = [ConvertedType::LIST, ConvertedType::MAP, ConvertedType::MAP_KEY_VALUE];
-    let wraps = wrappers.contains(&group.get_basic_info().converted_type());
-    group.is_group()
-        && group.get_fields().iter().any(|child| {
+/// Whether a list's element is itself the repeated field, by Parquet's rules for old writers such as Avro's.
+fn is_of_two_levels(list: &ParquetType) -> bool {
+    list.get_fields().iter().any(|repeated| {
+        repeated.is_primitive()
+            || repeated.get_fields().len() != 1
+            || repeated.name() == "array"
+            || repeated.name().strip_suffix("_tuple") == Some(list.name())
+    })
+}
+
+/// Whether a list has two levels, which Iceberg's Java reader follows past the end of a row, or a field is repeated
+/// with no list or map around it, as Protocol Buffers' writers leave them.
+fn has_old_list(group: &ParquetType) -> bool {
+    if group.is_primitive() {
+        return false;
+    }
+    let kind = group.get_basic_info().converted_type();
+    let wraps = [ConvertedType::LIST, ConvertedType::MAP, ConvertedType::MAP_KEY_VALUE].contains(&kind);
+    kind == ConvertedType::LIST && is_of_two_levels(group)
+        || group.get_fields().iter().any(|child| {
             let info = child.get_basic_info();
             !wraps && info.has_repetition() && info.repetition() == Repetition::REPEATED
-                || has_bare_list(child)
+                || has_old_list(child)
         })
 }
 
@@ -77,8 +93,8 @@ async fn look(storage: &Storage, file: &ListedFile, columns: &[Field]) -> Result
     }
     let Some(reader) = &file.reader else {
         let footer = Footer::read_alone(storage, &file.location, file.bytes).await?;
-        return Ok(match has_bare_list(footer.metadata.file_metadata().schema()) {
-            true => Seen::Unfit(Unfit::Types),
+        return Ok(match has_old_list(footer.metadata.file_metadata().schema()) {
+            true => Seen::Unfit(Unfit::Lists),
             false if footer.has_julian_days() => Seen::Unfit(Unfit::Calendar),
             false => Seen::Parquet(footer),
         });
