@@ -1,5 +1,6 @@
 /** Runs what the studio's compiler makes. It needs a server, and no browser. */
 import { createHash } from "node:crypto";
+import { existsSync, readFileSync } from "node:fs";
 import { analyse, type Probe } from "../src/pages/studio/compile/analyse";
 import { jobSql, previewSql } from "../src/pages/studio/compile/job";
 import type { Canvas, Kind } from "../src/pages/studio/model/canvas";
@@ -308,4 +309,36 @@ test("column lineage passes through code", async ({ lake }) => {
   expect(
     await lines(lake, "SELECT source_column, target_column, job FROM upstream('default.hosts')"),
   ).toEqual(["id|id", "mail|host", "mail|loud", "mail|mail", "phone|phone"].map((edge) => `${edge}|my job`));
+});
+
+test("endless Python ends when its preview is left, and when its job is cancelled", async ({ lake }) => {
+  const endless = (file: string) => {
+    const code = `import os, shutil, time\nwith open("new", "w") as file: file.write(str(os.getpid()))\nshutil.move("new", ${JSON.stringify(file)})\ntime.sleep(600)`;
+    return sketch([
+      ["one", "sql", { sql: "SELECT 1 AS id" }],
+      ["code", "python", { outputs: [{ name: "n", type: "INT" }], code }, "one"],
+      ["out", "target", { table: "never" }, "code"],
+    ]);
+  };
+  const endsAfter = async (file: string, stop: () => unknown) => {
+    await expect.poll(() => existsSync(file)).toBe(true);
+    await stop();
+    await expect(() => expect(() => process.kill(Number(readFileSync(file, "utf8")), 0)).toThrow()).toPass({
+      timeout: 45_000,
+    });
+  };
+  const [previewed, ran, leaving] = [`${lake.folder}/previewed`, `${lake.folder}/ran`, new AbortController()];
+  const canvas = endless(previewed);
+  const sql = previewSql(canvas, await shapesOf(lake, canvas), canvas.steps[1]!, FIRST_DAY, 10);
+  const request = {
+    method: "POST",
+    headers: { Authorization: `Bearer ${lake.token}` },
+    body: JSON.stringify({ sql }),
+  };
+  fetch(`${lake.url}/api/v1/sql`, { ...request, signal: leaving.signal }).catch(() => undefined);
+  await endsAfter(previewed, () => leaving.abort());
+
+  await save(lake, endless(ran));
+  await lake.sql("RUN JOB `my job` NOWAIT");
+  await endsAfter(ran, () => lake.sql("CANCEL JOB `my job`"));
 });

@@ -186,16 +186,21 @@ impl Attempt {
         let mut round = 0;
         loop {
             let mut session = self.job.session(&self.lake, &self.zone).await.map_err(Setback::Failed)?;
-            let monitor = session.monitor();
+            let (monitor, stop, mut canceller) = (session.monitor(), self.stop.clone(), JoinSet::new());
+            // In a task of its own, since a function in Python may be holding up this one.
+            canceller.spawn(async move {
+                stop.cancelled().await;
+                monitor.cancel();
+            });
             let overdue = async {
                 self.stop.cancelled().await;
-                monitor.cancel();
                 tokio::time::sleep(STOP_WITHIN).await;
             };
             let staged = tokio::select! {
                 staged = self.transact(&mut session) => staged,
                 () = overdue => Err(Error::cancelled()),
             };
+            drop(canceller);
             let error = match staged {
                 Ok(Some(reason)) => {
                     session.undo_work().await;

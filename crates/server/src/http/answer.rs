@@ -13,11 +13,12 @@ use axum::response::{IntoResponse, Response};
 use futures::{TryStreamExt, stream};
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, timeout, timeout_at};
+use tokio_util::sync::CancellationToken;
 use vatn_base::{Error, Result};
 use vatn_engine::{Rows, plain_batch, plain_schema};
 use vatn_formats::{TextFormat, TextWriter, WriteOptions};
 
-use super::turn::Stop;
+use super::turn::{Stop, cancel_on};
 use super::{Failure, JSON};
 use crate::api::{ARROW_FAILURE, ARROW_STREAM, ErrorBody, RESULT_HEADER, Summary};
 
@@ -214,7 +215,10 @@ impl Answer {
         }
     }
 
-    pub async fn with_rows(self, rows: Rows, summary: &Summary, stop: &Stop) {
+    /// `statement` cancels the one whose rows these are.
+    pub async fn with_rows(self, rows: Rows, summary: &Summary, stop: &Stop, statement: CancellationToken) {
+        let own = statement.clone();
+        let _if_stopped = cancel_on(stop.token.clone().cancelled_owned(), move || own.cancel());
         let mut source = match Encoder::new(self.media, rows.schema()) {
             Ok(encoder) => Source { rows: Some(rows), encoder, out: Vec::new() },
             Err(error) => return self.fail(error, summary),
@@ -231,6 +235,8 @@ impl Answer {
         let Ok(end) = sender.clone().try_reserve_owned() else { return };
         let (media, inline_errors) = (self.media, self.inline_errors);
         self.begin(streamed(receiver), summary);
+        let watched: mpsc::Sender<Sent> = sender.clone();
+        let _if_left = cancel_on(async move { watched.closed().await }, move || statement.cancel());
         let ended = source.relay(&sender, stop).await;
         source.rows = None;
         end.send(match ended {

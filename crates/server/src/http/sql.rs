@@ -70,10 +70,11 @@ async fn respond(mut turn: Turn, answer: Answer, request: SqlRequest) {
         Ok(Outcome::Rows(rows)) => {
             let summary = Summary { has_rows: true, is_plan: rows.is_plan(), ..summary };
             let Turn { session, stop, is_own } = turn;
+            let statement = session.monitor().token();
             // A held session takes its next statement while these rows are read. The request's own
             // lasts until they end, because they may come from its temporary tables.
             let _session = is_own.then_some(session);
-            answer.with_rows(rows, &summary, &stop).await;
+            answer.with_rows(rows, &summary, &stop, statement).await;
         }
     }
 }

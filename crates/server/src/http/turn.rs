@@ -7,6 +7,7 @@ use std::time::Duration;
 use axum::http::HeaderMap;
 use futures::future::BoxFuture;
 use tokio::sync::{Mutex, OwnedMappedMutexGuard, OwnedMutexGuard};
+use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 use vatn_base::{Error, Result};
 use vatn_engine::{Monitor, Session};
@@ -63,6 +64,20 @@ impl Turn {
     }
 }
 
+/// Cancels once `event` has come, for as long as the result is kept. That takes a task of its own, since a
+/// user's function may be holding up the statement's.
+pub(super) fn cancel_on(
+    event: impl Future<Output = ()> + Send + 'static,
+    cancel: impl FnOnce() + Send + 'static,
+) -> JoinSet<()> {
+    let mut watcher = JoinSet::new();
+    watcher.spawn(async move {
+        event.await;
+        cancel();
+    });
+    watcher
+}
+
 impl Stop {
     /// Runs a statement. One that is stopped is cancelled and not dropped, so that it removes its files,
     /// and a commit that has begun is seen through.
@@ -71,6 +86,8 @@ impl Stop {
         if self.token.is_cancelled() {
             return Err(Error::cancelled());
         }
+        let monitor = self.monitor.clone();
+        let _watcher = cancel_on(self.token.clone().cancelled_owned(), move || monitor.cancel());
         if let Some(ended) = self.token.run_until_cancelled(&mut statement).await {
             return ended;
         }
