@@ -5,7 +5,10 @@ use std::sync::Arc;
 use datafusion::common::Spans;
 use datafusion::functions_aggregate::count::count_udaf;
 use datafusion::logical_expr::expr::{Exists, InSubquery};
-use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, Operator, SortExpr, Subquery, lit};
+use datafusion::logical_expr::utils::split_conjunction;
+use datafusion::logical_expr::{
+    BinaryExpr, Expr, LogicalPlan, LogicalPlanBuilder, Operator, SortExpr, Subquery, lit,
+};
 use sqlparser::ast::{self, BinaryOperator};
 use vatn_base::{Error, Result};
 
@@ -174,6 +177,46 @@ impl Binder<'_> {
 
 pub(super) fn is_correlated(plan: &LogicalPlan) -> bool {
     !plan.all_out_ref_exprs().is_empty()
+}
+
+/// Whether `plan` reads the outer query's row. A lateral join inside it reads only its own left side.
+fn reads_outer_row(plan: &LogicalPlan) -> bool {
+    !matches!(plan, LogicalPlan::Subquery(_))
+        && (plan.contains_outer_reference() || plan.inputs().into_iter().any(reads_outer_row))
+}
+
+/// The values that are the same in all the rows which `plan` gives for one outer row.
+///
+/// DataFusion applies a subquery's correlation after its windows, which must therefore be partitioned by these.
+pub(super) fn ties(plan: &LogicalPlan) -> Result<Vec<Expr>> {
+    let untied = || {
+        Error::unsupported(
+            "a window function or DISTINCT ON over rows correlated in this way is not supported",
+        )
+        .with_hint("tie them to the outer query by equalities in the same SELECT's WHERE, or write a join")
+    };
+    let filter = match plan {
+        LogicalPlan::Filter(filter) if !reads_outer_row(&filter.input) => filter,
+        _ if reads_outer_row(plan) => return Err(untied()),
+        _ => return Ok(Vec::new()),
+    };
+    let mut found = Vec::new();
+    for condition in split_conjunction(&filter.predicate) {
+        if !condition.contains_outer() || !condition.any_column_refs() {
+            continue;
+        }
+        let Expr::BinaryExpr(BinaryExpr { left, op: Operator::Eq | Operator::IsNotDistinctFrom, right }) =
+            condition
+        else {
+            return Err(untied());
+        };
+        let (inner, outer) = if left.contains_outer() { (right, left) } else { (left, right) };
+        if inner.contains_outer() || outer.any_column_refs() {
+            return Err(untied());
+        }
+        found.push(Expr::clone(inner));
+    }
+    Ok(found)
 }
 
 /// The rows and their order, if `plan` ends in `LIMIT 1`, which DataFusion cannot decorrelate.

@@ -13,6 +13,7 @@ use vatn_base::{Error, Result, same_name};
 
 use super::grouping::replace;
 use super::scope::{Env, Scope};
+use super::subquery::ties;
 use super::{Binder, build, extend};
 use crate::error::Ours;
 use crate::functions::{Modifiers, Window};
@@ -103,6 +104,7 @@ impl Binder<'_> {
     /// Computes the window functions in `users`, and makes those read the results.
     pub(super) fn windows(&mut self, mut plan: LogicalPlan, users: &mut [&mut Expr]) -> Result<LogicalPlan> {
         let calls = find_window_exprs(users.iter().map(|expr| &**expr));
+        let ties = if calls.is_empty() { Vec::new() } else { ties(&plan)? };
         let (mut names, mut keys) = (HashSet::new(), Vec::new());
         let (mut plain, mut renamed, mut results) = (Vec::new(), Vec::new(), Vec::new());
         for call in calls {
@@ -110,6 +112,11 @@ impl Binder<'_> {
             let mut planned = call.clone();
             if let Expr::WindowFunction(window) = &mut planned {
                 let params = &mut window.params;
+                for tie in &ties {
+                    if !params.partition_by.contains(tie) {
+                        params.partition_by.push(tie.clone());
+                    }
+                }
                 let order = params.order_by.iter_mut().map(|key| &mut key.expr);
                 params
                     .partition_by
