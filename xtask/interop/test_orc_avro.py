@@ -165,8 +165,8 @@ def write_file(path, schema, rows, codec, with_ids=True):
             fastavro.writer(file, avro_type(root, 0, with_ids), rows, codec)
 
 
-def committed(pyiceberg, path, schema, rows, codec, with_ids=True):
-    """A table of one such file."""
+def committed(pyiceberg, path, schema, rows, codec, with_ids=True, **figures):
+    """A table of one such file, whose manifest has the `figures`."""
     table = pyiceberg.create(Case(path.parent.name, schema, []))
     write_file(path, table.schema(), rows, codec, with_ids)
     file = DataFile.from_args(
@@ -176,6 +176,7 @@ def committed(pyiceberg, path, schema, rows, codec, with_ids=True):
         partition=Record(),
         record_count=len(rows),
         file_size_in_bytes=path.stat().st_size,
+        **figures,
     )
     with table.transaction() as transaction, transaction.update_snapshot().fast_append() as snapshot:
         snapshot.append_data_file(file)
@@ -232,6 +233,27 @@ def test_a_large_file_keeps_its_rows_positions(vatn, pyiceberg, tmp_path, ending
         " count_if(id % 1000 = 999) AS gone FROM t",
     )
     assert figures == {"n": count - count // 1000, "drift": 0, "gone": 0}
+
+
+def test_orcs_figures_are_trusted_only_as_far_as_they_go(vatn, pyiceberg, tmp_path):
+    """As Iceberg's Java library records them: a null struct is no null of its fields."""
+    schema, noon = (
+        schema_of({"at": t.TimestampType(), "s": struct_of({"n": INT})}),
+        dt.datetime(1970, 1, 1, 12),
+    )
+    micros, five = (12 * 3600 * 10**6).to_bytes(8, "little"), (5).to_bytes(4, "little")
+    rows = [{"at": noon, "s": {"n": 5}}, {"at": noon, "s": None}]
+    figures = {"value_counts": {1: 2, 2: 2, 3: 1}, "null_value_counts": {1: 0, 2: 1, 3: 0}}
+    figures |= {key: {1: micros, 3: five} for key in ("lower_bounds", "upper_bounds")}
+    table = committed(pyiceberg, tmp_path / "a.orc", schema, rows, "zlib", **figures)
+    answers = vatn.lake.sql(
+        f"CALL system.register_table('t', {text(table.metadata_location)})",
+        "SELECT string(latest) AS v FROM (SELECT max(at) AS latest FROM t)",
+        "SELECT count(*) AS v FROM t WHERE s.n IS NULL",
+        "DELETE FROM t WHERE s.n = 5",
+        "SELECT count(*) AS v FROM t",
+    )
+    assert [answers[place] for place in (1, 2, 4)] == [[{"v": str(noon)}], [{"v": 1}], [{"v": 1}]]
 
 
 def test_an_avro_union_of_several_types_is_refused_by_name(vatn, pyiceberg, tmp_path):

@@ -75,7 +75,8 @@ pub(crate) fn column_range(file: &DataFile, column: FieldId, ty: &Type) -> Range
     // Some writers count only the values that are not null, so the file's rows are the measure.
     let only = |count: i64| count >= file.rows && stats.lower.is_none();
     let range = Range {
-        nulls: stats.nulls != Some(0),
+        // ORC counts nothing, not even a null, for a field whose struct is null.
+        nulls: stats.nulls != Some(0) || stats.values.is_some_and(|values| values < file.rows),
         nans: stats.nans != Some(0) && !only(stats.nulls.unwrap_or(0)),
         ordinary: !only(special),
         ..Range::ANYTHING
