@@ -93,6 +93,23 @@ fn a_lost_race_is_replayed_with_and_without_locks() {
 }
 
 #[test]
+fn a_commit_with_no_lock_is_refused_where_the_metastore_would_not_compare() {
+    block_on(|| async {
+        let mut world = World::new().await;
+        world.state.lock().lacking.push("expected_parameter_key");
+        world.run("CREATE TABLE t (id INT) TBLPROPERTIES ('engine.hive.lock-enabled' = 'false')").await;
+        let record = world.state.lock().tables["t"].clone();
+        for change in ["INSERT INTO t VALUES (1)", "ALTER TABLE t RENAME TO u"] {
+            world.fails(change, "cannot commit to db.t without a lock").await;
+        }
+        assert_eq!(world.state.lock().tables["t"], record);
+        world.run("ALTER TABLE t SET TBLPROPERTIES ('engine.hive.lock-enabled' = 'true'); INSERT INTO t VALUES (2)").await;
+        assert_eq!(world.rows("SELECT id FROM t").await, ["2"]);
+    })
+    .unwrap();
+}
+
+#[test]
 fn writers_at_once_lose_nothing() {
     block_on(|| async {
         let mut world = with_table("").await;

@@ -58,12 +58,16 @@ impl State {
         let (name, new) = (arguments.need::<String>(2).unwrap(), arguments.need::<Table>(3).unwrap());
         let context = arguments.need::<EnvironmentContext>(4).unwrap().properties;
         if let Some(key) = context.get("expected_parameter_key")
+            && !self.lacking.contains(&"expected_parameter_key")
             && self.tables[&name].parameters[key] != context["expected_parameter_value"]
         {
             return thrown(
                 2,
                 &format!("The table has been modified. The parameter value for key '{key}' is"),
             );
+        }
+        if new.partition_keys.len() != self.tables[&name].partition_keys.len() {
+            return thrown(1, "partition keys can not be changed.");
         }
         self.tables.remove(&name);
         self.tables.insert(new.name.clone(), new);

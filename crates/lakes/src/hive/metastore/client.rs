@@ -1,6 +1,6 @@
 //! Calls to a metastore: its connections, when a call is sent again, and what its failure means.
 
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::time::Duration;
 
 use futures::{SinkExt, StreamExt};
@@ -105,6 +105,8 @@ fn outcome(name: &'static str, answer: Message) -> Result<Fields, Failure> {
 pub(super) struct Client {
     pub(super) settings: Settings,
     pub(super) ambient: Ambient,
+    /// Whether it has been seen to compare metadata files, which a commit with no lock rests on.
+    pub(super) compares: AtomicBool,
     /// A connection is put back only after a whole answer, so a cancelled call leaves none half used.
     idle: Mutex<Vec<Connection>>,
     turns: Semaphore,
@@ -115,7 +117,14 @@ pub(super) struct Client {
 impl Client {
     pub(super) fn new(settings: Settings, ambient: Ambient) -> Self {
         let turns = Semaphore::new(settings.connections);
-        Self { settings, ambient, idle: Mutex::default(), turns, preferred: AtomicUsize::new(0) }
+        Self {
+            settings,
+            ambient,
+            compares: AtomicBool::new(false),
+            idle: Mutex::default(),
+            turns,
+            preferred: AtomicUsize::new(0),
+        }
     }
 
     fn unreachable(&self, error: Error) -> Error {

@@ -7,6 +7,7 @@
 //! Without the lock, the metastore makes that comparison itself, as part of the alteration.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use vatn_base::{Error, ErrorKind, Result};
@@ -17,8 +18,9 @@ use vatn_table::rest::Identifier;
 use super::client::{Client, Failure};
 use super::lock::Lock;
 use crate::hive::iceberg_record::{METADATA_LOCATION, is_iceberg, new_record, point_at};
-use crate::hive::thrift::{EnvironmentContext, Fields, Parameters, Table};
+use crate::hive::thrift::{EnvironmentContext, FieldSchema, Fields, Parameters, Table};
 
+const ALTER: &str = "alter_table_with_environment_context";
 const LOCK_ENABLED: &str = "engine.hive.lock-enabled";
 /// The pauses before each look for a change that got no answer.
 const LOOKS_MS: [u64; 4] = [0, 100, 400, 1500];
@@ -108,21 +110,50 @@ impl<'a> Editor<'a> {
         Ok(())
     }
 
-    /// Replaces the record, which was read with the metadata file `expected`.
-    async fn alter(&mut self, record: &Table, expected: &str) -> Result<()> {
+    fn alteration(&self, record: &Table, expected: &str) -> Fields {
         // Otherwise Hive lists the table's folder, and takes what it finds for the table's size.
         let mut properties = Parameters::from([("DO_NOT_UPDATE_STATS".to_owned(), "true".to_owned())]);
         if self.lock.is_none() {
             properties.insert(EnvironmentContext::EXPECTED_KEY.to_owned(), METADATA_LOCATION.to_owned());
             properties.insert(EnvironmentContext::EXPECTED_VALUE.to_owned(), expected.to_owned());
         }
-        let arguments = Fields::new()
+        Fields::new()
             .with(1, &self.table.namespace.concat())
             .with(2, &self.table.name)
             .with(3, record)
-            .with(4, &EnvironmentContext { properties, ..EnvironmentContext::default() });
-        let sent =
-            self.send("alter_table_with_environment_context", arguments, record, &[(1, ErrorKind::Invalid)]);
+            .with(4, &EnvironmentContext { properties, ..EnvironmentContext::default() })
+    }
+
+    /// A metastore that cannot compare says nothing of it. So it is sent an alteration that it must refuse: for expecting
+    /// the wrong file if it compares, and else for adding a partition key, which every release checks afterwards.
+    async fn check_compares(&self, record: &Table) -> Result<()> {
+        if self.client.compares.load(Ordering::Relaxed) {
+            return Ok(());
+        }
+        let mut wrong = record.clone();
+        let (name, type_name) = ("vatn_probe".to_owned(), "string".to_owned());
+        wrong.partition_keys.push(FieldSchema { name, type_name, ..FieldSchema::default() });
+        let refusal =
+            Error::unsupported(format!("this metastore cannot commit to {} without a lock", self.table))
+                .because("it does not compare metadata files, so commits that race would be lost")
+                .with_hint(format!(
+                    "set the table's property {LOCK_ENABLED} and the catalog's option lock-enabled to true"
+                ));
+        match self.client.ask(ALTER, self.alteration(&wrong, "none")).await {
+            Err(Failure::Thrown(_, message)) if message.contains(EnvironmentContext::MODIFIED) => {
+                self.client.compares.store(true, Ordering::Relaxed);
+                Ok(())
+            }
+            Err(Failure::Thrown(_, message)) if message.contains("partition keys") => Err(refusal),
+            Err(failure) => Err(failure.into_error(&[])),
+            Ok(_) => Err(refusal),
+        }
+    }
+
+    /// Replaces the record, which was read with the metadata file `expected`.
+    async fn alter(&mut self, record: &Table, expected: &str) -> Result<()> {
+        let arguments = self.alteration(record, expected);
+        let sent = self.send(ALTER, arguments, record, &[(1, ErrorKind::Invalid)]);
         sent.await.map_err(|error| match error.message().contains("types incompatible") {
             true => error.with_hint(
                 "it compares columns by position; set hive.metastore.disallow.incompatible.col.type.changes to \
@@ -147,6 +178,9 @@ impl<'a> Editor<'a> {
         let mut record = found
             .filter(|record| metadata_file(record) == Some(expected))
             .ok_or_else(|| Error::conflict(format!("another commit changed {table}")))?;
+        if self.lock.is_none() {
+            self.check_compares(&record).await?;
+        }
         point_at(&mut record, swap.file, swap.metadata, &before.properties);
         self.alter(&record, expected).await
     }
@@ -159,6 +193,9 @@ impl<'a> Editor<'a> {
                 self.table
             ))
             .because("the metastore would move its folder, which its metadata names"));
+        }
+        if self.lock.is_none() {
+            self.check_compares(&record).await?;
         }
         (record.database, record.name) = (to.namespace.concat(), to.name.clone());
         self.alter(&record, metadata_file(&record).unwrap_or_default()).await
