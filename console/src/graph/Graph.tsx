@@ -10,7 +10,7 @@ import {
 } from "@xyflow/react";
 import { type KeyboardEvent, type ReactNode, type SyntheticEvent, useMemo, useRef } from "react";
 import { cx } from "../ui";
-import { useCamera } from "./camera";
+import { LEAST_ZOOM, useCamera } from "./camera";
 import { Flow } from "./Flow";
 import css from "./graph.module.css";
 import { type Box, curve, type Direction, type Layout, layOut, nearest, pairOf, type Point } from "./layout";
@@ -57,6 +57,8 @@ export interface GraphProps {
   fitKey?: string;
   /** The node to keep in view if not all fit. By default the selected one, or else the first. */
   focus?: string;
+  /** For a graph within a page: all of it is shown, however small, and the wheel scrolls the page. */
+  isInset?: boolean;
 }
 
 type BoxNode = Node<{ content: ReactNode }>;
@@ -163,6 +165,7 @@ function Drawing({
   onOpen,
   fitKey,
   focus,
+  isInset = false,
 }: GraphProps) {
   const shape = JSON.stringify([
     nodes.map(({ id, width, height }) => ({ id, width, height })),
@@ -176,6 +179,7 @@ function Drawing({
     layout,
     fitKey ?? JSON.stringify(nodes.map(({ id }) => id)),
     focus ?? selected ?? nodes[0]?.id,
+    isInset ? 0 : LEAST_ZOOM,
   );
 
   const boxes = useMemo(
@@ -245,6 +249,8 @@ function Drawing({
         edgesFocusable={false}
         elementsSelectable={false}
         zIndexMode="manual"
+        zoomOnScroll={!isInset}
+        preventScrolling={!isInset}
         onNodeClick={(event, { id }) => isControl(event) || onSelect?.(id)}
         onNodeDoubleClick={(event, { id }) => isControl(event) || onOpen?.(id)}
         onPaneClick={() => onSelect?.(null)}

@@ -4,11 +4,11 @@ import type { Layout } from "./layout";
 
 const MARGIN = 32;
 /** Below it text cannot be read, so a part is shown in place of the whole. */
-const LEAST_ZOOM = 0.6;
+export const LEAST_ZOOM = 0.6;
 
-function fitted(layout: Layout, width: number, height: number, focus?: string): Viewport {
+function fitted(layout: Layout, width: number, height: number, least: number, focus?: string): Viewport {
   const whole = Math.min(1, (width - 2 * MARGIN) / layout.width, (height - 2 * MARGIN) / layout.height);
-  const zoom = Math.max(LEAST_ZOOM, whole);
+  const zoom = Math.max(least, whole, 0.1);
   const box = layout.boxes.get(focus ?? "") ?? { x: 0, y: 0, width: 0, height: 0 };
   const shift = (room: number, extent: number, centre: number) => {
     const spare = room - extent * zoom;
@@ -26,7 +26,8 @@ export function useCamera(
   frame: RefObject<HTMLElement | null>,
   layout: Layout,
   fitKey: string,
-  focus?: string,
+  focus: string | undefined,
+  leastZoom: number,
 ) {
   const { viewportInitialized, getViewport, setViewport } = useReactFlow();
   const state = useRef({ layout, fitKey, focus, isFree: false, held: undefined as string | undefined });
@@ -46,13 +47,15 @@ export function useCamera(
     }
     const fit = () => {
       if (last.isFree || layout.width === 0 || element.clientWidth === 0) return;
-      void setViewport(fitted(layout, element.clientWidth, element.clientHeight, last.held ?? last.focus));
+      void setViewport(
+        fitted(layout, element.clientWidth, element.clientHeight, leastZoom, last.held ?? last.focus),
+      );
     };
     fit();
     const observer = new ResizeObserver(fit);
     observer.observe(element);
     return () => observer.disconnect();
-  }, [frame, layout, fitKey, viewportInitialized, getViewport, setViewport]);
+  }, [frame, layout, fitKey, leastZoom, viewportInitialized, getViewport, setViewport]);
   return {
     hold: (id?: string) => void (state.current.held = id ?? state.current.held),
     release: () => void (state.current.isFree = true),

@@ -57,8 +57,9 @@ export function Overview({ lake }: { lake: Lake }) {
     >
       {drawing && (
         <Card flush>
-          <div style={{ height: 380 }}>
+          <div style={{ height: 440 }}>
             <Graph
+              isInset
               label={t.wholeLake}
               {...drawing}
               onSelect={(id) => id && void navigate(lineageTarget(nameOf(id) ?? ""))}

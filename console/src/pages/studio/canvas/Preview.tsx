@@ -110,6 +110,11 @@ export function Preview({
               {end("end", t.windowEnd)}
             </>
           )}
+          {mayRun && hasCode && rows.isFetching && (
+            <Button small onClick={() => approve(undefined)}>
+              {words.cancel}
+            </Button>
+          )}
           {mayRun && (
             <IconButton
               small
