@@ -1,6 +1,6 @@
 import { expect, expectAccessible, type Page, screenshots, settled, showTheme, test } from "./harness";
 
-/** Where each visit starts. It goes on through that page's tabs. */
+/** Where each visit starts. One with no query string goes on through its page's tabs. */
 const STOPS: Record<string, string> = {
   home: "/",
   catalog: "/catalog",
@@ -9,60 +9,51 @@ const STOPS: Record<string, string> = {
   volume: "/volumes/demo/landing",
   sql: "/sql",
   reports: "/reports",
+  report: "/reports/admin/Rides",
   lineage: "/lineage",
-  "lineage-graph": "/lineage?table=demo.rides&column=fare",
+  columns: "/lineage?table=demo.rides&column=fare",
   load: "/load",
   pipes: "/pipes",
   pipe: "/pipes/demo_order_updates",
   studio: "/studio",
+  canvas: "/studio/canvas/demo_top_riders?owner=admin",
   jobs: "/jobs",
   job: "/jobs/demo_city_days",
+  run: "/jobs?run=1",
   quality: "/quality",
+  check: "/quality/checks?table=demo.orders&check=has_amount",
   access: "/access",
+  user: "/access/users?name=demo_analyst",
   cluster: "/cluster",
 };
 
-/** Stops whose first listed document is opened too. */
-const OPENED: Record<string, string> = { reports: "/reports/", studio: "/studio/canvas/" };
-
+/** `look` is told each view's name, and whether it is the first of its stop. */
 async function tour(page: Page, look: (name: string, first: boolean) => Promise<void>): Promise<void> {
   const visit = async (name: string, first: boolean) => {
     await settled(page);
-    await expect.soft(page.locator('[data-empty="danger"]'), `a failure at ${name}`).toHaveCount(0, { timeout: 1 });
-    await expect.soft(page.locator("h1"), name).not.toHaveText("Page not found", { timeout: 1 });
+    expect.soft(await page.locator('[data-empty="danger"]').allInnerTexts(), `failures at ${name}`).toEqual([]);
     await look(name, first);
   };
-  const only = process.env.VATN_TOUR?.split(",");
-  for (const [name, address] of Object.entries(STOPS).filter(([name]) => only?.includes(name) ?? true)) {
+  for (const [name, address] of Object.entries(STOPS)) {
     await page.goto(address);
     await visit(name, true);
-    const tabs = page.locator("main header nav").filter({ hasNot: page.locator("svg") }).getByRole("link");
-    for (let place = 1; place < (await tabs.count()); place++) {
-      const tab = tabs.nth(place);
-      const href = (await tab.getAttribute("href"))!;
-      await tab.click();
-      await expect(tab).toHaveAttribute("aria-current", "page");
-      await visit(`${name}-${/\w+$/.exec(href)![0]}`, false);
-    }
-    if (name in OPENED) {
-      await page.goto(address);
-      await settled(page);
-      const link = page.locator(`main a[href^="${OPENED[name]}"]`).first();
-      await expect.soft(link, `a document at ${name}`).toBeVisible({ timeout: 1 });
-      if (!(await link.count())) continue;
-      await page.goto((await link.getAttribute("href"))!);
-      await visit(`${name}-open`, true);
+    const tabs = page.locator("main header").getByRole("navigation", { name: /^(Views|视图)$/ }).getByRole("link");
+    for (let place = 1; !address.includes("?") && place < (await tabs.count()); place++) {
+      await tabs.nth(place).click();
+      await expect(tabs.nth(place)).toHaveAttribute("aria-current", "page");
+      await visit(`${name}-${/\w+$/.exec((await tabs.nth(place).getAttribute("href"))!)}`, false);
     }
   }
 }
 
 test.use({ demo: true });
 
-test("every page of the demo loads and is accessible, also in Chinese for a user with few rights", async ({ page, pageOf }) => {
+test("every page of the demo has something to show and is accessible, and none fails for a user with few rights", async ({ page, pageOf }) => {
   test.slow();
   await tour(page, async (name, first) => {
-    console.log(name, await page.locator("[data-empty] > strong").allInnerTexts(), new Date().toISOString());
-    // One page of each area is checked in the dark.
+    const blank = page.locator("main header + div > [data-empty]");
+    expect.soft(await blank.allInnerTexts(), `all that ${name} shows`).toEqual([]);
+    // To spare time, axe sees each view in one theme, and each stop with tabs in both.
     await showTheme(page, first ? "dark" : "light");
     await expectAccessible(page);
     await screenshots(page, name);

@@ -112,7 +112,7 @@ export function useFindings(text: string): { findings: Finding[]; searching: boo
       group: t.areas.pipes,
       label: name,
       icon: Waves,
-      target: { to: "/pipes/$pipe", params: { pipe: name } },
+      target: { to: "/pipes/$pipe/{-$tab}", params: { pipe: name } },
     })),
     ...(saved.data ?? []).map((found) => ({
       group: t.palette.saved,

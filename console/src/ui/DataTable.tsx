@@ -1,7 +1,7 @@
 import { useNavigate } from "@tanstack/react-router";
 import { useVirtualizer } from "@tanstack/react-virtual";
 import { ArrowDown, ArrowUp, SearchX } from "lucide-react";
-import { type MouseEvent, type ReactNode, useMemo, useRef, useState } from "react";
+import { type CSSProperties, type MouseEvent, type ReactNode, useMemo, useRef, useState } from "react";
 import { locale, NONE } from "../i18n";
 import type { Target } from "./address";
 import { cx } from "./classes";
@@ -101,7 +101,7 @@ export function DataTable<Row>(props: DataTableProps<Row>) {
 
   const virtual = rows.length >= VIRTUAL_FROM;
   return (
-    <div className={cx(css.frame, fill && css.fill)}>
+    <div className={cx(css.frame, fill && css.fill)} style={{ "--columns": columns.length } as CSSProperties}>
       {(filter || toolbar) && (
         <div className={css.toolbar}>
           {filter && (

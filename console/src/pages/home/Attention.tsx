@@ -13,10 +13,13 @@ import {
   Muted,
   QueryState,
   Skeleton,
+  StateBadge,
   type Target,
   Time,
   type Tone,
 } from "../../ui";
+import { lagOf, type Pipe, PipeState, pipeTarget } from "../load/pipes/pipe";
+import { checksTarget, isFailing, useChecks } from "../quality/data";
 import css from "./Home.module.css";
 import { LIVE } from "./inventory";
 import { t } from "./messages";
@@ -25,7 +28,7 @@ const SHOWN = 4;
 
 interface Line {
   name: string;
-  detail?: string | null;
+  detail?: ReactNode;
   state?: ReactNode;
   at: number | null;
   target: Target;
@@ -105,19 +108,6 @@ function Watch<Row>({ texts, icon: Icon, to, tone, query, troubled, line }: Watc
   );
 }
 
-interface Check {
-  table_name: string;
-  check_name: string;
-  outcome: string | null;
-  rows_failed: number | null;
-  checked_at: number | null;
-}
-
-const CHECKS = `SELECT c.table_name, c.check_name, r.outcome, r.rows_failed, r.checked_at
-FROM system.checks c LEFT JOIN system.check_results r ON r.table_name = c.table_name AND r.check_name = c.check_name
-QUALIFY row_number() OVER (PARTITION BY c.table_name, c.check_name ORDER BY r.checked_at DESC) = 1
-ORDER BY r.checked_at DESC, c.check_name`;
-
 function FailingChecks() {
   return (
     <Watch
@@ -125,18 +115,14 @@ function FailingChecks() {
       icon={ShieldCheck}
       to="/quality/checks"
       tone="danger"
-      query={useRows<Check>(CHECKS, [], LIVE)}
-      troubled={({ outcome }) => outcome !== null && outcome !== "passed"}
+      query={useChecks()}
+      troubled={isFailing}
       line={({ table_name: table, check_name: check, outcome, rows_failed, checked_at }) => ({
         name: check,
         detail: rows_failed ? `${table} · ${t.checks.rows(rows_failed)}` : table,
-        state: (
-          <Badge dot tone={outcome === "warned" || outcome === "quarantined" ? "warning" : "danger"}>
-            {t.checks.outcomes[outcome ?? ""] ?? outcome}
-          </Badge>
-        ),
+        state: outcome && <StateBadge state={outcome} />,
         at: checked_at,
-        target: { to: "/quality/checks", search: { table, check } },
+        target: checksTarget({ table, check }),
       })}
     />
   );
@@ -171,9 +157,7 @@ function FailedJobs() {
               {t.jobs.failed(job.failed_runs)}
             </Badge>
           ) : (
-            <Badge dot tone="warning">
-              {t.jobs.late}
-            </Badge>
+            <StateBadge state="late" />
           ),
         at: job.last_ended_at,
         target: { to: "/jobs/$job", params: { job: job.name } },
@@ -182,15 +166,7 @@ function FailedJobs() {
   );
 }
 
-interface Pipe {
-  name: string;
-  state: string;
-  lag: number | null;
-  last_commit: number | null;
-  stuck: boolean;
-}
-
-const PIPES = `SELECT name, state, lag, last_commit, state = 'retrying' OR (state = 'paused' AND paused_by <> 'user') AS stuck
+const PIPES = `SELECT *, state = 'retrying' OR (state = 'paused' AND paused_by <> 'user') AS stuck
 FROM system.pipes ORDER BY stuck DESC, lag DESC NULLS LAST, name`;
 
 function PipeLag() {
@@ -200,18 +176,14 @@ function PipeLag() {
       icon={Waves}
       to="/pipes"
       tone="warning"
-      query={useRows<Pipe>(PIPES, [], LIVE)}
+      query={useRows<Pipe & { stuck: boolean }>(PIPES, [], LIVE)}
       troubled={({ stuck, lag }) => stuck || Boolean(lag)}
-      line={({ name, state, lag, last_commit, stuck }) => ({
-        name,
-        detail: lag === null ? null : lag ? t.pipes.behind(lag) : t.pipes.caughtUp,
-        state: (
-          <Badge dot tone={stuck ? "danger" : state === "running" ? "success" : "neutral"}>
-            {t.pipes.states[state] ?? state}
-          </Badge>
-        ),
-        at: last_commit,
-        target: { to: "/pipes/$pipe", params: { pipe: name } },
+      line={(pipe) => ({
+        name: pipe.name,
+        detail: pipe.lag === 0 ? t.pipes.caughtUp : pipe.lag && t.pipes.behind(lagOf(pipe) ?? ""),
+        state: <PipeState pipe={pipe} />,
+        at: pipe.last_commit,
+        target: pipeTarget(pipe.name),
       })}
     />
   );

@@ -1,4 +1,4 @@
-import { formatCompact, formatNumber, messages, plural } from "../../i18n";
+import { formatNumber, messages, plural } from "../../i18n";
 
 export const t = messages(
   {
@@ -13,7 +13,7 @@ export const t = messages(
     sizeHint: (files: number) => `in ${plural(files, "data file")}`,
     rows: "Rows",
     rowsHint: (hidden: number): string =>
-      hidden ? `Without ${plural(hidden, "table")} of unknown size` : "As stored, in all tables",
+      hidden ? `without ${plural(hidden, "table")} of unknown size` : "as stored, in all tables",
     lastChange: "Last change",
     freshness: "Freshness",
     order: "Order",
@@ -30,31 +30,20 @@ export const t = messages(
       none: "No checks yet",
       noneHint: "A check guards a table at each commit.",
       rows: (rows: number) => plural(rows, "row"),
-      outcomes: {
-        warned: "Warned",
-        quarantined: "Quarantined",
-        rejected: "Rejected",
-        failed: "Failed",
-      } as Record<string, string>,
     },
     jobs: {
       title: "Failed jobs",
       fine: "No job has failed or is late",
       none: "No jobs yet",
       noneHint: "A job runs SQL or a script on a schedule.",
-      failed: (runs: number) => `${plural(runs, "failed run")}`,
-      late: "Late",
+      failed: (runs: number) => plural(runs, "failed run"),
     },
     pipes: {
       title: "Pipe lag",
       none: "No pipes yet",
       noneHint: "A pipe keeps a table fed from files, streams or databases.",
-      behind: (lag: number) => `${formatCompact(lag)} behind`,
+      behind: (lag: string) => `${lag} behind`,
       caughtUp: "Caught up",
-      states: { running: "Running", retrying: "Retrying", idle: "Idle", paused: "Paused" } as Record<
-        string,
-        string
-      >,
     },
     requests: {
       title: "Waiting requests",
@@ -102,7 +91,6 @@ export const t = messages(
       none: "还没有检查",
       noneHint: "检查会在每次提交时把关表中的数据。",
       rows: (rows) => `${formatNumber(rows)} 行`,
-      outcomes: { warned: "已警告", quarantined: "已隔离", rejected: "已拒绝", failed: "未通过" },
     },
     jobs: {
       title: "失败的作业",
@@ -110,15 +98,13 @@ export const t = messages(
       none: "还没有作业",
       noneHint: "作业按计划运行 SQL 或脚本。",
       failed: (runs) => `${formatNumber(runs)} 次运行失败`,
-      late: "已延迟",
     },
     pipes: {
       title: "管道积压",
       none: "还没有管道",
       noneHint: "管道持续将文件、消息流或数据库中的数据写入表。",
-      behind: (lag) => `积压 ${formatCompact(lag)}`,
+      behind: (lag) => `积压 ${lag}`,
       caughtUp: "无积压",
-      states: { running: "运行中", retrying: "重试中", idle: "空闲", paused: "已暂停" },
     },
     requests: {
       title: "待审批的申请",
