@@ -2,11 +2,16 @@ import { dataFile, expect, expectAccessible, screenshots, test } from "./harness
 import { button, fill, row, submit } from "./harness/forms";
 import * as studio from "./harness/studio";
 
-test("a file becomes a table, a chart and a job, whose result a second user asks for", async ({ lake, pageOf, problems }) => {
+test("a file becomes a table, a chart and a job, whose result a second user asks for", async ({
+  lake,
+  pageOf,
+  problems,
+}) => {
   const file = dataFile("taxi_trips.csv");
   await lake.sql("CREATE USER ana PASSWORD 'correct horse'");
   const [page, ana] = [await pageOf(), await pageOf()];
-  const open = (area: string, user = page) => user.getByRole("navigation", { name: "Main" }).getByRole("link", { name: area }).click();
+  const open = (area: string, user = page) =>
+    user.getByRole("navigation", { name: "Main" }).getByRole("link", { name: area }).click();
   const check = async (name: string, user = page) => {
     await expectAccessible(user);
     await screenshots(user, `journey-${name}`);
@@ -77,8 +82,13 @@ test("a file becomes a table, a chart and a job, whose result a second user asks
     await open("Lineage");
     await page.getByRole("table").getByRole("link", { name: "nyc.taxi_trips" }).click();
     await button(page, "Columns of taxi_trips").click();
-    await studio.step(page, "taxi_trips").getByRole("button", { name: /^trip_distance/ }).click();
-    await expect(page.getByRole("list", { name: "Impact" }).getByRole("listitem")).toContainText(["nyc.long_trips"]);
+    await studio
+      .step(page, "taxi_trips")
+      .getByRole("button", { name: /^trip_distance/ })
+      .click();
+    await expect(page.getByRole("list", { name: "Impact" }).getByRole("listitem")).toContainText([
+      "nyc.long_trips",
+    ]);
     await check("lineage");
     await page.getByRole("application").getByRole("link", { name: "count_long_trips" }).click();
     await expect(page.getByRole("heading", { level: 1 })).toHaveText("count_long_trips");
@@ -95,7 +105,9 @@ test("a file becomes a table, a chart and a job, whose result a second user asks
     await check("request", ana);
     await submit(ana, "Send request");
     await expect(button(ana, "Withdraw")).toBeVisible();
-    await expect(lake.sql("FROM nyc.long_trips", [], await lake.tokenFor("ana"))).rejects.toThrow(/denied|not_found/);
+    await expect(lake.sql("FROM nyc.long_trips", [], await lake.tokenFor("ana"))).rejects.toThrow(
+      /denied|not_found/,
+    );
   });
 
   await test.step("approve it as the other", async () => {
@@ -112,5 +124,7 @@ test("a file becomes a table, a chart and a job, whose result a second user asks
     await check("granted", ana);
   });
 
-  expect(problems.refusals).toEqual([]);
+  // The studio learns that its target is new by asking after it.
+  const isNewTarget = (refusal: string) => /^404 .*DESCRIBE .* nyc\.long_trips"/.test(refusal);
+  expect(problems.refusals.filter((refusal) => !isNewTarget(refusal))).toEqual([]);
 });

@@ -31,13 +31,18 @@ const STOPS: Record<string, string> = {
 async function tour(page: Page, look: (name: string, first: boolean) => Promise<void>): Promise<void> {
   const visit = async (name: string, first: boolean) => {
     await settled(page);
-    expect.soft(await page.locator('[data-empty="danger"]').allInnerTexts(), `failures at ${name}`).toEqual([]);
+    expect
+      .soft(await page.locator('[data-empty="danger"]').allInnerTexts(), `failures at ${name}`)
+      .toEqual([]);
     await look(name, first);
   };
   for (const [name, address] of Object.entries(STOPS)) {
     await page.goto(address);
     await visit(name, true);
-    const tabs = page.locator("main header").getByRole("navigation", { name: /^(Views|视图)$/ }).getByRole("link");
+    const tabs = page
+      .locator("main header")
+      .getByRole("navigation", { name: /^(Views|视图)$/ })
+      .getByRole("link");
     for (let place = 1; !address.includes("?") && place < (await tabs.count()); place++) {
       await tabs.nth(place).click();
       await expect(tabs.nth(place)).toHaveAttribute("aria-current", "page");
@@ -48,7 +53,10 @@ async function tour(page: Page, look: (name: string, first: boolean) => Promise<
 
 test.use({ demo: true });
 
-test("every page of the demo has something to show and is accessible, and none fails for a user with few rights", async ({ page, pageOf }) => {
+test("every page of the demo has something to show and is accessible, and none fails for a user with few rights", async ({
+  page,
+  pageOf,
+}) => {
   test.slow();
   await tour(page, async (name, first) => {
     const blank = page.locator("main header + div > [data-empty]");

@@ -221,12 +221,14 @@ function Header<Row>({ column, columns, virtual, sorting, onSort }: HeaderProps<
   // Columns that are drawn a screen at a time cannot take their width from their content.
   const fixed = !grow && growing ? `${Math.min(14, 70 / (columns.length - growing))}%` : undefined;
   const width = column.width ?? (virtual ? fixed : grow ? `${100 / growing}%` : undefined);
+  // A width in pixels is meant with the least padding.
+  const pixels = typeof width === "number" ? `calc(${width - 24}px + 2 * var(--cell-padding))` : undefined;
   const Arrow = own?.descending ? ArrowDown : ArrowUp;
   return (
     <th
       scope="col"
       className={align && css.right}
-      style={{ width, minWidth: typeof width === "number" ? width : undefined }}
+      style={{ width: pixels ?? width, minWidth: pixels }}
       aria-sort={own && (own.descending ? "descending" : "ascending")}
     >
       {hideHeader ? (

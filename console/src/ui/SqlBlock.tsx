@@ -6,7 +6,8 @@ import { t } from "./messages";
 import css from "./Text.module.css";
 
 /** Comments, strings, quoted names, numbers, and words in capitals, as the console and the server write keywords. */
-const TOKEN = /(--(?:[ \t].*|$)|\/\*[^]*?\*\/|'(?:[^'\\]|\\[^])*'|`[^`]*`|"[^"]*"|\b\d+(?:\.\d+)?\b|\b[A-Z][A-Z_]+\b)/m;
+const TOKEN =
+  /(--(?:[ \t].*|$)|\/\*[^]*?\*\/|'(?:[^'\\]|\\[^])*'|`[^`]*`|"[^"]*"|\b\d+(?:\.\d+)?\b|\b[A-Z][A-Z_]+\b)/m;
 
 function classOf(token: string): string | undefined {
   if (/^[-/]/.test(token)) return css.comment;

@@ -1,5 +1,5 @@
 import { Link } from "@tanstack/react-router";
-import { type Securable, splitName, useLogin, useObjectNames, useTableColumns } from "../../api";
+import { joinName, type Securable, splitName, useLogin, useObjectNames, useTableColumns } from "../../api";
 import { words } from "../../i18n";
 import {
   Badge,
@@ -12,7 +12,6 @@ import {
   namespaceTarget,
   Select,
   TableLink,
-  useDebounced,
 } from "../../ui";
 import { usePrincipals } from "./data";
 import { t, typeLabel } from "./messages";
@@ -117,7 +116,11 @@ export function PrivilegeFields({
   onValue,
 }: PrivilegeFieldsProps) {
   const selects = type === "table" && privileges.includes("SELECT");
-  const known = useTableColumns(useDebounced(selects ? name : "", 400)).data;
+  // To ask after a table that the user cannot see would put a refusal in the audit log.
+  const key = (table: string) => joinName(splitName(table.trim().toLowerCase()));
+  const wanted = key(name);
+  const visible = useObjectNames(selects ? type : null).some((table) => key(table) === wanted);
+  const known = useTableColumns(visible ? name : "").data;
   return (
     <>
       <Choices

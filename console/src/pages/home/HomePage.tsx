@@ -11,6 +11,7 @@ import { Tables } from "./Tables";
 function Totals({ counts }: { counts: Counts }) {
   const { data: tables, isError } = useInventory();
   const missing = isError ? NONE : undefined;
+  const files = total(tables ?? [], "data_files");
   const latest = tables && ranked(tables, "changed_at")[0];
   const parts = latest && nameParts(latest.namespace, latest.name);
   return (
@@ -26,13 +27,18 @@ function Totals({ counts }: { counts: Counts }) {
         icon={HardDrive}
         label={t.size}
         value={tables ? formatBytes(total(tables, "size_bytes")) : missing}
-        hint={tables && t.sizeHint(total(tables, "data_files"))}
+        hint={tables && (files === null ? t.unknown : t.sizeHint(files))}
       />
       <Stat
         icon={Rows3}
         label={t.rows}
         value={tables ? formatCompact(total(tables, "stored_rows")) : missing}
-        hint={tables && t.rowsHint(tables.filter(({ stored_rows }) => stored_rows === null).length)}
+        hint={
+          tables &&
+          (files === null
+            ? t.unknown
+            : t.rowsHint(tables.filter(({ stored_rows }) => stored_rows === null).length))
+        }
       />
       <Stat
         icon={Clock}

@@ -85,12 +85,12 @@ function Largest() {
     <Card flush title={t.largest}>
       <QueryState compact query={useInventory()}>
         {(tables) => {
-          const all = total(tables, "size_bytes");
+          const all = total(tables, "size_bytes") ?? 0;
           return (
             <DataTable
               label={t.largest}
               rows={ranked(tables, "size_bytes").slice(0, 6)}
-              empty={NO_DATA}
+              empty={<Empty compact icon={Table2} title={t.noSizes} />}
               columns={[
                 NAME,
                 { header: t.rows, align: "right", cell: (table) => formatCompact(Number(table.stored_rows)) },

@@ -38,11 +38,13 @@ export function useInventory() {
   );
 }
 
+/** Null if it is known for none of them. */
 export function total(
   tables: readonly Stored[],
   column: "stored_rows" | "data_files" | "size_bytes",
-): number {
-  return tables.reduce((sum, table) => sum + Number(table[column]), 0);
+): number | null {
+  const known = tables.filter((table) => table[column] !== null);
+  return known.length ? known.reduce((sum, table) => sum + Number(table[column]), 0) : null;
 }
 
 /** The tables that have a value in the column, greatest first. */

@@ -21,7 +21,9 @@ export const t = messages(
     stalest: "Stalest",
     changed: "Changed",
     ages: ["Past hour", "Past day", "Past week", "Older"],
-    noData: "No table holds data that you may read",
+    noData: "No table holds data yet",
+    noSizes: "No table that you may read whole holds data",
+    unknown: "known for tables that you may read whole",
     largest: "Largest tables",
     share: "Share of the lake",
     checks: {
@@ -82,7 +84,9 @@ export const t = messages(
     stalest: "最旧",
     changed: "变更时间",
     ages: ["一小时内", "一天内", "一周内", "更早"],
-    noData: "你可读取的表中还没有数据",
+    noData: "表中还没有数据",
+    noSizes: "你可完整读取的表中还没有数据",
+    unknown: "仅统计你可完整读取的表",
     largest: "最大的表",
     share: "占比",
     checks: {
