@@ -291,7 +291,8 @@ def test_what_cannot_be_read_is_refused_by_name(lake, spark, db):
 
 def test_a_metastore_that_wants_kerberos_is_refused_by_name(lake, metastore):
     lake.sql(f"ALTER CATALOG old SET ('uri' = '{metastore.sasl_uri}')")
-    with pytest.raises(VatnError, match=r"Kerberos.* not supported"):
+    # This release of Thrift only closes the connection. The Rust tests have the answer of older ones.
+    with pytest.raises(VatnError, match=r"wants Kerberos.* none of these is supported"):
         lake.sql("SHOW DATABASES IN old")
 
 
