@@ -1,4 +1,5 @@
-import { readFileSync } from "node:fs";
+import { appendFileSync, readFileSync } from "node:fs";
+import { join } from "node:path";
 import { expect, expectAccessible, type Page, screenshots, test } from "./harness";
 
 const tab = (page: Page, name: string) =>
@@ -11,9 +12,14 @@ async function check(page: Page, name: string): Promise<void> {
 }
 
 test("a table is found, described, compared, rolled back and mended", async ({ page, lake }) => {
+  // Or the server would mend the table before the page can.
+  await lake.stop();
+  const patient = "\n[maintenance]\nquiet_seconds = 3600\nmax_wait_seconds = 3600\n";
+  appendFileSync(join(lake.folder, "lake", "vatn.toml"), patient);
+  await lake.start();
   await lake.sql(`CREATE DATABASE shop;
     CREATE TABLE shop.orders (id INT PRIMARY KEY, day DATE, buyer STRUCT<phone: STRING COMMENT 'How to reach them'>)
-      PARTITIONED BY (months(day)) TBLPROPERTIES ('maintenance.min-input-files' = '9');
+      PARTITIONED BY (months(day)) TBLPROPERTIES ('maintenance.min-input-files' = '2');
     INSERT INTO shop.orders VALUES (1, DATE '2025-01-01', named_struct('phone', '555'));
     INSERT INTO shop.orders (id, day) VALUES (2, DATE '2025-01-02');
     ALTER TABLE shop.orders ADD COLUMN tip INT;
@@ -61,9 +67,12 @@ test("a table is found, described, compared, rolled back and mended", async ({ p
   expect(await lake.value("SELECT count(*) FROM shop.orders")).toBe(2);
 
   await tab(page, "Health");
-  await button(page, "Compact");
-  await expect(page.getByText("Rewrote 2 files as 1")).toBeVisible();
   await check(page, "catalog-health");
+  await button(page, "Run it now");
+  await expect(page.getByText("No maintenance is due.")).toBeVisible();
+  expect(await lake.value("SELECT count(*) FROM shop.orders.files")).toBe(1);
+  await button(page, "Compact");
+  await expect(page.getByText("There was nothing to compact")).toBeVisible();
 
   await page.getByRole("tree").press("ArrowDown");
   await page.getByRole("tree").press("Enter");

@@ -43,7 +43,7 @@ export function EntryList({ entries, figures, matched, qualified, toolbar, empty
         value: (entry) => (qualified ? entry.path.join(".") : nameOf(entry)),
         cell: (entry) => <EntryLink entry={entry} qualified={qualified} />,
       },
-      {
+      figures === null && {
         header: words.type,
         width: 132,
         value: (entry) => t.types[entry.type],
@@ -60,16 +60,16 @@ export function EntryList({ entries, figures, matched, qualified, toolbar, empty
               <span className={css.cut}>
                 {columns?.length ? <Muted>{t.matchedColumns(columns)}</Muted> : of(entry)?.description}
               </span>
-              <TagBadges tags={entry.tags} />
+              <TagBadges tags={entry.tags} most={1} />
             </span>
           );
         },
       },
-      figure(t.rows, 100, "stored_rows"),
+      figure(t.storedRows, 112, "stored_rows"),
       figure(t.size, 84, "size_bytes", formatBytes),
       figures !== null && {
         header: t.changed,
-        width: 128,
+        width: 124,
         align: "right",
         value: (entry) => of(entry)?.changed_at,
         cell: (entry) => <Time at={of(entry)?.changed_at} />,
@@ -85,7 +85,7 @@ export function EntryList({ entries, figures, matched, qualified, toolbar, empty
       rowLink={targetOf}
       toolbar={toolbar}
       empty={empty}
-      maxHeight="calc(100vh - 230px)"
+      maxHeight={`max(300px, 100vh - ${qualified ? 166 : 196}px)`}
     />
   );
 }

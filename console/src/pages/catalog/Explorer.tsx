@@ -22,9 +22,12 @@ import { ICONS, targetOf } from "./looks";
 import { t } from "./messages";
 
 const ROW_HEIGHT = 28;
+/** A lake of fewer entries starts with its namespaces open. */
+const SMALL_LAKE = 40;
 
+const UNTOUCHED = new Map<string, readonly string[]>();
 /** The open entries' paths, by their keys. */
-const opened = createStore<ReadonlyMap<string, readonly string[]>>(new Map());
+const opened = createStore<ReadonlyMap<string, readonly string[]>>(UNTOUCHED);
 
 function setOpen(entry: Entry, open: boolean): void {
   const next = new Map(opened.get());
@@ -75,6 +78,13 @@ export function Explorer({ current }: { current: Entry | null }) {
     estimateSize: () => ROW_HEIGHT,
     overscan: 10,
   });
+
+  const lake = contents.data;
+  useEffect(() => {
+    if (!lake || lake.all.length >= SMALL_LAKE || opened.get() !== UNTOUCHED) return;
+    for (const entry of lake.inside.get("") ?? [])
+      if (lake.inside.has(pathKey(entry.path))) setOpen(entry, true);
+  }, [lake]);
 
   const currentKey = current && entryKey(current);
   const [cursorKey, setCursorKey] = useState(currentKey);

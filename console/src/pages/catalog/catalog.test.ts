@@ -2,7 +2,7 @@ import { describe, expect, test } from "vitest";
 import { type Entry, entryKey, indexEntries, keysAbove, matchNames, pathKey, treeRows } from "./entries";
 import { atomically, labelStatements } from "./labels";
 import { type Described, namesIn, readDescription, schemaChanges } from "./table/columns";
-import { partitionLabel } from "./table/files";
+import { barsAround, partitionLabel, unitOf } from "./table/files";
 import { ancestry, rowsTouched, type Snapshot } from "./table/snapshots";
 import { readerOf, readPage } from "./volume/folders";
 
@@ -151,6 +151,12 @@ test("a partition's counts since 1970 become dates, and other numbers stay", () 
     partitionLabel('{"ts_month":660,"birth_year":1990,"city":null}', "months(ts), birth_year, city"),
   ).toBe("2025-01 / 1990 / NULL");
   expect(partitionLabel('{"ts_hour":-1}', "hours(ts)")).toBe("1969-12-31 23:00");
+});
+
+test("a histogram of sizes spans its files, and a chart of them takes their unit", () => {
+  expect(barsAround([14, 15])).toEqual([12, 13, 14, 15, 16, 17, 18, 19]);
+  expect([barsAround([9, 29]).length, barsAround([]).length]).toEqual([21, 0]);
+  expect([0, 1023, 35_000, 2 ** 30].map(unitOf)).toEqual([1, 1, 1024, 2 ** 30]);
 });
 
 test("a page of files becomes folders, and the next page starts after the last of those", () => {

@@ -46,7 +46,7 @@ export function EntryLink({ entry, qualified }: { entry: Entry; qualified?: bool
   const Icon = ICONS[entry.type];
   return (
     <Link {...targetOf(entry)} className={css.entry}>
-      <Icon size={15} />
+      <Icon size={15} data-tip={t.types[entry.type]} />
       <span>
         {qualified && entry.path.length > 1 && <i>{entry.path.slice(0, -1).join(".")}.</i>}
         {nameOf(entry)}
@@ -55,10 +55,18 @@ export function EntryLink({ entry, qualified }: { entry: Entry; qualified?: bool
   );
 }
 
-export const tagText = (name: string, value: string | null): string => (value ? `${name}: ${value}` : name);
-
-export function TagBadges({ tags = {} }: { tags?: Record<string, string> }) {
-  return Object.entries(tags).map(([name, value]) => <Badge key={name}>{tagText(name, value)}</Badge>);
+/** Beyond the `most`, one badge counts the rest. */
+export function TagBadges({ tags = {}, most = Infinity }: { tags?: Record<string, string>; most?: number }) {
+  const texts = Object.entries(tags).map(([name, value]) => (value ? `${name}: ${value}` : name));
+  const rest = texts.slice(most);
+  return (
+    <>
+      {texts.slice(0, most).map((text) => (
+        <Badge key={text}>{text}</Badge>
+      ))}
+      {rest.length > 0 && <Badge tip={rest.join(", ")}>+{rest.length}</Badge>}
+    </>
+  );
 }
 
 export function LayerBadge({ layer }: { layer?: string | null }) {

@@ -1,7 +1,7 @@
 import { Play, Wrench } from "lucide-react";
 import { useState } from "react";
 import { joinName, quoteText, splitName, useLiveRows, useLogin, useObjectNames } from "../../api";
-import { formatBytes, formatDuration, formatNumber, words } from "../../i18n";
+import { formatDuration, words } from "../../i18n";
 import {
   Button,
   Card,
@@ -20,6 +20,7 @@ import {
   useSearchParam,
 } from "../../ui";
 import { t } from "./messages";
+import { describeResult } from "./upkeep";
 
 interface Run {
   namespace: string;
@@ -31,17 +32,6 @@ interface Run {
   state: string;
   result: string | null;
   error: string | null;
-}
-
-/** A procedure's counts, which come as `added_data_files=1, rewritten_bytes=13601`, without the zeros. */
-function describeResult(result: string): string {
-  const parts = result.split(", ").map((part) => {
-    const [, name, count] = /^(\w+)=(\d+)$/.exec(part) ?? [];
-    if (!name) return part;
-    const amount = name.includes("bytes") ? formatBytes(Number(count)) : formatNumber(Number(count));
-    return count !== "0" && `${t.counts[name] ?? name.replaceAll("_", " ")} ${amount}`;
-  });
-  return parts.filter(Boolean).join(" · ") || t.nothingToDo;
 }
 
 function RunDialog({ onClose }: { onClose: () => void }) {

@@ -3,9 +3,20 @@ import { useMemo } from "react";
 import { type Result, useResult, useRows } from "../../../api";
 import { Chart } from "../../../chart";
 import { formatBytes, formatCompact, formatNumber } from "../../../i18n";
-import { Card, DataTable, Empty, Grid, QueryState, Segmented, Stat, Time, useSearchParam } from "../../../ui";
+import {
+  Card,
+  DataTable,
+  Empty,
+  Grid,
+  Muted,
+  QueryState,
+  Segmented,
+  Stat,
+  Time,
+  useSearchParam,
+} from "../../../ui";
 import { t as common } from "../messages";
-import { partitionLabel, SIZE_BAR, SIZE_BOUNDS } from "./files";
+import { barsAround, partitionLabel, SIZE_BAR, unitOf } from "./files";
 import { t } from "./messages";
 import type { Table } from "./table";
 
@@ -36,9 +47,9 @@ export function FilesTab({ table }: { table: Table }) {
         const data = bars.filter((bar) => bar.is_data);
         const sum = (bars: Bar[], key: "files" | "bytes") => bars.reduce((sum, bar) => sum + bar[key], 0);
         const [files, bytes] = [sum(data, "files"), sum(data, "bytes")];
-        const histogram = [...SIZE_BOUNDS, Infinity].map((bound, place) => ({
-          size: bound < Infinity ? `< ${formatBytes(bound)}` : `≥ ${formatBytes(SIZE_BOUNDS.at(-1))}`,
-          files: data.find(({ bar }) => bar === place)?.files ?? 0,
+        const histogram = barsAround(data.map(({ bar }) => bar)).map((bar) => ({
+          size: `< ${formatBytes(2 ** (bar + 1))}`,
+          files: data.find((own) => own.bar === bar)?.files ?? 0,
         }));
         return (
           <>
@@ -97,6 +108,8 @@ function Partitions({ table, result }: { table: Table; result: Result }) {
   if (rows.length === 0) return <Card title={t.partitions} description={t.unpartitioned} />;
 
   const largest = new Set(rows.toSorted((a, b) => b[measure.value] - a[measure.value]).slice(0, CHARTED));
+  const charted = rows.filter((row) => largest.has(row));
+  const unit = unitOf(Math.max(...charted.map(({ bytes }) => bytes)));
   const number = (header: string, key: "rows" | "files" | "bytes" | "deletes", format = formatNumber) => ({
     header,
     align: "right" as const,
@@ -120,10 +133,10 @@ function Partitions({ table, result }: { table: Table; result: Result }) {
       >
         <Chart
           label={t.partitions}
-          rows={rows.filter((row) => largest.has(row))}
+          rows={charted.map((row) => ({ ...row, bytes: row.bytes / unit }))}
           spec={{ kind: "bar", x: "partition", y: [measure.value] }}
           names={{ [measure.value]: measure.label }}
-          format={measure.value === "bytes" ? formatBytes : formatCompact}
+          format={measure.value === "bytes" ? (size) => formatBytes(size * unit) : formatCompact}
           height={200}
         />
       </Card>
@@ -134,7 +147,7 @@ function Partitions({ table, result }: { table: Table; result: Result }) {
         maxHeight={420}
         columns={[
           { header: t.partition, grow: true, value: (row) => row.partition },
-          number(t.storedRows, "rows"),
+          number(common.storedRows, "rows"),
           number(t.dataFiles, "files"),
           number(t.deleteFiles, "deletes"),
           number(common.size, "bytes", formatBytes),
@@ -142,7 +155,14 @@ function Partitions({ table, result }: { table: Table; result: Result }) {
             header: common.changed,
             align: "right",
             value: (row) => row.changed,
-            cell: (row) => <Time at={row.changed} />,
+            cell: ({ changed }) =>
+              changed === null ? (
+                <span data-tip={t.earlierWhy}>
+                  <Muted>{t.earlier}</Muted>
+                </span>
+              ) : (
+                <Time at={changed} />
+              ),
           },
         ]}
       />

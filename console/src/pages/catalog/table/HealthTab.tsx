@@ -17,6 +17,7 @@ import {
   type Statement,
   useStatement,
 } from "../../../ui";
+import { actionName, describeResult } from "../../cluster/upkeep";
 import { t } from "./messages";
 import { procedure, type Table } from "./table";
 import css from "./table.module.css";
@@ -45,8 +46,6 @@ interface Run {
   result: string | null;
   error: string | null;
 }
-
-const nameOf = (action: string) => (t.actions as Record<string, string>)[action] ?? action;
 
 /** Gives the number of its runs. The procedure itself succeeds when one of them fails. */
 async function runMaintenance(sql: string): Promise<number> {
@@ -100,7 +99,7 @@ export function HealthTab({ table }: { table: Table }) {
           );
         }
         const due = health.due?.split(", ") ?? [];
-        const names = due.map(nameOf);
+        const names = due.map(actionName);
         const mend = async () => {
           const sql = procedure(table, "run_maintenance");
           const question = { title: t.roundQuestion, message: t.roundWhat(names), action: t.mendNow, sql };
@@ -167,13 +166,17 @@ export function HealthTab({ table }: { table: Table }) {
                     rows={runs}
                     empty={<Empty compact icon={Wrench} title={t.noRuns} />}
                     columns={[
-                      { header: t.action, cell: (run) => nameOf(run.action) },
+                      { header: t.action, cell: (run) => actionName(run.action) },
                       {
                         header: words.state,
                         cell: ({ state }) => <StateBadge state={state} />,
                       },
                       { header: t.why, grow: true, cell: (run) => run.reason },
-                      { header: t.outcome, grow: true, cell: (run) => run.error ?? run.result },
+                      {
+                        header: t.outcome,
+                        grow: true,
+                        cell: (run) => run.error ?? (run.result && describeResult(run.result)),
+                      },
                       { header: t.started, align: "right", cell: (run) => <Time at={run.started_at} /> },
                     ]}
                   />

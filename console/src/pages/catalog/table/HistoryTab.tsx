@@ -73,10 +73,13 @@ function Effect({ snapshot }: { snapshot: Snapshot }) {
 function Timeline({ table, snapshots, refs }: { table: Table; snapshots: Snapshot[]; refs: Ref[] }) {
   const newest = snapshots.toReversed().sort((a, b) => b.committed_at - a.committed_at);
   const current = refs.find(({ name }) => name === "main")?.id;
-  const onMain = new Set(ancestry(snapshots, current).map(({ id }) => id));
+  const main = ancestry(snapshots, current);
+  const onMain = new Set(main.map(({ id }) => id));
   const [wanted] = useSearchParam("snapshot");
   const find = (id?: string) => newest.find((snapshot) => snapshot.id === id);
-  const chosen = find(wanted) ?? find(current) ?? (newest[0] as Snapshot);
+  // A rewrite changes no row, so the last snapshot that did tells more.
+  const telling = main.find(({ operation }) => operation !== "replace");
+  const chosen = find(wanted) ?? telling ?? find(current) ?? (newest[0] as Snapshot);
   const [count, setCount] = useState(Math.max(PAGE, newest.indexOf(chosen) + 1));
   return (
     <div className={css.history}>

@@ -28,14 +28,13 @@ export function ProfileTab({ table }: { table: Table }) {
   const [isAsked, setAsked] = useState(false);
   const runs = isAsked || Number(table.facts.get("total-files-size") ?? Infinity) < SMALL_BYTES;
   const columns = readable(table);
-  const profile = useRows<Profile>(
-    `PROFILE TABLE ${table.sql}${columns === "*" ? "" : ` (${columns})`}`,
-    [],
-    {
-      enabled: runs,
-      staleTime: Infinity,
-    },
-  );
+  // An answer holds for as long as the snapshot does, so its id is part of the statement.
+  const version = table.facts.get("Snapshot")?.replace(/\D/g, "");
+  const sql = `PROFILE TABLE ${table.sql}${columns === "*" ? "" : ` (${columns})`}${version ? ` /* ${version} */` : ""}`;
+  const profile = useRows<Profile>(sql, [], {
+    enabled: runs,
+    staleTime: Infinity,
+  });
   if (!runs && !profile.data) {
     const action = <Button onClick={() => setAsked(true)}>{t.runProfile}</Button>;
     return (

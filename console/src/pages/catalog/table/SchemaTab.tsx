@@ -31,7 +31,7 @@ function Headline({ table: { inventory, facts, type } }: { table: Table }) {
   return (
     <Grid min={150}>
       <Stat
-        label={hasDeletes ? t.storedRows : common.rows}
+        label={hasDeletes ? common.storedRows : common.rows}
         value={figure(formatNumber(inventory?.stored_rows))}
         hint={hasDeletes && t.withDeleted}
       />

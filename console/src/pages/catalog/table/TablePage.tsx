@@ -1,5 +1,5 @@
 import { useNavigate } from "@tanstack/react-router";
-import { Copy, GitFork, KeyRound, Lock, RefreshCw, SquareTerminal, Trash2, Upload } from "lucide-react";
+import { Copy, KeyRound, Lock, Network, RefreshCw, SquareTerminal, Trash2, Upload } from "lucide-react";
 import { type ComponentType, useMemo, useState } from "react";
 import { isKind, joinName, namespaceParam, onClause, useRow, useRows } from "../../../api";
 import { words } from "../../../i18n";
@@ -193,7 +193,7 @@ function Actions({ table }: { table: Table }) {
           {words.refresh}
         </Button>
       )}
-      <LinkButton to="/lineage" search={{ table: dotted }} icon={GitFork}>
+      <LinkButton to="/lineage" search={{ table: dotted }} icon={Network}>
         {t.lineage}
       </LinkButton>
       {!access.isDenied("SELECT") && (

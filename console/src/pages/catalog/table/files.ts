@@ -1,12 +1,17 @@
 /** How files' sizes and partitions are put for people. */
 
-const MB = 1 << 20;
+/** A file's bar in the histogram: bar `n` holds the sizes from 2^n up to twice that. All under 1 KB share one. */
+export const SIZE_BAR = "CAST(floor(log2(greatest(file_size_in_bytes, 512))) AS INT)";
 
-/** The upper ends of the histogram's bars, but for the last one's. */
-export const SIZE_BOUNDS = [MB / 16, MB, 8 * MB, 32 * MB, 128 * MB, 512 * MB];
+/** The bars to draw: those that hold files, and enough beside them to give a scale. */
+export function barsAround(held: readonly number[]): number[] {
+  const first = Math.max(9, Math.min(...held) - 2);
+  const last = Math.max(first + 7, ...held);
+  return Array.from({ length: held.length && last - first + 1 }, (_, place) => first + place);
+}
 
-/** The place of a file's size among the bars, as SQL. */
-export const SIZE_BAR = `CASE ${SIZE_BOUNDS.map((bound, bar) => `WHEN file_size_in_bytes < ${bound} THEN ${bar}`).join(" ")} ELSE ${SIZE_BOUNDS.length} END`;
+/** The power of 1,024 in which a chart's ticks for sizes up to `most` are round numbers. */
+export const unitOf = (most: number): number => 1024 ** Math.floor(Math.log2(Math.max(1, most)) / 10);
 
 /** Iceberg stores years, months and hours as counts since 1970. */
 const SINCE_1970: Record<string, (count: number) => string> = {

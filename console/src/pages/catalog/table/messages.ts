@@ -35,7 +35,6 @@ export const t = messages(
     inherited: "Inherited from the column that it was made from",
     maskedForYou: "Masked for you",
     hiddenFromYou: "Hidden from you",
-    storedRows: "Stored rows",
     withDeleted: "With deleted ones, until compaction",
     reads: "Reads in 30 days",
 
@@ -104,6 +103,8 @@ export const t = messages(
     firstPartitions: (count: number) => `The first ${n(count)} partitions`,
     largestCharted: (count: number) => `the chart has the ${count} largest`,
     measure: "Measure",
+    earlier: "Earlier",
+    earlierWhy: "The snapshot that last wrote it has expired",
 
     healthy: "Healthy",
     healthyWhy: "No maintenance is due.",
@@ -157,17 +158,6 @@ export const t = messages(
     why: "Why",
     outcome: "Outcome",
     started: "Started",
-    actions: {
-      expire_partitions: "Drop expired partitions",
-      tier_partitions: "Move cold partitions",
-      rewrite_data_files: "Compact files",
-      rewrite_position_delete_files: "Compact delete files",
-      rewrite_manifests: "Rewrite manifests",
-      thin_snapshots: "Expire old snapshots",
-      remove_orphan_files: "Remove orphan files",
-      abort_uploads: "Abort stale uploads",
-      delete_files: "Delete expired files",
-    },
 
     about: "About",
     format: "Format",
@@ -227,7 +217,6 @@ export const t = messages(
     inherited: "继承自上游的列",
     maskedForYou: "对你脱敏",
     hiddenFromYou: "对你隐藏",
-    storedRows: "存储行数",
     withDeleted: "合并前包含已删除的行",
     reads: "30 天读取次数",
 
@@ -294,6 +283,8 @@ export const t = messages(
     firstPartitions: (count) => `前 ${n(count)} 个分区`,
     largestCharted: (count) => `图中为最大的 ${count} 个`,
     measure: "指标",
+    earlier: "较早",
+    earlierWhy: "最后写入它的快照已过期",
 
     healthy: "状态良好",
     healthyWhy: "目前无需维护。",
@@ -328,17 +319,6 @@ export const t = messages(
     why: "原因",
     outcome: "结果",
     started: "开始时间",
-    actions: {
-      expire_partitions: "删除过期分区",
-      tier_partitions: "迁移冷分区",
-      rewrite_data_files: "合并文件",
-      rewrite_position_delete_files: "合并删除文件",
-      rewrite_manifests: "重写清单",
-      thin_snapshots: "清理旧快照",
-      remove_orphan_files: "清除孤立文件",
-      abort_uploads: "中止遗留的上传",
-      delete_files: "删除过期文件",
-    },
 
     about: "基本信息",
     format: "格式",

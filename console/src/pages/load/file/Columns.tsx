@@ -92,7 +92,7 @@ export function Columns({ columns, guessed, typed, isNew, settings, change }: Co
             },
             {
               header: t.inTable,
-              width: 190,
+              width: 210,
               cell: (column) => (
                 <Input
                   mono

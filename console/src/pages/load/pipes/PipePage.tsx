@@ -188,7 +188,7 @@ function Overview({ pipe }: { pipe: Pipe }) {
               [t.retainedLog, pipe.retained_log_bytes !== null && formatBytes(pipe.retained_log_bytes)],
               [
                 t.lastError,
-                pipe.last_error && (
+                pipe.state !== "retrying" && pipe.last_error !== pipe.reason && pipe.last_error && (
                   <>
                     {pipe.last_error}{" "}
                     <Muted>
