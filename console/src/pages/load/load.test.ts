@@ -108,7 +108,7 @@ describe("a form", () => {
     uri: "postgres://ana:hun@t/er2@db/shop",
     registry: "https://r.example.com/?sig=hunter2&a=1",
     path: "postgres://ana:hunter2",
-    more: "tls_key = hunter2\nsettle = 1s\nhunter2",
+    more: "tls_key = hunter2\nsettle = 1s\nhunter2\nend==",
   };
 
   test("shows no secret", () => {

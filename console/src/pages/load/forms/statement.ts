@@ -32,7 +32,10 @@ const optionOf = (line: string): Option | null => {
 export function readOptions(text = ""): { options: Option[]; bad?: number } {
   const lines = text.split("\n");
   const bad = lines.findIndex((line) => line.trim() && !optionOf(line));
-  const options = lines.map(optionOf).filter((option) => option !== null);
+  const options = lines
+    .slice(0, bad < 0 ? undefined : bad)
+    .map(optionOf)
+    .filter((option) => option !== null);
   return { options, bad: bad < 0 ? undefined : bad + 1 };
 }
 
@@ -42,8 +45,10 @@ export function forDraft(values: Values): Values {
   const isOpen = (option: Option) =>
     hidden(option)[1] === option[1] && !/:\/\/[^/:[]*:\d*[^\d/,?]/.test(option[1]);
   const { more = "", query = "", ...fields } = values;
+  // What follows a line that is no option may be the rest of a key that was pasted.
   const lines = more
     .split("\n")
+    .slice(0, (readOptions(more).bad ?? Infinity) - 1)
     .filter((line) => [optionOf(line)].every((option) => option && isOpen(option)));
   return { ...Object.fromEntries(Object.entries(fields).filter(isOpen)), more: lines.join("\n"), query };
 }
