@@ -340,7 +340,7 @@ def test_spark_reads_a_table_that_vatn_has_merged_optimised_and_vacuumed(lake, t
 
     made = []
     for kind, own in SPARK_TABLES.items():
-        properties = {"delta.checkpointInterval": "2", "delta.deletedFileRetentionDuration": "0 hours", **own}
+        properties = {"delta.checkpointInterval": "2", **own}
         pairs = ", ".join(f"{text(name)} = {text(value)}" for name, value in properties.items())
         for table in (at(kind), at(f"{kind}_twin")):
             made += [
@@ -361,12 +361,16 @@ def test_spark_reads_a_table_that_vatn_has_merged_optimised_and_vacuumed(lake, t
 
     checks = []
     for kind in SPARK_TABLES:
-        # The feed needs the files that VACUUM deletes.
+        # The feed needs the files that VACUUM deletes, and Spark reads none beyond the retention.
         shutil.copytree(tmp_path / kind, tmp_path / f"{kind}_merged")
-        _, deleted = lake.sql(f"OPTIMIZE {kind}", f"VACUUM {kind}")
+        *_, deleted = lake.sql(
+            f"ALTER TABLE {kind} SET TBLPROPERTIES ('delta.deletedFileRetentionDuration' = '0 hours')",
+            f"OPTIMIZE {kind}",
+            f"VACUUM {kind}",
+        )
         assert deleted
         assert lake.query(f"SELECT count(*), sum(deleted_count) FROM {kind}.files") == [(3, 0)]
-        assert (tmp_path / kind / "_delta_log/00000000000000000004.checkpoint.parquet").exists()
+        assert (tmp_path / kind / "_delta_log/00000000000000000006.checkpoint.parquet").exists()
         checks += [select(at(kind)), f"DELETE FROM {at(kind)} WHERE n = 7 AND id > 20"]
     feeds = [kind + copy for kind, own in SPARK_TABLES.items() if own for copy in ("_merged", "_twin")]
     answers = spark_delta.run(tmp_path, *checks, *(changes(name) for name in feeds))
