@@ -59,7 +59,7 @@ export function Flow<N extends Node, E extends Edge>({
       {...rest}
     >
       <Background gap={16} />
-      <Panel position="bottom-left" role="group" aria-label={t.view} className={css.controls}>
+      <Panel position="bottom-right" role="group" aria-label={t.view} className={css.controls}>
         <IconButton small icon={Plus} label={t.zoomIn} onClick={zoomIn} />
         <IconButton small icon={Minus} label={t.zoomOut} onClick={zoomOut} />
         <IconButton small icon={Maximize} label={t.fit} onClick={fit} />

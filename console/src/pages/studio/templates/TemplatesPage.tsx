@@ -84,7 +84,7 @@ export function TemplatesPage() {
               { header: words.description, grow: true, value: (row) => row.description },
               {
                 header: t.parameters,
-                value: (row) => row.parameters.map(({ name, label }) => label || name).join(", "),
+                value: (row) => row.parameters.map(({ name }) => name).join(", "),
               },
               { header: words.owner, value: (row) => row.owner },
               {
