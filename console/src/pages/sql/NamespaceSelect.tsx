@@ -1,5 +1,5 @@
 import { useMemo } from "react";
-import { joinName } from "../../api";
+import { joinName, splitName } from "../../api";
 import { useNames } from "../../editor/vocabulary";
 import { Select } from "../../ui";
 import { t } from "./messages";
@@ -11,13 +11,15 @@ export function NamespaceSelect({ value, onValue }: { value: string; onValue: (n
     () => data?.filter((name) => name.isNamespace).map(({ path }) => joinName(path)) ?? [],
     [data],
   );
-  const options = listed.includes(value) ? listed : [value, ...listed];
+  // The server quotes fewer names than the console does.
+  const current = joinName(splitName(value));
+  const options = (listed.includes(current) ? listed : [current, ...listed]).map((name) => ({ value: name, label: splitName(name).join(".") }));
   return (
     <Select
       aria-label={t.namespace}
       data-tip={t.namespaceTip}
       className={css.namespace}
-      value={value}
+      value={current}
       options={options}
       onValue={onValue}
     />

@@ -12,7 +12,7 @@ import {
   TextCursorInput,
 } from "lucide-react";
 import { type KeyboardEvent, useDeferredValue, useId, useMemo, useRef, useState } from "react";
-import { joinName, quoteName } from "../../api";
+import { joinName, quoteName, splitName } from "../../api";
 import { columnsQuery, type Named, useNames } from "../../editor/vocabulary";
 import { formatNumber, words } from "../../i18n";
 import { cx, Empty, errorMessage, QueryState, SearchInput, tableTarget } from "../../ui";
@@ -72,7 +72,7 @@ function Tree({
     () =>
       [...groups].flatMap(([sql, tables]): Line[] => {
         const key = `${wanted}:${sql}`;
-        const isOpen = toggled[key] ?? (wanted !== "" || sql === namespace || names.length <= FEW_TABLES);
+        const isOpen = toggled[key] ?? (wanted !== "" || sql === joinName(splitName(namespace)) || names.length <= FEW_TABLES);
         const inside = (isOpen ? tables : []).map((table): Line => {
           const full = `${sql}.${quoteName(table.path.at(-1) ?? "")}`;
           return { key: full, level: 2, label: table.path.at(-1) ?? "", sql: full, isOpen: false, table };
