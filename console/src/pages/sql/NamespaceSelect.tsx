@@ -13,7 +13,10 @@ export function NamespaceSelect({ value, onValue }: { value: string; onValue: (n
   );
   // The server quotes fewer names than the console does.
   const current = joinName(splitName(value));
-  const options = (listed.includes(current) ? listed : [current, ...listed]).map((name) => ({ value: name, label: splitName(name).join(".") }));
+  const options = (listed.includes(current) ? listed : [current, ...listed]).map((name) => ({
+    value: name,
+    label: splitName(name).join("."),
+  }));
   return (
     <Select
       aria-label={t.namespace}

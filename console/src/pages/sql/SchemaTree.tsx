@@ -72,7 +72,9 @@ function Tree({
     () =>
       [...groups].flatMap(([sql, tables]): Line[] => {
         const key = `${wanted}:${sql}`;
-        const isOpen = toggled[key] ?? (wanted !== "" || sql === joinName(splitName(namespace)) || names.length <= FEW_TABLES);
+        const isOpen =
+          toggled[key] ??
+          (wanted !== "" || sql === joinName(splitName(namespace)) || names.length <= FEW_TABLES);
         const inside = (isOpen ? tables : []).map((table): Line => {
           const full = `${sql}.${quoteName(table.path.at(-1) ?? "")}`;
           return { key: full, level: 2, label: table.path.at(-1) ?? "", sql: full, isOpen: false, table };
