@@ -18,8 +18,10 @@ IN_NAMESPACE = 100
 ROWS = 100_000
 MOST_SECONDS = 1.0
 # Eight columns, of the types that results mostly have.
-FILL = """CREATE TABLE trips AS SELECT id, 'trip-' || id AS name, array('Oslo', 'Bergen', 'Tromsø')[id % 3] AS city,
-    date_add(DATE '2025-01-01', CAST(id % 365 AS INT)) AS day, CAST(1735689600 + id AS TIMESTAMP) AS started,
+FILL = """CREATE TABLE trips AS SELECT id, 'trip-' || id AS name,
+    array('Oslo', 'Bergen', 'Tromsø')[id % 3] AS city,
+    date_add(DATE '2025-01-01', CAST(id % 365 AS INT)) AS day,
+    CAST(1735689600 + id AS TIMESTAMP) AS started,
     CAST(id % 9973 / 100 AS DECIMAL(10, 2)) AS fare, sqrt(id) AS distance, nullif(id % 5, 0) AS riders
     FROM range({rows})"""
 
