@@ -60,7 +60,7 @@ test("a backfill outlives its tab, and a failed and a stale window are made good
 
   await lake.sql("INSERT INTO orders VALUES (3, '2025-01-08 05:00:00Z')");
   await page.goto("/jobs?view=stale");
-  await expect(row(page, "Stale windows", "rows were added")).toContainText("Jan 8, 2025");
+  await expect(row(page, "Stale windows", "Rows were added")).toContainText("Jan 8, 2025");
   await button(page, "Run stale windows").click();
   await submit(page, "Start 2 runs");
   await expect(page.getByText("No window is stale")).toBeVisible();

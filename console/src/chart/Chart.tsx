@@ -18,6 +18,8 @@ export interface ChartProps {
   height?: number | "fill";
   /** Of the values, on their axis and in the tooltip. */
   format?: (value: number) => string;
+  /** The ends of the values' axis, if it is not to start at zero. */
+  domain?: [number, number];
   /** Is given each x as its row has it. */
   formatX?: (x: never) => string;
   /** By a value's column or a series' value. */
@@ -145,6 +147,7 @@ export function Chart(props: ChartProps) {
                 shaped={shaped}
                 look={look}
                 format={format}
+                domain={props.domain}
                 hasOwnX={props.formatX !== undefined}
               />
             </Suspense>

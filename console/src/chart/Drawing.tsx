@@ -25,6 +25,7 @@ export interface DrawingProps {
   shaped: Shaped;
   look: Look;
   format?: (value: number) => string;
+  domain?: [number, number];
   hasOwnX: boolean;
 }
 
@@ -126,7 +127,7 @@ function Slices({ label, shaped: { points }, look }: DrawingProps) {
 }
 
 export function Drawing(props: DrawingProps) {
-  const { label, spec, shaped, look, format, hasOwnX } = props;
+  const { label, spec, shaped, look, format, domain, hasOwnX } = props;
   const { kind, stacked } = spec;
   if (kind === "pie") return <Slices {...props} />;
   const { points, axis } = shaped;
@@ -165,6 +166,7 @@ export function Drawing(props: DrawingProps) {
       values.some((value) => value !== null && !Number.isInteger(value)),
     ),
     tickFormatter: (value: number) => (format ?? compact.format)(value),
+    ...(domain && { domain }),
   };
   const grid = (
     <CartesianGrid

@@ -49,7 +49,8 @@ interface Stage {
 }
 
 /** It reads no other table, so it is answered even when the queue is full. A slow lookup of the console's always shows. */
-const QUERIES = `SELECT id, \`user\`, state, started_at, elapsed_ms, \`rows\`, door, address, left(sql, 500) AS sql, error FROM system.queries
+const QUERIES = `SELECT id, \`user\`, state, started_at, elapsed_ms, \`rows\`, door, address, error,
+  coalesce(nullif(left(sql, 500), ''), operation) AS sql FROM system.queries
 WHERE $1 OR NOT contains(sql, $2) OR elapsed_ms > 5000 OR state = 'failed' ORDER BY id DESC`;
 
 const STAGES = `SELECT stage, count(*) AS tasks, count(DISTINCT worker) AS workers, count_if(state IN ('failed', 'lost')) AS failed,
@@ -102,7 +103,7 @@ function QueryDrawer({ id, query, onClose }: { id: string; query?: Query; onClos
             ]}
           />
           {query.error && <Callout tone="danger">{query.error}</Callout>}
-          <SqlBlock sql={whole.data?.[0]?.sql ?? query.sql} />
+          <SqlBlock sql={whole.data?.[0]?.sql || query.sql} />
         </>
       ) : (
         <Empty title={t.forgotten}>{t.recentHint}</Empty>

@@ -52,6 +52,7 @@ function Server({ figures }: { figures: ServerFigures }) {
     "SELECT name, value FROM system.settings WHERE name IN ('threads', 'memory_limit')",
   ).data;
   const setting = (name: string) => settings?.find((row) => row.name === name)?.value ?? NONE;
+  const megabytes = /^(\d+)MB$/.exec(setting("memory_limit"))?.[1];
   return (
     <>
       <Inline>
@@ -74,7 +75,7 @@ function Server({ figures }: { figures: ServerFigures }) {
         <Stat
           label={t.memory}
           value={formatBytes(figures.memoryBytes)}
-          hint={t.memoryLimit(setting("memory_limit"))}
+          hint={t.memoryLimit(megabytes ? formatBytes(Number(megabytes) * 2 ** 20) : setting("memory_limit"))}
         />
         <Stat
           label={t.statementsRun}

@@ -143,8 +143,14 @@ export function Calendar({ job, onBackfill }: { job?: Job; onBackfill?: (day: st
   const month = isDay(`${askedMonth}-01`) ? askedMonth : day.slice(0, 7);
   const earlier = counts.data?.findLast((count) => count.day < `${month}-01`)?.day;
   const isFar = earlier !== undefined && earlier < `${addMonths(month, -1)}-01`;
+  const failed = counts.data?.findLast((count) => count.state === "failed")?.day;
   const actions = (
     <>
+      {failed && failed !== day && (
+        <Button small variant="ghost" onClick={() => show({ month: failed.slice(0, 7), day: failed })}>
+          {t.lastFailure}
+        </Button>
+      )}
       {isFar && (
         <Button small variant="ghost" onClick={() => show({ month: earlier.slice(0, 7), day: earlier })}>
           {t.goTo(formatMonth(earlier.slice(0, 7)))}

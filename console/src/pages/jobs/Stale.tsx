@@ -1,6 +1,6 @@
 import { Check, RotateCw } from "lucide-react";
 import { words } from "../../i18n";
-import { Button, Card, DataTable, Empty, Muted, QueryState, TableLink, Time } from "../../ui";
+import { Button, Card, DataTable, Empty, errorMessage, Muted, QueryState, TableLink, Time } from "../../ui";
 import { type Job, type StaleWindow, useStaleWindows } from "./data";
 import { t } from "./messages";
 import { JobLink } from "./parts";
@@ -61,7 +61,11 @@ export function Stale({ jobs, only, onRun }: StaleProps) {
                   grow: true,
                   value: (row) => row.cause,
                   cell: (row) =>
-                    row.upstream_job ? <Muted>{t.staleUpstream(row.upstream_job)}</Muted> : row.cause,
+                    row.upstream_job ? (
+                      <Muted>{t.staleUpstream(row.upstream_job)}</Muted>
+                    ) : (
+                      errorMessage(row.cause)
+                    ),
                 },
                 rows.some((row) => row.obstacle) && {
                   header: t.obstacle,

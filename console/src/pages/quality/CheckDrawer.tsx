@@ -2,7 +2,7 @@ import { useNavigate } from "@tanstack/react-router";
 import { Play, Trash2 } from "lucide-react";
 import { joinName, quoteName, quoteText, rowsOf, useMay, useRows } from "../../api";
 import { Chart } from "../../chart";
-import { formatDateTime, words } from "../../i18n";
+import { formatDay, formatTime, words } from "../../i18n";
 import {
   Button,
   Callout,
@@ -54,8 +54,9 @@ function Results({ check }: { check: Check }) {
     [check.table_name, check.check_name],
   );
   const counted = (results.data ?? []).filter((row) => row.rows_failed !== null).reverse();
+  // The number keeps apart the results of one minute, which the chart would add up.
   const bars = counted.map((row, place) => ({
-    at: `${formatDateTime(row.checked_at)} (${place + 1})`,
+    at: `${formatDay(row.checked_at)} ${formatTime(row.checked_at).slice(0, 5)} (${place + 1})`,
     failed: row.rows_failed,
   }));
   return (

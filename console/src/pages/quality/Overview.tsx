@@ -53,12 +53,16 @@ function Trend({ rows }: { rows: DayScores[] }) {
       />
     );
   }
+  // Scores lie close to 100, so the axis starts below the worst, where four round steps fit.
+  const worst = Math.min(...days.flatMap((day) => MEASURES.map((measure) => day[measure] ?? 100)));
+  const lowest = [96, 92, 80, 60].find((start) => start <= worst) ?? 0;
   return (
     <Chart
       label={t.trend}
       rows={days}
       spec={{ kind: "line", x: "key", y: ["score", ...judged] }}
       height={240}
+      domain={[lowest, 100]}
       format={formatScore}
       formatX={(day) => formatDay(String(day))}
       names={t.measures}
