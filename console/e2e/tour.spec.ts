@@ -59,7 +59,8 @@ test("every page of the demo has something to show and is accessible, and none f
 }) => {
   test.slow();
   await tour(page, async (name, first) => {
-    const blank = page.locator("main header + div > [data-empty]");
+    // That all is well is something to show.
+    const blank = page.locator('main header + div > [data-empty]:not([data-empty="success"])');
     expect.soft(await blank.allInnerTexts(), `all that ${name} shows`).toEqual([]);
     // To spare time, axe sees each view in one theme, and each stop with tabs in both.
     await showTheme(page, first ? "dark" : "light");

@@ -62,8 +62,15 @@ function diagnosticOf(text: string, { message, line, column, isVague }: Problem)
 /** Left to itself, Chrome gives text typed over a selection an inline style, which the content policy refuses. */
 const typeOverSelection = EditorView.domEventHandlers({
   beforeinput({ inputType, data }, view) {
-    const { from, to, empty } = view.state.selection.main;
-    if (inputType !== "insertText" || !data || empty || view.state.readOnly) return false;
+    const shown = getSelection();
+    const range = shown?.rangeCount ? shown.getRangeAt(0) : undefined;
+    if (inputType !== "insertText" || !data || !range || range.collapsed || view.state.readOnly) return false;
+    // The editor hears of a selection only a moment after the browser has made it.
+    if (view.state.selection.main.empty) {
+      const anchor = view.posAtDOM(range.startContainer, range.startOffset);
+      view.dispatch({ selection: { anchor, head: view.posAtDOM(range.endContainer, range.endOffset) } });
+    }
+    const { from, to } = view.state.selection.main;
     const insert = () =>
       view.state.update(view.state.replaceSelection(data), { userEvent: "input.type", scrollIntoView: true });
     const handlers = view.state.facet(EditorView.inputHandler);

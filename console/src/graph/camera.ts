@@ -8,7 +8,8 @@ export const LEAST_ZOOM = 0.6;
 
 function fitted(layout: Layout, width: number, height: number, least: number, focus?: string): Viewport {
   const whole = Math.min(1, (width - 2 * MARGIN) / layout.width, (height - 2 * MARGIN) / layout.height);
-  const zoom = Math.max(least, whole, 0.1);
+  // A graph that nearly fits is better whole than with one edge cut off.
+  const zoom = Math.max(whole >= least * 0.85 ? whole : least, 0.1);
   const box = layout.boxes.get(focus ?? "") ?? { x: 0, y: 0, width: 0, height: 0 };
   const shift = (room: number, extent: number, centre: number) => {
     const spare = room - extent * zoom;

@@ -98,7 +98,7 @@ function datasetNode(
                 onClick={() => onColumn?.(name, column.name)}
               >
                 <span>{column.name}</span>
-                <code aria-hidden>{column.type?.replace(/[(<].*/, "").toLowerCase()}</code>
+                <code aria-hidden>{column.type?.replace(/[(<].*/, "").toUpperCase()}</code>
               </button>
             ))}
             {rest > 0 && (

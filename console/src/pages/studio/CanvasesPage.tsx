@@ -1,5 +1,5 @@
 import { Link } from "@tanstack/react-router";
-import { Plus, Trash2, Workflow } from "lucide-react";
+import { Plus, Trash2, Workflow, Users } from "lucide-react";
 import { useMemo } from "react";
 import {
   DOCUMENTS,
@@ -91,7 +91,11 @@ function Canvases({ documents }: { documents: LakeDocument[] }) {
           cell: (row) => (
             <Inline>
               <Link {...targetOf(row)}>{row.name}</Link>
-              {row.shared && <Badge>{t.shared}</Badge>}
+              {row.shared && (
+                <Badge tone="accent" icon={Users}>
+                  {t.shared}
+                </Badge>
+              )}
             </Inline>
           ),
         },

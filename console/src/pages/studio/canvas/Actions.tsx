@@ -181,6 +181,25 @@ export function Actions({ name, stored, editing, job, standing, onFailure }: Act
   const isCurrent = standing === "current";
   return (
     <>
+      <span data-tip={isCurrent ? undefined : t.saveFirst}>
+        <Button
+          icon={Play}
+          disabled={!isCurrent}
+          busy={run.isPending}
+          onClick={() => (job?.schedule ? setRunning(true) : run.mutate())}
+        >
+          {words.run}
+        </Button>
+      </span>
+      <Button
+        variant="primary"
+        icon={Save}
+        busy={save.isPending}
+        data-tip={`${MOD_KEY}+S`}
+        onClick={() => begin(true)}
+      >
+        {stored && !isOwn ? t.saveCopy : t.saveJob}
+      </Button>
       <Menu
         label={words.more}
         items={[
@@ -207,25 +226,6 @@ export function Actions({ name, stored, editing, job, standing, onFailure }: Act
           },
         ]}
       />
-      <span data-tip={isCurrent ? undefined : t.saveFirst}>
-        <Button
-          icon={Play}
-          disabled={!isCurrent}
-          busy={run.isPending}
-          onClick={() => (job?.schedule ? setRunning(true) : run.mutate())}
-        >
-          {words.run}
-        </Button>
-      </span>
-      <Button
-        variant="primary"
-        icon={Save}
-        busy={save.isPending}
-        data-tip={`${MOD_KEY}+S`}
-        onClick={() => begin(true)}
-      >
-        {stored && !isOwn ? t.saveCopy : t.saveJob}
-      </Button>
       {naming && (
         <FormDialog
           size="small"

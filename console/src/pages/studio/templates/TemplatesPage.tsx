@@ -1,5 +1,5 @@
 import { Link } from "@tanstack/react-router";
-import { Plus, Puzzle, Trash2 } from "lucide-react";
+import { Plus, Puzzle, Trash2, Users } from "lucide-react";
 import { DOCUMENTS, dropDocument, useAction, useLogin } from "../../../api";
 import { words } from "../../../i18n";
 import {
@@ -77,7 +77,11 @@ export function TemplatesPage() {
                 cell: (row) => (
                   <Inline>
                     <Link {...targetOf(keyOf(row))}>{row.name}</Link>
-                    {row.shared && <Badge>{t.shared}</Badge>}
+                    {row.shared && (
+                      <Badge tone="accent" icon={Users}>
+                        {t.shared}
+                      </Badge>
+                    )}
                   </Inline>
                 ),
               },
