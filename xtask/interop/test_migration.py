@@ -259,7 +259,9 @@ def test_a_metastores_database_becomes_iceberg_where_it_is(hdfs, tmp_path):
                 f"CREATE TABLE shop.{name} ({columns}) {storage} PARTITIONED BY (city)",
                 f"INSERT INTO shop.{name} VALUES {first}, (2, NULL, NULL, NULL, NULL)",
             )
-        rows = spark.query(select.format("shop.pq"))
+        # From a text table, Spark gives a NULL partition as its folder's name.
+        before = {name: spark.query(select.format(f"shop.{name}")) for name in kinds}
+        rows = before["pq"]
         assert len(rows) == 2
         lake = Lake(tmp_path / "lake", metastore.variables)
         lake.sql(f"CREATE CATALOG old {with_options({'type': 'hive', 'uri': metastore.uri})}")
@@ -274,7 +276,7 @@ def test_a_metastores_database_becomes_iceberg_where_it_is(hdfs, tmp_path):
         }
         for name in kinds:
             assert spark.query(select.format(f"ice.shop.{name}")) == rows, name
-            assert spark.query(select.format(f"shop.{name}_backup_")) == rows, name
+            assert spark.query(select.format(f"shop.{name}_backup_")) == before[name], name
             # The tables were managed ones, whose files a drop would have deleted.
             spark.run(f"DROP TABLE shop.{name}_backup_", f"DELETE FROM ice.shop.{name} WHERE id = 2")
             assert lake.query(select.format(f"old.shop.{name}")) == rows[:1], name
