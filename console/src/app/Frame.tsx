@@ -72,7 +72,7 @@ function Sidebar({ onSearch }: { onSearch: () => void }) {
   const current = useLocation({ select: ({ pathname }) => `/${pathname.split("/")[1]}` });
   const text = narrow ? "sr-only" : css.text;
   return (
-    <nav aria-label={t.navigation} className={cx(css.sidebar, narrow && css.narrow)}>
+    <nav aria-label={t.navigation} data-tips-beside className={cx(css.sidebar, narrow && css.narrow)}>
       <button type="button" className={css.skip} onClick={() => document.getElementById("page")?.focus()}>
         {t.skip}
       </button>

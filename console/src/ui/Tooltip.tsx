@@ -22,7 +22,8 @@ export function Tooltips() {
   const [tip, setTip] = useState<ReturnType<typeof tipAt>>(null);
   const { refs, floatingStyles } = useFloating({
     strategy: "fixed",
-    placement: "top",
+    // Above an item of a list, it would hide the one before.
+    placement: tip?.anchor.closest("[data-tips-beside]") ? "right" : "top",
     elements: { reference: tip?.anchor },
     middleware: [offset(6), flip(), shift({ padding: 8 })],
   });

@@ -15,7 +15,7 @@ function Totals({ counts }: { counts: Counts }) {
   const latest = tables && ranked(tables, "changed_at")[0];
   const parts = latest && nameParts(latest.namespace, latest.name);
   return (
-    <Grid min={180}>
+    <Grid min={150}>
       <Stat
         icon={Table2}
         label={t.tables}
