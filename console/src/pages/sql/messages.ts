@@ -30,7 +30,7 @@ export const t = messages(
     cancelled: "Cancelled",
     running: "Running",
     askDestroy: (count: number) => (count === 1 ? "Run this statement?" : `Run these ${count} statements?`),
-    destroys: "It drops an object, or changes all of a table's rows.",
+    destroys: "It drops an object, a column or old snapshots, or can change all of a table's rows.",
     badParameter: (name: string) => `The value of :${name} does not fit its type`,
     hasStars: "Stars stand where a password or key was. Type it again.",
 
@@ -190,7 +190,7 @@ export const t = messages(
     cancelled: "已取消",
     running: "运行中",
     askDestroy: (count) => (count === 1 ? "运行这条语句？" : `运行这 ${count} 条语句？`),
-    destroys: "这会删除对象，或更改表中的所有行。",
+    destroys: "这会删除对象、列或旧快照，或可能更改表中的所有行。",
     badParameter: (name) => `:${name} 的值与其类型不符`,
     hasStars: "密码或密钥已被星号替换，请重新输入。",
 

@@ -64,6 +64,24 @@ test("a statement that drops, or changes all rows, is asked about", () => {
   expect(splitStatements(script).map(isDestructive)).toEqual([true, true, true, true, false, false]);
 });
 
+test.each([
+  ["alter table t drop column a", true],
+  ["ALTER TABLE `a b` DROP COLUMNS (a, b)", true],
+  ["CREATE OR REPLACE TABLE t AS SELECT 1", true],
+  ["INSERT /* all */ OVERWRITE t SELECT 1", true],
+  ["CALL system.expire_snapshots(table => 't')", true],
+  ["CALL `system`.`remove_orphan_files`('t')", true],
+  ["VACUUM t", true],
+  ["UPDATE t SET `a WHERE b` = 1", true],
+  ["DELETE FROM t WHERE (a)", false],
+  ["ALTER TABLE t ALTER COLUMN a DROP NOT NULL", false],
+  ["ALTER TABLE t ADD COLUMN `drop` INT", false],
+  ["CREATE OR REPLACE VIEW v AS SELECT 1", false],
+  ["CALL system.rewrite_data_files('expire_snapshots')", false],
+])("whether %s is asked about", (sql, isAsked) => {
+  expect(splitStatements(sql).map(isDestructive)).toEqual([isAsked]);
+});
+
 test("a fault is marked at its place in the text, and never at its place in a view", () => {
   const source = "SELECT 1;\nSELECT nope.a FROM shop.nope";
   const statement = splitStatements(source)[1];
