@@ -34,6 +34,11 @@ export function confirm(question: Question): Promise<boolean> {
   });
 }
 
+/** Asks before a dialog closes on what was typed in it, since Escape is soon pressed. */
+export function confirmDiscard(): Promise<boolean> {
+  return confirm({ title: t.askDiscard, action: t.discard });
+}
+
 export function Confirmations() {
   const question = useStore(asked);
   return question && <Confirmation key={question.title} {...question} />;

@@ -7,6 +7,7 @@ import {
   Badge,
   Button,
   confirm,
+  confirmDiscard,
   Empty,
   Field,
   Input,
@@ -120,6 +121,14 @@ export function ReportEditor({ document }: { document: LakeDocument }) {
     await navigate({ ...reportTarget(document), replace: true });
   }
 
+  async function closeTile(tile: Tile) {
+    const before = report.tiles.find(({ id }) => id === tile.id);
+    const isChanged = before
+      ? JSON.stringify(tile) !== JSON.stringify(before)
+      : (tile.sql + tile.text).trim() !== "";
+    if (!isChanged || (await confirmDiscard())) change({ open: undefined });
+  }
+
   const adding = (
     <Menu
       label={t.addTile}
@@ -197,7 +206,7 @@ export function ReportEditor({ document }: { document: LakeDocument }) {
           parameters={parameters}
           onChange={(open) => change({ open })}
           onApply={(tile) => change({ report: withTile(report, tile), open: undefined })}
-          onClose={() => change({ open: undefined })}
+          onClose={() => void closeTile(open)}
         />
       )}
     </Page>

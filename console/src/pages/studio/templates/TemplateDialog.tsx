@@ -1,7 +1,7 @@
-import { DOCUMENTS, saveDocument, useAction, useDraft } from "../../../api";
+import { DOCUMENTS, readDraft, saveDocument, useAction, useDraft } from "../../../api";
 import { Editor } from "../../../editor";
 import { words } from "../../../i18n";
-import { Checkbox, Field, FormDialog, Grid, Input, Muted, Select } from "../../../ui";
+import { Checkbox, confirmDiscard, Field, FormDialog, Grid, Input, Muted, Select } from "../../../ui";
 import { checkTemplate, placeholdersOf } from "../compile/template";
 import css from "../forms/forms.module.css";
 import { Group, optionsOf } from "../forms/parts";
@@ -33,15 +33,13 @@ interface TemplateDialogProps {
 
 export function TemplateDialog({ stored, sql, onClose }: TemplateDialogProps) {
   const own = stored?.is_own ? stored : undefined;
-  const [form, setForm, discard] = useDraft(
-    `studio.operator.${JSON.stringify([stored?.owner, stored?.name, sql !== undefined])}`,
-    {
-      ...readTemplate(stored ?? { sql: sql ?? EXAMPLE, parameters: sql ? [] : EXAMPLE_PARAMETERS }),
-      name: stored?.name ?? "",
-      shared: own?.shared ?? false,
-      version: own?.version ?? 0,
-    },
-  );
+  const key = `studio.operator.${JSON.stringify([stored?.owner, stored?.name, sql !== undefined])}`;
+  const [form, setForm, discard] = useDraft(key, {
+    ...readTemplate(stored ?? { sql: sql ?? EXAMPLE, parameters: sql ? [] : EXAMPLE_PARAMETERS }),
+    name: stored?.name ?? "",
+    shared: own?.shared ?? false,
+    version: own?.version ?? 0,
+  });
   const set = (changed: Partial<typeof form>) => setForm((last) => ({ ...last, ...changed }));
   // The SQL says which parameters there are. What was said of one is kept while its name is being retyped.
   const names = [...new Set(placeholdersOf(form.sql).map(({ name }) => name))];
@@ -53,6 +51,9 @@ export function TemplateDialog({ stored, sql, onClose }: TemplateDialogProps) {
   const close = () => {
     discard();
     onClose();
+  };
+  const cancel = async () => {
+    if (readDraft(key) === undefined || (await confirmDiscard())) close();
   };
   const save = useAction(
     async () => {
@@ -76,7 +77,7 @@ export function TemplateDialog({ stored, sql, onClose }: TemplateDialogProps) {
       submitLabel={words.save}
       action={save}
       onSubmit={save.mutate}
-      onClose={close}
+      onClose={() => void cancel()}
       footer={
         <Checkbox label={t.shareOperator} checked={form.shared} onValue={(shared) => set({ shared })} />
       }
