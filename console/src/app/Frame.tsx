@@ -1,9 +1,9 @@
 import { Link, Outlet, useLocation } from "@tanstack/react-router";
 import { PanelLeftClose, PanelLeftOpen, Search, TriangleAlert } from "lucide-react";
-import { useEffect, useState, useSyncExternalStore } from "react";
+import { useEffect, useState } from "react";
 import { draftsAtRisk, expired, online, useDraft, useLogin, useStore } from "../api";
 import { words } from "../i18n";
-import { Confirmations, cx, IconButton, Kbd, Menu, MOD_KEY, Spinner } from "../ui";
+import { Confirmations, cx, IconButton, Kbd, Menu, MOD_KEY, Spinner, useNarrowerThan } from "../ui";
 import { useCommands } from "./commands";
 import css from "./Frame.module.css";
 import { Logo } from "./Logo";
@@ -58,16 +58,11 @@ function Banners() {
   );
 }
 
-function onResize(listener: () => void) {
-  addEventListener("resize", listener);
-  return () => removeEventListener("resize", listener);
-}
-
 function Sidebar({ onSearch }: { onSearch: () => void }) {
   const { user } = useLogin();
   const commands = useCommands();
   const [collapsed, setCollapsed] = useDraft("sidebar.collapsed", false);
-  const cramped = useSyncExternalStore(onResize, () => innerWidth < 1000);
+  const cramped = useNarrowerThan(1000);
   const narrow = collapsed || cramped;
   const current = useLocation({ select: ({ pathname }) => `/${pathname.split("/")[1]}` });
   const text = narrow ? "sr-only" : css.text;

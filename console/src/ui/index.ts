@@ -13,6 +13,7 @@ export * from "./Dialog";
 export * from "./Field";
 export * from "./Layout";
 export * from "./Menu";
+export * from "./narrow";
 export * from "./Page";
 export * from "./Split";
 export * from "./SqlBlock";

@@ -1,5 +1,5 @@
 import { splitName } from "../../api";
-import { Split, useParam } from "../../ui";
+import { Split, useNarrowerThan, useParam } from "../../ui";
 import { useContents } from "./data";
 import { type Entry, entryKey } from "./entries";
 import { Explorer } from "./Explorer";
@@ -26,9 +26,11 @@ function useCurrent(): Entry | null {
 export function CatalogPage() {
   const current = useCurrent();
   const key = current && entryKey(current);
+  // The lists and the breadcrumbs lead everywhere that the tree does.
+  const isCramped = useNarrowerThan(800) && current !== null;
   return (
     <Split id="catalog" initial={250} min={170}>
-      <Explorer current={current} />
+      {!isCramped && <Explorer current={current} />}
       {!current ? (
         <Overview />
       ) : current.type === "namespace" ? (
