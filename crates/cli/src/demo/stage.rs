@@ -79,7 +79,6 @@ pub(super) const STAGE: &[Step] = &[
     ),
     Unseen("CREATE CHECK has_driver ON demo.orders EXPECT (driver_id) REFERENCES demo.drivers (driver_id) ON FAILURE WARN"),
     Unseen("CREATE CHECK has_amount ON demo.orders EXPECT NOT NULL (order_amount) ON FAILURE WARN"),
-    Unseen("RUN CHECKS ON demo.orders"),
     // A volume, with the next hour's files, and pipes that follow them.
     Rotate,
     Hour(2),
@@ -118,6 +117,7 @@ REFRESH MATERIALIZED VIEW demo.by_vehicle",
         "INSERT INTO demo.orders (order_id, city_id, order_status, event_time, order_amount, dt, driver_id, rider_id)
 VALUES ('late-3', 1, 'completed', TIMESTAMP '2025-01-10 09:15:00', 31.00, '2025-01-10', 'd3', 'r17')",
     ),
+    Unseen("RUN CHECKS ON demo.orders"),
     Unseen("CALL system.run_maintenance(table => 'demo.city_days')"),
     // No such host can exist, and the alert is paused.
     Unseen("CREATE ALERT CHANNEL demo_chat WITH ('type' = 'webhook', 'url' = 'https://chat.invalid/hook') COMMENT 'vatn.demo'"),
