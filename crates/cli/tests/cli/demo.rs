@@ -69,6 +69,12 @@ fn the_layers_follow_the_orders_and_the_endpoint_serves_the_mart(sandbox: &Sandb
     let expected = ["demo_city_days,succeeded,8", "demo_city_weeks,succeeded,2", "demo_rides,succeeded,8"];
     assert_eq!(sandbox.rows(runs), expected);
     assert_eq!(sandbox.rows("SELECT count(*) FROM system.stale_runs"), ["0"]);
+    let impact = sandbox.sql("SELECT name FROM impact('demo.rides')").succeeded();
+    assert!(
+        impact.stdout.contains("demo.by_vehicle") && !impact.stderr.contains("warning"),
+        "{}",
+        impact.stderr
+    );
     assert_eq!(sandbox.rows("SELECT last_refresh_mode FROM system.materialized_views"), ["incremental"]);
 
     let from_orders = |column: &str| {

@@ -146,6 +146,15 @@ struct Affected {
     columns: Option<BTreeSet<Column>>,
 }
 
+/// Whether it is a table that belongs to another, such as a materialized view's running totals.
+async fn is_part(session: &mut Session, dataset: &Dataset) -> Result<bool> {
+    let (Some(id), Some(catalog)) = (dataset.object(), session.lake().catalog().await?) else {
+        return Ok(false);
+    };
+    let object = catalog.object(vatn_catalog::CommitNumber::LATEST, id).await?;
+    Ok(object.is_some_and(|object| object.properties.contains_key(vatn_engine::extend::PART_OF)))
+}
+
 async fn impact(session: &mut Session, call: Call) -> Result<RecordBatch> {
     let graph = Graph::load(session).await?;
     let (first, most) = start(session, &graph, &call).await?;
@@ -172,7 +181,7 @@ async fn impact(session: &mut Session, call: Call) -> Result<RecordBatch> {
     let mut rows = Vec::new();
     for (dataset, Affected { depth, columns }) in &affected {
         let Some(name) = graph.sight.name(dataset) else {
-            hides = true;
+            hides |= !is_part(session, dataset).await?;
             continue;
         };
         let named = |columns: &BTreeSet<Column>| {
