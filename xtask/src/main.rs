@@ -24,7 +24,7 @@ usage: cargo xtask interop [--quick] [SUITE...] [-- PYTEST_ARGUMENTS]
 
 The benchmarks are tpch, tpch-pyiceberg, tpch-external, tpcds, load, merge, deletes, compact, planning,
 migration, lookups, count, commits, server, upsert, scale, memory, policies, checks, copy, cdc, kafka,
-refresh, jobs, cluster and cache.
+refresh, jobs, cluster, cache and console.
 
 VATN_CACHE     where tools and generated data are kept (default: ~/.cache/vatn)
 VATN_BIN       a vatn binary to use in place of building one

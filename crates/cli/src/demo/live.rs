@@ -10,8 +10,8 @@ use rand::{Rng, SeedableRng};
 const FILES: [&str; 2] = ["access.log", "order_updates.jsonl"];
 const ORDERS_PER_HOUR: u32 = 180;
 const SECONDS_APART: u32 = 3600 / ORDERS_PER_HOUR;
-/// The order that completes with an amount that is no number.
-const FAULTY_ORDER: u32 = 200;
+/// The orders that complete with an amount that is no number, in the second hour and in the third.
+const FAULTY_ORDERS: [u32; 2] = [200, 359];
 
 /// Appends an hour of 15 January 2025, counted from eight o'clock, to `access.log` and `order_updates.jsonl`.
 pub(super) fn write_hour(folder: &Path, hour: u32) -> io::Result<()> {
@@ -20,7 +20,7 @@ pub(super) fn write_hour(folder: &Path, hour: u32) -> io::Result<()> {
         let clock = format!("{:02}:{:02}:{:02}", 8 + hour, second / 60 % 60, second % 60);
         let mut random = StdRng::seed_from_u64(order.into());
         let amount = match status {
-            "completed" if order == FAULTY_ORDER => "\"ask the driver\"".to_owned(),
+            "completed" if FAULTY_ORDERS.contains(&order) => "\"ask the driver\"".to_owned(),
             "completed" => format!("{}.{:02}", random.random_range(5..30), random.random_range(0..100)),
             _ => "null".to_owned(),
         };
