@@ -58,12 +58,12 @@ def test_pyarrows_orc_keeps_every_type(lake, tmp_path, codec):
     assert read_and_loaded(lake, "read_orc", tmp_path / "000000_0") == ROWS
 
 
-@pytest.mark.parametrize("fraction", [500_000_000, 123_456_789])
+@pytest.mark.parametrize("fraction", [500_000_000, 123_000_000, 123_456_000, 123_456_789])
 @pytest.mark.parametrize("nanoseconds", [False, True])
 def test_pyarrows_fractions_before_1970_are_refused_and_never_misread(lake, tmp_path, fraction, nanoseconds):
     times = pa.array([-(10**17) + fraction], pa.timestamp("ns"))
     pyarrow.orc.write_table(pa.table({"at": times}), tmp_path / "a.orc")
-    with pytest.raises(VatnError, match=r"a\.orc"):
+    with pytest.raises(VatnError, match=r"a\.orc holds times before 1970"):
         lake.query(f"SELECT * FROM read_orc({text(tmp_path / 'a.orc')}, nanoseconds => {nanoseconds})")
 
 

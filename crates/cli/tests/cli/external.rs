@@ -137,6 +137,20 @@ fn folders_that_give_no_rows_are_pointed_out() {
 }
 
 #[test]
+fn a_forgotten_external_is_pointed_out_with_a_way_back() {
+    let sandbox = Sandbox::new();
+    sandbox.write("t/a", "1\n");
+    let said = sandbox.sql("CREATE TABLE fresh (n INT) LOCATION 'fresh'").succeeded().stderr;
+    assert!(!said.contains("holds other files"), "{said}");
+    let said = sandbox.sql("CREATE TABLE t (n INT) USING parquet LOCATION 't'").succeeded().stderr;
+    assert!(said.contains("holds other files") && said.contains("t/metadata"), "{said}");
+    sandbox.sql("DROP TABLE t").succeeded();
+    fs::remove_dir_all(sandbox.path("t/metadata")).unwrap();
+    sandbox.sql("CREATE EXTERNAL TABLE t (n INT) LOCATION 't'").succeeded();
+    assert_eq!(sandbox.rows("SELECT n FROM t"), ["1"]);
+}
+
+#[test]
 fn an_iceberg_client_does_not_take_it_for_an_empty_table() {
     let sandbox = Sandbox::new();
     sandbox.write("t/a", "1\n");

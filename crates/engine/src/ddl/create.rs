@@ -171,6 +171,12 @@ impl Session {
         let at = definition.location.as_ref();
         let (name, mut object, mut home) =
             self.place_relation(name, Kind::Table, definition.temporary, at).await?;
+        let warning = match at {
+            Some(folder) if !self.transaction.is_remote(&object) => {
+                Box::pin(self.check_vacant(folder)).await?
+            }
+            _ => None,
+        };
         if let Some((id, folder)) = &definition.identity {
             (object.id, object.home, home) = (*id, Some(self.lake.stored_path(folder)), folder.clone());
         }
@@ -198,6 +204,7 @@ impl Session {
         };
         let table =
             Box::pin(table).await.map_err(|e| e.context(format!("cannot create the table {name}")))?;
+        self.warnings.extend(warning);
         self.transaction.create(&object, Some(table.clone()));
         Ok(OpenTable { object, table, name, branch: MAIN.to_owned() })
     }
@@ -259,7 +266,14 @@ impl Create {
         if syntax.eat("AS") || syntax.sees_query() {
             create.query = Some(syntax.query()?);
         } else if create.definition.columns.is_empty() && !knows_columns {
-            return Err(syntax.expected("columns in parentheses, or AS and a query"));
+            let error = syntax.expected("columns in parentheses, or AS and a query");
+            if create.definition.location.is_none() {
+                return Err(error);
+            }
+            return Err(error.with_hint(
+                "to read the files that are there, write CREATE EXTERNAL TABLE name (columns) STORED AS PARQUET \
+                LOCATION …; DESCRIBE SELECT * FROM read_parquet(…) lists their columns",
+            ));
         }
         Ok(create)
     }

@@ -7,6 +7,7 @@ use vatn_catalog::{Family, Kind, Object, ObjectId};
 use vatn_storage::Location;
 use vatn_table::{PathMap, Table, TableMetadata};
 
+use crate::external::logged_table;
 use crate::session::{Action, Resource, Session};
 use crate::syntax::spell;
 
@@ -168,6 +169,26 @@ impl Session {
             }
         };
         Ok((name, object, folder))
+    }
+
+    /// Refuses a Delta or Hudi table's folder for a new Iceberg table, and returns a warning if it holds other files.
+    pub(super) async fn check_vacant(&mut self, folder: &Location) -> Result<Option<String>> {
+        let storage = self.lake.io_of(folder).storage;
+        if let Some((format, root)) = logged_table(&storage, folder).await {
+            return Err(Error::already_exists(format!("{root} holds a {format} table"))
+                .because("an Iceberg table there would have none of its rows, and would mix its files with that table's")
+                .with_hint(format!("to read it, write USING {}; for a new table, choose another LOCATION", format.to_lowercase())));
+        }
+        let (files, folders) = storage.list_level(folder).await.unwrap_or_default();
+        let mut names = files.iter().map(|file| &file.location).chain(&folders).map(Location::file_name);
+        let is_used = names.any(|name| !name.starts_with(['_', '.']));
+        Ok(is_used.then(|| {
+            format!(
+                "{folder} holds other files, which this new Iceberg table does not read; to read them, drop the \
+                table, delete {}, and write CREATE EXTERNAL TABLE",
+                folder.join("metadata")
+            )
+        }))
     }
 
     /// The table that [`place_relation`](Self::place_relation) has found a folder for.

@@ -42,6 +42,8 @@ pub(crate) struct Clauses {
     using: Option<String>,
     options: Options,
     has_row_format: bool,
+    /// Whether the statement says `OPTIONS`, which in Spark steer a reader.
+    has_reader_options: bool,
     pub(super) has_buckets: bool,
     padded: Vec<String>,
 }
@@ -65,6 +67,7 @@ impl Clauses {
 
     /// Takes the next clause, if it is one of these.
     pub(crate) fn parse(&mut self, syntax: &mut Syntax) -> Result<bool> {
+        self.has_reader_options |= syntax.sees("OPTIONS");
         if let Some(words) = syntax.eat_any(&["USING DELTA", "USING HUDI"]) {
             self.using = Some(words["USING ".len()..].to_lowercase());
         } else if !self.is_declared {
@@ -141,6 +144,12 @@ impl Clauses {
                 )));
             }
             Some(_) => {}
+            None if self.has_reader_options => {
+                return Err(Error::unsupported("OPTIONS is not supported on a Hive table").with_hint(
+                    "for a delimiter write ROW FORMAT DELIMITED FIELDS TERMINATED BY ',', for a header \
+                    TBLPROPERTIES ('skip.header.line.count' = '1'), and for Hive's other properties TBLPROPERTIES too",
+                ));
+            }
             None => {
                 if !self.padded.is_empty() {
                     options.insert(Placement::PADDED.to_owned(), self.padded.join(","));

@@ -46,6 +46,10 @@ impl Session {
                 Error::invalid(format!("{folder} is a file")).with_hint("give the folder that holds it")
             );
         }
+        if folder.as_str().contains(['*', '?']) && folder.local_path().is_some_and(|path| !path.exists()) {
+            return Err(Error::invalid(format!("{folder} is a pattern, and a location is a folder"))
+                .with_hint("give the folder, whose files are read at any depth; read_parquet and its like take patterns"));
+        }
         let real = without_links(folder);
         let own = [Location::from_path(self.lake.folder())?, self.lake.warehouse().clone()];
         if own.iter().any(|own| without_links(own).may_be_within(&real))

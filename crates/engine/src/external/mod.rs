@@ -22,6 +22,7 @@ mod feed;
 mod file;
 mod format;
 mod governed;
+mod logged;
 pub(crate) mod migrate;
 mod open;
 mod opened;
@@ -42,6 +43,7 @@ pub use format::{
     At, Declared, ExternalTable, Folder, Layout, Opening, Options, Partitions, Placement, TableFormat,
 };
 pub(crate) use governed::Governed;
+pub use logged::logged_table;
 pub use opened::Opened;
 pub(crate) use partitions::{Selection, parse_alter};
 

@@ -170,6 +170,19 @@ impl Session {
             Err(refusal) if refusal.kind() == vatn_base::ErrorKind::Unauthenticated => return refusal,
             Err(_) => return error,
         };
+        if let [format, path] = name
+            && path.contains('/')
+        {
+            let function = match format.to_lowercase().as_str() {
+                format @ ("delta" | "hudi" | "iceberg") => Some(format!("{format}_scan")),
+                format @ ("parquet" | "orc" | "avro" | "csv" | "json") => Some(format!("read_{format}")),
+                _ => None,
+            };
+            if let Some(function) = function {
+                return error
+                    .with_hint(format!("to read a path, write {function}({})", vatn_base::quote_text(path)));
+            }
+        }
         wanted.push(last.clone());
         let paths = || listing.of(Family::Relation).map(|(path, _)| path);
         let near_last =

@@ -110,8 +110,9 @@ impl Reading {
     fn scan(&mut self, scan: &TableScan) {
         let Some(scanned) = followed(scan) else {
             let name = scan.table_name.table();
-            self.untracked =
-                Some(format!("it reads {name}, which is not the present state of a table of the lake"));
+            self.untracked = Some(format!(
+                "it reads {name}, whose changes are not tracked, as only those on an Iceberg table's main branch are"
+            ));
             return;
         };
         self.columns.push(scanned.object.to_string());

@@ -58,7 +58,7 @@ fn unreadable(name: &str, cause: impl std::fmt::Display) -> Error {
     )
 }
 
-fn before_1970(name: &str) -> Error {
+pub(crate) fn before_1970(name: &str) -> Error {
     Error::unsupported(format!("{name} holds times before 1970 whose fractions of a second cannot be read"))
         .with_hint("write it as Parquet")
 }

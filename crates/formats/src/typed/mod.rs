@@ -101,6 +101,11 @@ pub(crate) fn unpanicking<T>(name: &str, format: Format, read: impl FnOnce() -> 
     EXPECTS_PANIC.set(before);
     ended.unwrap_or_else(|panic| {
         let text = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref().copied());
+        // Where overflow is checked, this is how a negative fraction of a second ends. Where it wraps, the library
+        // finds the result finer than a microsecond, and the refusal is the same.
+        if matches!(format, Format::Orc) && text == Some("attempt to multiply with overflow") {
+            return Err(crate::orc::before_1970(name));
+        }
         Err(damaged(name, format, text.unwrap_or("its reader gave up")))
     })
 }

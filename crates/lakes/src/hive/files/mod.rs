@@ -98,6 +98,9 @@ impl Table {
             Some(options) => Arc::new(Stored::of(options, &self.held).map_err(|e| in_partition(e, folder))?),
             None => self.stored.clone(),
         };
+        if !folder.location.is_within(&self.location) {
+            listing::check_plain(&self.storage, &folder.location).await?;
+        }
         let listing = self.listings.lock().entry(folder.location.clone()).or_default().clone();
         let files = listing.get_or_try_init(|| listing::data_files(&self.storage, &folder.location)).await?;
         let listed = |file: &FileInfo| {
