@@ -16,6 +16,7 @@ function outline(sql: string): string {
 const DESTRUCTIVE = [
   /^(DROP|TRUNCATE|ERASE|VACUUM)\b/,
   /^(DELETE|UPDATE) (?!.* WHERE( |$))/,
+  /^MERGE .* THEN DELETE\b/,
   /^ALTER TABLE .* DROP (?!NOT NULL|DEFAULT|PARTITION FIELD)/,
   /^((CREATE OR )?REPLACE TABLE|INSERT OVERWRITE) /,
   /^CALL .*\b(expire_snapshots|remove_orphan_files)\b/i,

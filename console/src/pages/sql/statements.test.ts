@@ -72,6 +72,7 @@ test.each([
   ["CALL system.expire_snapshots(table => 't')", true],
   ["CALL `system`.`remove_orphan_files`('t')", true],
   ["VACUUM t", true],
+  ["MERGE INTO t USING s ON t.a = s.a WHEN MATCHED THEN DELETE", true],
   ["UPDATE t SET `a WHERE b` = 1", true],
   ["DELETE FROM t WHERE (a)", false],
   ["ALTER TABLE t ALTER COLUMN a DROP NOT NULL", false],
