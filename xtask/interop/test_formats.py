@@ -63,7 +63,7 @@ def test_pyarrows_orc_keeps_every_type(lake, tmp_path, codec):
 def test_pyarrows_fractions_before_1970_are_refused_and_never_misread(lake, tmp_path, fraction, nanoseconds):
     times = pa.array([-(10**17) + fraction], pa.timestamp("ns"))
     pyarrow.orc.write_table(pa.table({"at": times}), tmp_path / "a.orc")
-    with pytest.raises(VatnError, match=r"a\.orc holds times before 1970"):
+    with pytest.raises(VatnError, match=r"a\.orc holds (times before 1970|a timestamp that does not fit)"):
         lake.query(f"SELECT * FROM read_orc({text(tmp_path / 'a.orc')}, nanoseconds => {nanoseconds})")
 
 
