@@ -22,6 +22,7 @@ pub struct Extensions {
     pub python_compiler: Option<crate::extend::PythonCompiler>,
     pub function_codecs: Vec<crate::ship::FunctionCodec>,
     pub masks: Option<crate::ship::MaskMaker>,
+    pub twin_protector: Option<crate::external::TwinProtector>,
     pub row_loader: Option<crate::extend::RowLoader>,
     pub table_formats: Vec<std::sync::Arc<dyn crate::external::TableFormat>>,
 }

@@ -168,6 +168,35 @@ fn a_whole_database_reports_each_table_that_failed_and_why() {
 }
 
 #[test]
+fn files_in_no_partition_and_partitions_with_no_files_are_told_of() {
+    let sandbox = Sandbox::new();
+    sandbox.write("t/c=a/part", "1\n");
+    sandbox.write("t/c=new/part", "2\n");
+    let script = "CREATE EXTERNAL TABLE t (id INT) PARTITIONED BY (c STRING) LOCATION 't';
+        ALTER TABLE t ADD PARTITION (c = 'a') PARTITION (c = 'gone'); CALL system.migrate('t');
+        CREATE EXTERNAL TABLE bare (id INT) LOCATION 'nowhere'; CALL system.migrate('bare')";
+    let said = sandbox.sql(script).succeeded().stderr;
+    for words in
+        ["left out 1 file in none", "c=new/part", "no files for 1 partition", "c=gone", "table is empty"]
+    {
+        assert!(said.contains(words), "{words}: {said}");
+    }
+    assert_eq!(sandbox.rows("FROM t"), ["1,a"]);
+}
+
+#[test]
+fn an_erasure_names_the_tables_that_share_the_sources_files() {
+    let sandbox = Sandbox::new();
+    let script = "COPY (SELECT 1 AS id) TO 't/a.parquet';
+        CREATE EXTERNAL TABLE t (id INT) STORED AS PARQUET LOCATION 't'; CALL system.migrate('t')";
+    sandbox.sql(script).succeeded();
+    let report = sandbox.rows("ERASE FROM t WHERE id = 1").join("\n");
+    for words in ["t_BACKUP_,table over the same files,not reached", "that breaks any table in"] {
+        assert!(report.contains(words), "{words}: {report}");
+    }
+}
+
+#[test]
 fn a_change_to_the_definition_that_began_before_the_migration_is_refused() {
     block_on(|| async {
         let folder = tempfile::tempdir().unwrap();

@@ -47,6 +47,7 @@ pub use logged::logged_table;
 pub use opened::Opened;
 pub(crate) use partitions::{Selection, parse_alter};
 
+pub use self::migrate::{Twin, TwinProtector};
 pub use crate::inspect::provider as table_of_rows;
 use crate::syntax::{Rule, boxed};
 

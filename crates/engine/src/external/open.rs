@@ -48,7 +48,7 @@ impl Lake {
     }
 
     /// The same, or where a migrated table has those that it began with.
-    pub(crate) fn source_location(&self, table: &Object) -> Result<Option<Location>> {
+    pub fn source_location(&self, table: &Object) -> Result<Option<Location>> {
         match table.properties.get(SOURCE).filter(|_| table.kind == Kind::Table) {
             Some(stored) => self.locate(stored).map(Some),
             None => self.external_location(table),

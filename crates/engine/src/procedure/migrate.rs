@@ -235,7 +235,13 @@ impl Whole {
     }
 
     async fn run(&self, session: &mut Session, terms: &Terms) -> Result<Outcome> {
-        let (path, namespace) = session.open_namespace(&self.from, Action::Read).await?;
+        let opened = session.open_namespace(&self.from, Action::Read).await;
+        let (path, namespace) = opened.map_err(|e| match e.kind() {
+            ErrorKind::NotFound => {
+                e.with_hint("SHOW DATABASES lists them; give a metastore's as catalog.database")
+            }
+            _ => e,
+        })?;
         let listing = session.visible_in(&namespace, Family::Relation).await?;
         let mut names = Vec::new();
         for (_, object) in listing.of(Family::Relation) {

@@ -90,6 +90,30 @@ pub(super) async fn out_of_reach(
     Ok(())
 }
 
+/// Reports the other tables over the folder that a table was migrated from: its backup, its source, and snapshots.
+pub(super) async fn sharers(session: &mut Session, holders: &[Holder], report: &mut Report) -> Result<()> {
+    let (lake, mut others) = (session.lake().clone(), Vec::from_iter(tables(session).await?.into_values()));
+    others.retain(|table| holders.iter().all(|holder| holder.table.id != table.id));
+    others.sort_by_key(|table| table.name.clone());
+    for holder in holders {
+        let Some(folder) = lake.source_location(&holder.table)? else { continue };
+        let detail = format!(
+            "it reads the files that {} was made over, and deleting one breaks it: remove the rows there too, or drop it",
+            holder.name
+        );
+        for table in &others {
+            // One whose folder cannot be found must not stop the erasure.
+            let Ok(Some(own)) = lake.source_location(table) else { continue };
+            if own.is_within(&folder) || folder.is_within(&own) {
+                let other =
+                    Holder::new(session, table.clone(), "table over the same files", Vec::new()).await?;
+                report.unreached(&other.name, other.kind, &detail);
+            }
+        }
+    }
+    Ok(())
+}
+
 /// Reports the views whose query has a key in it.
 pub(super) async fn views(session: &mut Session, values: &Values, report: &mut Report) -> Result<()> {
     let sql = "SELECT table_schema, table_name, view_definition FROM lake.information_schema.views";

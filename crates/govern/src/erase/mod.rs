@@ -83,6 +83,7 @@ impl Erase {
         Box::pin(related::derived(session, self, &reading, &mut holders, &mut report)).await?;
         Box::pin(related::beside(session, &values, &mut holders, &mut report)).await?;
         Box::pin(beyond::out_of_reach(session, &holders, &mut report)).await?;
+        Box::pin(beyond::sharers(session, &holders, &mut report)).await?;
         Box::pin(beyond::views(session, &values, &mut report)).await?;
 
         let lake = session.lake().clone();
@@ -141,11 +142,17 @@ async fn apply(
         .not_owned
         .as_deref()
         .unwrap_or("it lies outside the table's folder, where vatn deletes nothing");
+    let caution = match session.lake().source_location(&holder.table)? {
+        Some(folder) => {
+            format!("; that breaks any table in {folder} that still lists it, so remove the rows there first")
+        }
+        None => String::new(),
+    };
     for file in &erased.foreign {
         report.unreached(
             file,
             "file",
-            &format!("{} no longer uses it, so delete it yourself: {why}", holder.name),
+            &format!("{} no longer uses it, so delete it yourself: {why}{caution}", holder.name),
         );
     }
     if erased.not_owned.is_some() {

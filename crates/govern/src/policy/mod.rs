@@ -11,6 +11,7 @@ mod inherit;
 mod label;
 mod listing;
 mod rows;
+mod twin;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -32,6 +33,7 @@ use crate::directory::{Directory, property};
 pub(crate) fn plug(extensions: &mut Extensions) {
     extensions.grammar.extend([classify::GRAMMAR, explain::GRAMMAR, listing::GRAMMAR, rows::GRAMMAR]);
     extensions.system_tables.push(listing::TABLES);
+    extensions.twin_protector = Some(twin::protect);
     extensions.commit_guards.push(Arc::new(commits::Protected));
 }
 

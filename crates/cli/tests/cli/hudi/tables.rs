@@ -112,6 +112,9 @@ async fn pruning_skips_only_partitions_that_cannot_match() {
     fs::remove_dir_all(table.folder.join("city=rome")).unwrap();
     assert_eq!(world.rows(&ids("city = 'oslo'")).await, ["a"]);
     world.fails(&ids("city = 'rome'"), "lacks the file").await;
+    let source = quote_text(&format!("`hudi`.`{}`", table.folder.display()));
+    let call = format!("CALL system.snapshot({source}, 'trial', ignore_missing_files => true)");
+    world.fails(&call, "ignore_missing_files does not apply to a Hudi table").await;
 }
 
 #[tokio::test]

@@ -6,12 +6,13 @@
 //!
 //! Nothing is written to the source's folder. Until the commit, the new table is only files in a folder of its own.
 
+mod coverage;
 mod folder;
 mod naming;
 mod survey;
 mod target;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use arrow::array::AsArray;
@@ -20,11 +21,11 @@ use datafusion::catalog::TableProvider;
 use datafusion::datasource::provider_as_source;
 use datafusion::logical_expr::LogicalPlanBuilder;
 use futures::TryStreamExt;
-use vatn_base::{Error, Result, same_name};
-use vatn_catalog::{Family, Kind};
+use vatn_base::{Error, ErrorKind, Result, same_name};
+use vatn_catalog::{Family, Kind, ObjectId};
 use vatn_storage::Location;
 use vatn_table::properties::Properties;
-use vatn_table::{Change, DataFile, MAIN, Operation, Predicate, Table};
+use vatn_table::{Change, DataFile, FieldId, MAIN, Operation, Predicate, Table};
 
 use self::survey::Survey;
 use self::target::Destination;
@@ -39,6 +40,18 @@ use crate::{Lift, counted};
 /// What ends the name of a migrated table's backup, as in Spark.
 pub(crate) const BACKUP_SUFFIX: &str = "_BACKUP_";
 const LOGGED_FORMATS: [&str; 2] = ["delta", "hudi"];
+
+/// A new table over the files of another table of the lake.
+#[derive(Debug)]
+pub struct Twin {
+    pub source: ObjectId,
+    pub table: ObjectId,
+    /// From the ids of the source's top-level columns to the table's. `None` if all ids are the same.
+    pub columns: Option<BTreeMap<FieldId, FieldId>>,
+}
+
+/// Stages for a [`Twin`] what protects its source.
+pub type TwinProtector = for<'a> fn(&'a mut Session, Twin) -> Running<'a, ()>;
 
 pub(crate) enum Source {
     Table(Vec<String>),
@@ -202,11 +215,19 @@ async fn run(session: &mut Session, source: &Source, target: &Target, terms: &Te
         .with_hint("give the table's other name, which ends in _rt, or its path"));
     }
     let destination = Box::pin(Destination::find(session, source, &opened, target, terms)).await?;
-    let files = opened.files(&Predicate::Always).await?.files;
+    let is_in_vain = terms.ignores_missing && opened.placement.format == "hudi";
+    let listed = opened.files(&Predicate::Always).await.map_err(|e| match e.kind() {
+        ErrorKind::Corrupt if is_in_vain => {
+            e.context("ignore_missing_files does not apply to a Hudi table, where older rows could come back")
+        }
+        _ => e,
+    });
+    let files = listed?.files;
+    let gaps = Box::pin(coverage::check(&opened, &files)).await?;
     let mut survey = Box::pin(Survey::of(&session.lake, &opened, &destination, &files, terms)).await?;
     let open = Box::pin(destination.table(session, &survey)).await?;
 
-    let mut notes = [destination.notes.clone(), survey.notes()].concat();
+    let mut notes = [gaps, destination.notes.clone(), survey.notes()].concat();
     if let Some(names) = opened.placement.options.get(Placement::PADDED).filter(|_| !survey.kept.is_empty()) {
         notes.push(format!(
             "Iceberg has no CHAR, so spaces that pad {names} in the files now count; rtrim drops them"

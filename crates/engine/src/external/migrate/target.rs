@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use vatn_base::{Error, ErrorKind, Result};
+use vatn_base::{Error, ErrorKind, Result, same_name};
 use vatn_catalog::{Family, Kind, Object};
 use vatn_storage::{Location, Storage};
 use vatn_table::properties::{self, Properties};
@@ -11,7 +11,7 @@ use vatn_table::{
 };
 
 use super::survey::Survey;
-use super::{BACKUP_SUFFIX, Source, Target, Terms};
+use super::{BACKUP_SUFFIX, Source, Target, Terms, Twin};
 use crate::Lake;
 use crate::ddl::create::{TableDefinition, check_column_name};
 use crate::external::alter::OF_ICEBERG;
@@ -124,6 +124,12 @@ async fn backup_name(
     given: Option<&String>,
 ) -> Result<Vec<String>> {
     let last = given.cloned().unwrap_or_else(|| format!("{}{BACKUP_SUFFIX}", object.name));
+    if same_name(&last, &object.name) {
+        return Err(Error::invalid(
+            "backup_table_name is the table's own name, which the Iceberg table takes",
+        )
+        .with_hint("give another, or leave it out"));
+    }
     let is_taken = session.transaction.child(object.parent, Family::Relation, &last).await?.is_some();
     let name = [session.qualify(table).0, vec![last]].concat();
     if is_taken {
@@ -317,8 +323,9 @@ impl Destination {
                     };
                     let table = session.new_table(object, metadata, home.clone()).await?;
                     session.transaction.create(object, Some(table));
-                    // Grants on the namespace reach it, and the table's policies do not.
-                    session.mark_copy_of(object, own.id);
+                    // Grants on the namespace reach it, and the table's later policies do not.
+                    session.mark_backup_of(object, own.id);
+                    protect(session, Twin { source: own.id, table: object.id, columns: None }).await?;
                 }
                 session
                     .transaction
@@ -336,6 +343,11 @@ impl Destination {
                 session.transaction.create(&self.object, Some(open.table.clone()));
                 session.transaction.change(open, change);
                 trace(session, opened, open).await?;
+                if let (Some(own), Some(governed)) = (&opened.object, &opened.governed) {
+                    let pairs = governed.schema.fields.iter().zip(&open.table.metadata.schema().fields);
+                    let columns = Some(pairs.map(|(old, new)| (old.id, new.id)).collect());
+                    protect(session, Twin { source: own.id, table: self.object.id, columns }).await?;
+                }
             }
         }
         session.transaction.table(&self.object).await
@@ -367,6 +379,11 @@ impl Destination {
         Ok((!matches!(left, Ok(None)))
             .then(|| format!("the backup {} may not have been dropped", backup.name)))
     }
+}
+
+async fn protect(session: &mut Session, twin: Twin) -> Result<()> {
+    let Some(protector) = session.lake.extensions().twin_protector else { return Ok(()) };
+    protector(session, twin).await
 }
 
 /// Records the source in lineage, through which its classifications pass on.
