@@ -55,8 +55,8 @@ class HiveSpark:
 class _Peer:
     def start(self, settings: dict[str, Any]) -> None:
         self._session = SparkSession.builder.config(map=settings).getOrCreate()
-        self._java: Any = self._session._jvm
-        hive = self._java.org.apache.hadoop.hive
+        java: Any = self._session._jvm
+        self._java, hive = java, java.org.apache.hadoop.hive
         conf = hive.conf.HiveConf()
         conf.set("hive.metastore.uris", settings["spark.hadoop.hive.metastore.uris"])
         self._api, self._client = hive.metastore.api, hive.metastore.HiveMetaStoreClient(conf)
