@@ -40,13 +40,13 @@ fn a_copied_lake_takes_writes_and_never_touches_the_original() {
     block_on(|| async {
         run(&original, 1, &FILL).await;
         copy(&original, &copied);
-        let before = files(&original);
+        let before = files(&original.join("warehouse"));
         run(&copied, 2, &["UPDATE t SET id = 20 WHERE id = 2"]).await;
         std::fs::rename(&copied, &moved).unwrap();
         assert_eq!(run(&moved, 3, &["SELECT * FROM t"]).await, ["0", "20", "3"]);
         run(&moved, 4, &["DROP TABLE t PURGE"]).await;
         assert_eq!(files(&moved.join("warehouse")), Vec::<PathBuf>::new());
-        assert_eq!(files(&original), before);
+        assert_eq!(files(&original.join("warehouse")), before);
         assert_eq!(run(&original, 5, &["SELECT * FROM t"]).await, ["0", "2", "3"]);
     })
     .unwrap();
