@@ -249,7 +249,12 @@ test("saved charts make a report, which another user reads and cannot be made to
   await page.getByLabel("Text").fill(`# Notes\n${ODD}`);
   await button(page, "Apply").click();
   const tile = (on: Page, name: string) => on.getByRole("region", { name, exact: true });
-  await tile(page, "Rows").locator("[draggable]").dragTo(tile(page, "By city"));
+  await tile(page, "Rows").locator("[draggable]").hover();
+  await page.mouse.down();
+  // A place takes a drop only once the drag has moved over it, and one move may come before the drag has begun.
+  for (const x of [40, 60, 80]) await tile(page, "By city").hover({ position: { x, y: 60 } });
+  await page.mouse.up();
+  await expect(page.getByRole("region", { name: /^(Rows|By city)$/ }).first()).toHaveAccessibleName("Rows");
   await page.getByRole("button", { name: /^Resize Rows/ }).press("ArrowLeft");
   await page.reload();
   await screenshots(page, "report-edit");
