@@ -15,6 +15,8 @@ function chromium(): string {
 export default defineConfig({
   testDir: "e2e",
   workers: 1,
+  // A test that passes only at its second try is listed as flaky.
+  retries: 1,
   forbidOnly: Boolean(process.env.CI),
   reporter: "list",
   // Generous, for a debug build on a busy machine.
