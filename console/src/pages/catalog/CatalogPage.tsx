@@ -1,12 +1,15 @@
-import { splitName } from "../../api";
+import { queryClient, splitName } from "../../api";
 import { Split, useNarrowerThan, useParam } from "../../ui";
-import { useContents } from "./data";
+import { contentsQuery, useContents } from "./data";
 import { type Entry, entryKey } from "./entries";
 import { Explorer } from "./Explorer";
 import { NamespacePage } from "./NamespacePage";
 import { Overview } from "./Overview";
 import { TablePage } from "./table/TablePage";
 import { VolumePage } from "./volume/VolumePage";
+
+// The listing is on its way while the page is first drawn.
+void queryClient.prefetchQuery(contentsQuery);
 
 /** What the address names. A link made from a system table's dotted name may have split a part in two. */
 function useCurrent(): Entry | null {

@@ -5,14 +5,16 @@ import { type Entry, indexEntries } from "./entries";
 
 const CONTENTS = "SELECT path, type, layer, owner, tags FROM system.contents";
 
+export const contentsQuery = queryOptions({
+  queryKey: ["sql", CONTENTS],
+  queryFn: async ({ signal }) => indexEntries(await fetchRows<Entry>(CONTENTS, [], { signal })),
+  // Comparing two long listings takes longer than drawing the new one.
+  structuralSharing: false,
+  staleTime: 30_000,
+});
+
 export function useContents() {
-  return useQuery({
-    queryKey: ["sql", CONTENTS],
-    queryFn: async ({ signal }) => indexEntries(await fetchRows<Entry>(CONTENTS, [], { signal })),
-    // Comparing two long listings takes longer than drawing the new one.
-    structuralSharing: false,
-    staleTime: 30_000,
-  });
+  return useQuery(contentsQuery);
 }
 
 export interface Catalog {
