@@ -214,7 +214,7 @@ def test_spark_and_vatn_append_at_once_and_lose_nothing(server, on_hive, locks):
 
 @pytest.mark.full
 def test_sparks_session_catalog_has_the_listener_for_its_only_metastore(server, tmp_path):
-    door = Metastore(server.addresses["hive"], java_properties(server)["warehouse"], {}, {})
+    door = Metastore(server.addresses["hive"], "", java_properties(server)["warehouse"], {}, {})
     own = "spark.sql.catalog.spark_catalog"
     settings = {own: "org.apache.iceberg.spark.SparkSessionCatalog", f"{own}.type": "hive"}
     with hive_spark(tmp_path, door, {**settings, f"{own}.cache-enabled": "false"}) as spark:
