@@ -7,6 +7,7 @@ import type { Analysis } from "../compile/analyse";
 import { t } from "../messages";
 import type { Step } from "../model/canvas";
 import { type Blueprint, connect, feedersOf, mayConnect, STEP_SIZE } from "../model/edit";
+import graphCss from "../../../graph/graph.module.css";
 import css from "./canvas.module.css";
 import { DRAGGED } from "./Palette";
 import { statusOf, type StepNode, StepView } from "./StepNode";
@@ -183,7 +184,7 @@ export function Board({
         onConnect={({ source, target, targetHandle }) => link(source, target, Number(targetHandle))}
         onConnectEnd={connectionEnded}
       >
-        <Panel position="top-left" className={css.tools}>
+        <Panel position="top-left" className={graphCss.controls}>
           <IconButton small icon={Undo2} label={t.undo} disabled={!undo} onClick={undo} />
           <IconButton small icon={Redo2} label={t.redo} disabled={!redo} onClick={redo} />
           <IconButton small icon={Network} label={t.tidy} disabled={steps.length < 2} onClick={tidy} />
